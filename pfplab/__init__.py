@@ -1,0 +1,19 @@
+"""Uncertainty from one pass through a Bayesian neural network: the Probabilistic Forward Pass."""
+
+from pfplab import layers
+from pfplab.errors import PfpError
+from pfplab.gaussian import Gaussian
+from pfplab.network import Network
+from pfplab.propagation import propagate
+from pfplab.sampling import sample
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Gaussian",
+    "Network",
+    "PfpError",
+    "layers",
+    "propagate",
+    "sample",
+]

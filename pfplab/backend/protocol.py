@@ -1,0 +1,145 @@
+"""The operations that a layer's mathematics may use."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pfplab.backend.window import Window
+from pfplab.checks import Shape
+from pfplab.gaussian import Gaussian
+
+#: A NumPy array, a torch tensor or a node of the compiler's graph. All have ``.shape``, ``+ - * /``,
+#: comparisons, NumPy's broadcasting, and indexing by numbers, slices, ``None`` and ``...``.
+Tensor: TypeAlias = Any
+Parameter: TypeAlias = Gaussian | np.ndarray
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What passes between layers. `var` is None while nothing is random, which saves work."""
+
+    mean: Tensor
+    var: Tensor | None = None
+    cov: Tensor | None = None
+
+
+class Backend(ABC):
+    """One way to run a layer: on NumPy, in PyTorch, or by recording it for the compiler.
+
+    Activations have the batch as their first axis, and no operation may mix examples. Elementwise
+    operations also take Python numbers. Code must not branch on a tensor's values: use `where`.
+    """
+
+    #: Beyond this many standard deviations the normal tail is zero.
+    tail_limit = 40.0
+    #: A divisor that stands in for zero where the quotient is capped afterwards.
+    tiny = 1e-150
+
+    # Parameters
+
+    @abstractmethod
+    def constant(self, array: np.ndarray) -> Tensor:
+        """A fixed array, which is neither drawn nor trained."""
+
+    def read(self, parameter: Parameter) -> Moments:
+        """A parameter's moments, for a moment rule."""
+        if isinstance(parameter, Gaussian):
+            return Moments(self.constant(parameter.mean), self.constant(parameter.var))
+        return Moments(self.constant(parameter))
+
+    def draw(self, parameter: Parameter) -> Tensor:
+        """A parameter's value, for a forward pass: its mean, unless this backend samples.
+
+        A sampler stacks several draws, so pass the result straight to `dense`, `conv2d` or `align`.
+        """
+        return self.read(parameter).mean
+
+    def dropout(self, x: Tensor, p: float) -> Tensor:
+        """Zero entries with probability `p` and scale the rest by 1/(1 - p), if this backend samples."""
+        return x
+
+    def align(self, parameter: Tensor, x: Tensor, axis: int = 1) -> Tensor:
+        """Shape a parameter so that its axes meet those of `x` from `axis` (the channels) on."""
+        return self.reshape(parameter, (*parameter.shape, *[1] * (len(x.shape) - axis - len(parameter.shape))))
+
+    # Elementwise
+
+    @abstractmethod
+    def exp(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def log(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sqrt(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def abs(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def maximum(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def minimum(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def where(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def normal_tail(self, a: Tensor) -> tuple[Tensor, Tensor]:
+        """Φ(-a) and φ(a) for 0 ≤ a ≤ `tail_limit`, to a small relative error."""
+
+    def gaussian_max(self, mean1: Tensor, var1: Tensor, mean2: Tensor, var2: Tensor) -> tuple[Tensor, Tensor]:
+        """The exact mean and variance of the maximum of two independent Gaussians (Clark, 1961).
+
+        With s² = v₁ + v₂, a = |m₁ - m₂|/s, Q = Φ(-a) and g = φ(a) - aQ::
+
+            m' = max(m₁, m₂) + s·g
+            v' = s²·(Q - ag - g²) + (1 - 2Q)·(variance of the input with the larger mean)
+
+        Nothing large is subtracted, so the form holds in float32 and at zero variance.
+        """
+        gap, var = mean1 - mean2, var1 + var2
+        std = self.sqrt(var)
+        a = self.minimum(self.abs(gap) / self.maximum(std, self.tiny), self.tail_limit)
+        tail, density = self.normal_tail(a)
+        lift = density - a * tail
+        kept = self.where(gap > 0, var1, var2)
+        return self.maximum(mean1, mean2) + std * lift, var * (tail - (a + lift) * lift) + kept * (1 - 2 * tail)
+
+    # Contractions
+
+    @abstractmethod
+    def dense(self, x: Tensor, weight: Tensor) -> Tensor:
+        """``x @ weight.T`` over the last axis, for a weight of shape (out, in) that no example changes."""
+
+    @abstractmethod
+    def conv2d(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+        """Cross-correlate (..., in, H, W) with a weight of shape (out, in/groups, rows, columns)."""
+
+    # Reductions, which drop their axes
+
+    @abstractmethod
+    def sum(self, x: Tensor, axes: Shape) -> Tensor: ...
+
+    @abstractmethod
+    def max(self, x: Tensor, axes: Shape) -> Tensor: ...
+
+    # Reindexing
+
+    @abstractmethod
+    def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
+        """Every window of (..., H, W), as (..., H', W', rows, columns), padded with `fill`."""
+
+    @abstractmethod
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        """Reshape to `shape`, which includes the batch axis and holds no -1."""
+
+    @abstractmethod
+    def transpose(self, x: Tensor, axes: Shape) -> Tensor: ...
+
+    @abstractmethod
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...

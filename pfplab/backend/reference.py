@@ -1,0 +1,69 @@
+"""The float64 NumPy backend that every other one is checked against."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pfplab.backend.protocol import Backend, Tensor
+from pfplab.backend.window import Window
+from pfplab.checks import Shape
+
+
+class NumpyBackend(Backend):
+    """Computes at once, in float64."""
+
+    tail_limit = 36.0  # further out the variance is denormal, and rounding could make it negative
+
+    exp = staticmethod(np.exp)
+    log = staticmethod(np.log)
+    sqrt = staticmethod(np.sqrt)
+    abs = staticmethod(np.abs)
+    maximum = staticmethod(np.maximum)
+    minimum = staticmethod(np.minimum)
+    where = staticmethod(np.where)
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        return np.asarray(array, np.float64)
+
+    def normal_tail(self, a: Tensor) -> tuple[Tensor, Tensor]:
+        from scipy.special import erfcx  # slow to import, and a cached kernel never needs it
+
+        density = np.where(a < self.tail_limit, np.exp(-0.5 * a * a) / math.sqrt(2 * math.pi), 0.0)
+        return density * erfcx(a / math.sqrt(2)) * math.sqrt(math.pi / 2), density
+
+    def dense(self, x: Tensor, weight: Tensor) -> Tensor:
+        return x @ weight.T
+
+    def conv2d(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+        kernels = weight.reshape(groups, len(weight) // groups, -1)
+        out = kernels @ self.columns(x, window, groups)
+        return out.reshape(*x.shape[:-3], len(weight), *window.positions(x.shape))
+
+    def columns(self, x: Tensor, window: Window, groups: int) -> Tensor:
+        """Unfold (..., in, H, W) to (..., groups, in/groups · rows · columns, H' · W')."""
+        patches = np.moveaxis(self.windows(x, window, 0.0), (-2, -1), (-4, -3))
+        depth = x.shape[-3] // groups * math.prod(window.kernel)
+        return patches.reshape(*x.shape[:-3], groups, depth, math.prod(patches.shape[-2:]))
+
+    def sum(self, x: Tensor, axes: Shape) -> Tensor:
+        return np.sum(x, axis=axes)
+
+    def max(self, x: Tensor, axes: Shape) -> Tensor:
+        return np.max(x, axis=axes)
+
+    def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
+        if window.padded(x.shape) != x.shape[-2:]:
+            x = np.pad(x, [(0, 0)] * (x.ndim - 2) + list(window.padding), constant_values=fill)
+        steps = (slice(None, None, step) for step in (*window.stride, *window.dilation))
+        return sliding_window_view(x, window.span, axis=(-2, -1))[(..., *steps)]
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        return np.reshape(x, shape)
+
+    def transpose(self, x: Tensor, axes: Shape) -> Tensor:
+        return np.transpose(x, axes)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return np.concatenate(parts, axis)

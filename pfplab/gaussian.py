@@ -1,0 +1,112 @@
+"""The type of uncertain inputs, parameters and results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pfplab.checks import Shape, as_array, first_index
+from pfplab.errors import InputError
+
+# Covariances from float32 kernels are symmetric, and match their variances, only to rounding.
+_COV_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Gaussian:
+    """An array of normal distributions.
+
+    Parameters
+    ----------
+    mean : array_like
+    var : array_like
+        Variances, never standard deviations: one for each mean, or one number for all.
+    cov : array_like, optional
+        Covariances of shape ``(batch, k, k)`` for a mean of shape ``(batch, k)``, with `var` on the
+        diagonal. Without them the entries are independent.
+    """
+
+    mean: np.ndarray
+    var: np.ndarray
+    cov: np.ndarray | None
+
+    def __init__(self, mean: ArrayLike, var: ArrayLike, cov: ArrayLike | None = None) -> None:
+        mean, var = as_array(mean, "The mean"), as_array(var, "The variance")
+        if var.ndim == 0:
+            var = np.full(mean.shape, var)
+        if var.shape != mean.shape:
+            raise InputError(f"The variance has shape {var.shape}, but the mean has shape {mean.shape}.")
+        if var.size and var.min() < 0:
+            index = first_index(var < 0)
+            raise InputError(
+                f"The variance is negative ({var[index]:g}) at index {index}. "
+                "Convert log-variances and other unconstrained values to variances first."
+            )
+        vars(self).update(mean=mean, var=var, cov=None if cov is None else _as_covariance(cov, var))
+
+    @property
+    def shape(self) -> Shape:
+        return self.mean.shape
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.var)
+
+    @property
+    def second_moment(self) -> np.ndarray:
+        return self.mean * self.mean + self.var
+
+    def __getitem__(self, index: Any) -> "Gaussian":
+        """Index as NumPy does. `cov` is kept where whole rows are selected as a batch."""
+        mean = self.mean[index]
+        whole_rows = not isinstance(index, tuple) and mean.ndim == 2
+        return unchecked(mean, self.var[index], self.cov[index] if self.cov is not None and whole_rows else None)
+
+    def __repr__(self) -> str:
+        if self.mean.size <= 6:
+            mean, var = (np.array2string(a, precision=6, separator=", ") for a in (self.mean, self.var))
+            body = " ".join(f"mean={mean}, var={var}".split())
+        else:
+            body = f"shape={self.shape}, dtype={self.mean.dtype}"
+        return f"Gaussian({body}{'' if self.cov is None else ', with cov'})"
+
+
+def unchecked(mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+    """A Gaussian from arrays known to be valid. The checks would cost a third of a compiled pass."""
+    gaussian = object.__new__(Gaussian)
+    vars(gaussian).update(mean=mean, var=var, cov=cov)
+    return gaussian
+
+
+def covariance_root(cov: np.ndarray) -> np.ndarray:
+    """Lower-triangular ``L`` with ``L @ L.T == cov``, for a stack of matrices that may be singular."""
+    cov = np.asarray(cov, np.float64)
+    root = np.zeros_like(cov)
+    std = np.sqrt(np.einsum("...ii->...i", cov))
+    for j in range(cov.shape[-1]):
+        column = cov[..., j:, j] - np.einsum("...ik,...k->...i", root[..., j:, :j], root[..., j, :j])
+        pivot = np.sqrt(np.maximum(column[..., :1], 0))
+        column = np.divide(column, pivot, out=np.zeros_like(column), where=pivot > 1e-7 * std[..., j, None])
+        # Rounding over a tiny pivot must not give a row more variance than it has left.
+        left = np.sqrt(np.maximum(std[..., j:] ** 2 - np.sum(root[..., j:, :j] ** 2, axis=-1), 0))
+        root[..., j:, j] = np.clip(column, -left, left)
+    return root
+
+
+def _as_covariance(cov: ArrayLike, var: np.ndarray) -> np.ndarray:
+    cov = as_array(cov, "The covariance")
+    if var.ndim != 2 or cov.shape != (*var.shape, var.shape[1]):
+        raise InputError(
+            "The covariance must have shape (batch, k, k) for a mean of shape (batch, k), "
+            f"but the shapes are {cov.shape} and {var.shape}."
+        )
+    if not np.allclose(np.einsum("bii->bi", cov), var, rtol=_COV_TOLERANCE, atol=0):
+        raise InputError("The diagonal of the covariance must equal the variances.")
+    std = np.sqrt(np.where(var > 0, var, 1), dtype=np.float64)
+    correlation = cov / std[:, :, None] / std[:, None, :]
+    if not np.allclose(correlation, correlation.swapaxes(1, 2), rtol=0, atol=_COV_TOLERANCE):
+        raise InputError("The covariance must be symmetric.")
+    if cov.size and np.linalg.eigvalsh(correlation).min() < -_COV_TOLERANCE:
+        raise InputError("The covariance must be positive semi-definite, but implies a negative variance.")
+    return cov

@@ -1,0 +1,49 @@
+"""Layers that shift and scale each channel."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.checks import Shape
+from pfplab.errors import InputError
+from pfplab.layers.base import Layer, frozen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Normalize(Layer):
+    """(x - mean)/std, the preprocessing that a network was trained with. Exact: v' = v/std².
+
+    Parameters
+    ----------
+    mean, std : float or array_like
+        One number, or one for each channel (for each feature, where the input is a vector).
+    """
+
+    mean: Any
+    std: Any
+
+    def __post_init__(self) -> None:
+        self._set(mean=frozen(self.mean, "Normalize's mean"), std=frozen(self.std, "Normalize's std"))
+        if self.mean.ndim > 1 or self.std.ndim > 1:
+            raise InputError(
+                "Normalize takes one number or one for each channel, "
+                f"but its mean and std have shapes {self.mean.shape} and {self.std.shape}."
+            )
+        if (self.std <= 0).any():
+            raise InputError(f"Normalize's std must be positive, but holds {self.std.min():g}.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        for values in (self.mean, self.std):
+            if values.size != 1 and shape[:1] != values.shape:
+                raise InputError(f"it has statistics for {values.size} channels")
+        return shape
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return (x - ops.align(ops.constant(self.mean), x)) * self._scale(ops, x)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        scale = self._scale(ops, x.mean)
+        return Moments(self.forward(ops, x.mean), None if x.var is None else x.var * (scale * scale))
+
+    def _scale(self, ops: Backend, x: Tensor) -> Tensor:
+        return 1 / ops.align(ops.constant(self.std), x)

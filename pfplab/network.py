@@ -1,0 +1,140 @@
+"""An immutable sequence of layers."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Backend, Parameter, Tensor
+from pfplab.checks import Shape, as_array, as_number, as_shape
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers.base import Layer, as_layers, shapes_through
+
+#: A layer's address: positions and branch names, such as ``(2,)`` or ``(3, "body", 0)``.
+Path = tuple[int | str, ...]
+
+# Entries in a chunk's largest array: small enough for the CPU's cache, large enough to hide Python.
+_CHUNK_ENTRIES = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Network:
+    """Layers in sequence. Every change returns a new network.
+
+    Parameters
+    ----------
+    layers : list of Layer
+    input_shape : tuple of int
+        The shape of one example, without the batch axis.
+    """
+
+    layers: tuple[Layer, ...]
+    input_shape: Shape
+
+    def __init__(self, layers: Iterable[Layer], input_shape: Iterable[int]) -> None:
+        vars(self).update(layers=as_layers(layers, "The network"), input_shape=as_shape(input_shape, "input_shape"))
+        shapes_through(self.layers, self.input_shape)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shape of one example before each layer, and after the last."""
+        return shapes_through(self.layers, self.input_shape)
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.shapes[-1]
+
+    def walk(self) -> Iterator[tuple[Path, Layer]]:
+        """Every layer with its path, a container before its contents."""
+        return _walk(self.layers, ())
+
+    def __getitem__(self, path: int | Path) -> Layer:
+        """The layer at a position or a path."""
+        if not isinstance(path, tuple):
+            return self.layers[path]
+        for address, layer in self.walk():
+            if address == path:
+                return layer
+        raise InputError(f"The network has no layer at {path}. Network.walk() lists the paths.")
+
+    def replace(self, path: int | Path, layer: Layer) -> "Network":
+        """A network with `layer` at `path`."""
+        path = path if isinstance(path, tuple) else (path,)
+        self[path]  # refuses an unknown path
+        return self.map_layers(lambda address, old: layer if address == path else old)
+
+    def map_layers(self, change: Callable[[Path, Layer], Layer]) -> "Network":
+        """A network with ``change(path, layer)`` in place of each layer."""
+        return Network(_map(self.layers, (), change), self.input_shape)
+
+    def map_parameters(self, change: Callable[[Path, str, Parameter], Parameter]) -> "Network":
+        """A network with ``change(path, name, parameter)`` in place of each parameter."""
+
+        def change_layer(path: Path, layer: Layer) -> Layer:
+            new: dict[str, Any] = {name: change(path, name, value) for name, value in layer.parameters().items()}
+            return dataclasses.replace(layer, **new) if new else layer
+
+        return self.map_layers(change_layer)
+
+    def rescale(self, factor: float) -> "Network":
+        """A network with the variance of every parameter multiplied by `factor`."""
+        factor = as_number(factor, "The variance factor", minimum=0)
+        return self.map_parameters(lambda _, __, p: Gaussian(p.mean, p.var * factor) if isinstance(p, Gaussian) else p)
+
+    def __repr__(self) -> str:
+        rows = "".join(f"    {layer!r},\n" for layer in self.layers)
+        return f"Network([\n{rows}], input_shape={self.input_shape})"
+
+
+def as_network(net: Any) -> Network:
+    """`net`, if it is a network."""
+    if not isinstance(net, Network):
+        raise InputError(f"Expected a Network, but got {type(net).__name__}. Make one with pfp.Network or pfp.load.")
+    return net
+
+
+def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:
+    """Check an input against the `shape` of one example, and give it a batch axis if it has none."""
+    if isinstance(x, Gaussian):
+        x = Gaussian(x.mean, x.var, x.cov)  # its arrays may have been edited since it was made
+    else:
+        x = as_array(x, "The input")
+        x = x.reshape(0, *shape) if x.shape == (0,) else x
+    if x.shape == shape:
+        return x[None]
+    if x.shape[1:] != shape or not x.shape:
+        expected = ", ".join(["batch", *map(str, shape)])
+        raise InputError(f"The network takes inputs of shape ({expected}) or {shape}, but got shape {x.shape}.")
+    return x
+
+
+def run_forward(ops: Backend, layers: Iterable[Layer], x: Tensor) -> Tensor:
+    """The ordinary forward pass."""
+    for layer in layers:
+        x = layer.forward(ops, x)
+    return x
+
+
+def chunk_rows(net: Network) -> int:
+    """How many examples NumPy should take at a time."""
+    sizes = (layer.working_size(shape) for layer, shape in zip(net.layers, net.shapes, strict=False))
+    return max(1, _CHUNK_ENTRIES // max(1, math.prod(net.input_shape), *sizes))
+
+
+def _walk(layers: Iterable[Layer], prefix: Path) -> Iterator[tuple[Path, Layer]]:
+    for position, layer in enumerate(layers):
+        yield (*prefix, position), layer
+        for name, branch in layer.branches().items():
+            yield from _walk(branch, (*prefix, position, name))
+
+
+def _map(layers: Iterable[Layer], prefix: Path, change: Callable[[Path, Layer], Layer]) -> tuple[Layer, ...]:
+    changed = []
+    for position, layer in enumerate(layers):
+        path = (*prefix, position)
+        branches = {name: _map(branch, (*path, name), change) for name, branch in layer.branches().items()}
+        changed.append(change(path, layer.with_branches(branches) if branches else layer))
+    return tuple(changed)

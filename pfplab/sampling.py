@@ -1,0 +1,135 @@
+"""Monte-Carlo sampling: the witness, which uses nothing but the ordinary forward pass."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import NumpyBackend, Parameter, Tensor, Window
+from pfplab.checks import as_int, check_size
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.network import Network, as_batch, as_network, chunk_rows, run_forward
+from pfplab.noise import INPUT_SITE, Noise
+
+# The most parameter values that are drawn at a time.
+_DRAWN_ENTRIES = 1 << 22
+
+
+def sample(
+    net: Network, x: Any, n: int = 1000, seed: int = 0, *, chunk_size: int | None = None, progress: bool = True
+) -> np.ndarray:
+    """Run `net` once for each of `n` draws of its parameters, in float64 NumPy.
+
+    A draw is one ordinary network: whole weight tensors are drawn, and all examples and all
+    positions of a convolution share them.
+
+    Parameters
+    ----------
+    net : Network
+    x : array_like or Gaussian
+        A batch or one example. A Gaussian is drawn anew each time, with its `cov` if it has one.
+    n : int
+        The number of draws. A longer run starts with the draws of a shorter one.
+    seed : int
+    chunk_size : int, optional
+        The most passes (draws times examples) held in memory at once. It does not change the draws.
+    progress : bool
+        Show a progress bar once the run has taken a second.
+
+    Returns
+    -------
+    ndarray of shape (n, batch, *net.output_shape)
+    """
+    net, n, noise = as_network(net), as_int(n, "n"), Noise(seed)
+    batch = as_batch(x, net.input_shape)
+    size = batch.shape[0]
+    passes = chunk_rows(net) if chunk_size is None else as_int(chunk_size, "chunk_size")
+    check_size((n, size, *net.output_shape), "The array of draws")
+    out = np.empty((n, size, *net.output_shape))
+    if not size:
+        return out
+    for draws in draw_ranges(n, min(passes // size, draws_at_once(net)), progress):
+        inputs, ops = noise.values(INPUT_SITE, draws, batch), SamplingBackend(noise, draws)
+        for start in range(0, size, passes):
+            chunk = out[draws.start : draws.stop, start : start + passes]
+            chunk[...] = ops.run(net, inputs[:, start : start + passes]).reshape(chunk.shape)
+            if not np.isfinite(chunk).all():
+                raise InputError("A draw overflowed float64. Check the scale of the input and of the parameters.")
+    return out
+
+
+def draws_at_once(net: Network) -> int:
+    """How many draws of the parameters fit a modest amount of memory."""
+    entries = sum(math.prod(p.shape) for _, layer in net.walk() for p in layer.parameters().values())
+    return max(1, _DRAWN_ENTRIES // max(1, entries))
+
+
+def draw_ranges(n: int, step: int, progress: bool) -> Iterator[range]:
+    """Split `n` draws into ranges of `step`, under a progress bar."""
+    from tqdm.auto import tqdm  # slow to import in a notebook
+
+    step = max(1, step)
+    with tqdm(total=n, unit="draw", desc="Sampling", delay=1, leave=False, disable=not progress) as bar:
+        for start in range(0, n, step):
+            draws = range(start, min(start + step, n))
+            yield draws
+            bar.update(len(draws))
+
+
+class _Stack:
+    """A parameter's values in several draws."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+
+
+class SamplingBackend(NumpyBackend):
+    """Runs several draws at once: the first axis of an activation holds draws times examples."""
+
+    def __init__(self, noise: Noise, draws: range) -> None:
+        self._noise, self._draws = noise, draws
+        self._drawn: dict[int, _Stack] = {}
+        self._site = INPUT_SITE
+
+    def run(self, net: Network, x: np.ndarray) -> np.ndarray:
+        """The outputs for inputs of shape (draws, examples, ...). Every call meets the same draws."""
+        self._site = INPUT_SITE
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            return run_forward(self, net.layers, x.reshape(len(x) * x.shape[1], *x.shape[2:]))
+
+    def draw(self, parameter: Parameter) -> Tensor:
+        if not isinstance(parameter, Gaussian):
+            return self.constant(parameter)
+        return self._next(lambda site: self._noise.values(site, self._draws, parameter))
+
+    def dropout(self, x: Tensor, p: float) -> Tensor:
+        return x * self.align(self._next(lambda site: self._noise.mask(site, self._draws, x.shape[1:], p)), x)
+
+    def align(self, parameter: Tensor, x: Tensor, axis: int = 1) -> Tensor:
+        if not isinstance(parameter, _Stack):
+            return super().align(parameter, x, axis)
+        count, *shape = parameter.values.shape
+        values = parameter.values.reshape(count, *[1] * (axis - 1), *shape, *[1] * (x.ndim - axis - len(shape)))
+        return values if count == 1 else np.repeat(values, len(x) // count, axis=0)
+
+    def dense(self, x: Tensor, weight: Tensor) -> Tensor:
+        if not isinstance(weight, _Stack):
+            return super().dense(x, weight)
+        count, outputs, inputs = weight.values.shape
+        return (x.reshape(count, -1, inputs) @ weight.values.swapaxes(1, 2)).reshape(*x.shape[:-1], outputs)
+
+    def conv2d(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+        if not isinstance(weight, _Stack):
+            return super().conv2d(x, weight, window, groups)
+        count, outputs = weight.values.shape[:2]
+        kernels = weight.values.reshape(count, 1, groups, outputs // groups, -1)
+        out = kernels @ self.columns(x.reshape(count, -1, *x.shape[-3:]), window, groups)
+        return out.reshape(*x.shape[:-3], outputs, *window.positions(x.shape))
+
+    def _next(self, make: Callable[[int], np.ndarray]) -> _Stack:
+        self._site += 1
+        if self._site not in self._drawn:
+            self._drawn[self._site] = _Stack(make(self._site))
+        return self._drawn[self._site]
