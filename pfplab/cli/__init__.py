@@ -1,0 +1,38 @@
+"""The ``pfplab`` command. Each subcommand is one function in a module of its own."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.errors import PfpError
+
+__all__ = ["main"]
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"pfplab {pfplab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Uncertainty from one compiled pass through a Bayesian neural network."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line and exit. An error that the user can mend is one message, without a traceback."""
+    try:
+        app(arguments, prog_name="pfplab")
+    except PfpError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise SystemExit(1) from None
+
+
+# One line a command, in the order of `pfplab --help`: app.command()(module.function)
