@@ -1,0 +1,62 @@
+"""Opening the files that users name."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pfplab.errors import FormatError, InputError, UnavailableError
+
+PathLike = str | os.PathLike[str]
+
+_BLOCK_BYTES = 1 << 20
+
+
+def as_path(value: Any) -> Path:
+    """`value` as a path, with ``~`` expanded."""
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, but got {type(value).__name__}.")
+    text = os.fsdecode(value)
+    if not text or "\0" in text:
+        raise InputError(f"{text!r} is not the path of a file.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on a name such as "~draft")
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[io.BufferedReader]:
+    """Open a regular file for reading, or say why not."""
+    try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise UnavailableError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a file.")
+        stream = path.open("rb")
+    except OSError as error:
+        raise UnavailableError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    with stream:
+        start = stream.peek(64)
+        if not start:
+            raise FormatError(f"{path} is empty. Copy or download it again.")
+        if start.startswith(b"version https://git-lfs"):
+            raise FormatError(f"{path} is a Git LFS pointer, not the file itself. Run 'git lfs pull'.")
+        yield stream
+
+
+@contextmanager
+def open_content(path: Path) -> Iterator[io.BufferedIOBase]:
+    """Open a file that may be gzipped. Its name is no guide: browsers unpack a file and keep its ``.gz``."""
+    with open_file(path) as stream:
+        try:
+            yield gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        except (OSError, EOFError, zlib.error) as error:
+            raise FormatError(f"{path} is truncated or damaged ({error}). Copy or download it again.") from error
+
+
+def read_up_to(stream: Any, size: int) -> bytearray:
+    """At most `size` bytes. Memory follows what the stream holds, not what a header promised."""
+    content = bytearray()
+    while block := stream.read(min(_BLOCK_BYTES, size - len(content))):
+        content += block
+    return content
