@@ -1,10 +1,12 @@
 """Uncertainty from one pass through a Bayesian neural network: the Probabilistic Forward Pass."""
 
-from pfplab import datasets, layers
+from pfplab import datasets, layers, metrics
+from pfplab.analysis import Comparison, compare
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.models import load
 from pfplab.network import Network
+from pfplab.prediction import Prediction, predict
 from pfplab.propagation import propagate
 from pfplab.sampling import sample
 from pfplab.storage import save
@@ -12,12 +14,17 @@ from pfplab.storage import save
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "Gaussian",
     "Network",
     "PfpError",
+    "Prediction",
+    "compare",
     "datasets",
     "layers",
     "load",
+    "metrics",
+    "predict",
     "propagate",
     "sample",
     "save",

@@ -1,0 +1,204 @@
+"""The pass beside Monte-Carlo sampling: error, calibration and speed."""
+
+import functools
+import html
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pfplab.analysis import scores
+from pfplab.analysis.evaluation import Batch, Evaluation, evaluate_pass, evaluate_sampler
+from pfplab.analysis.timing import Timing, time_calls
+from pfplab.checks import as_choice, as_int, check_size
+from pfplab.errors import InputError
+from pfplab.metrics import as_labels
+from pfplab.network import Network, as_batch, as_network
+from pfplab.propagation import COVARIANCES
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+PFP, SAMPLING = "PFP", "Sampling"
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The result of `compare`. Its dictionaries have the keys "PFP" and "Sampling".
+
+    Attributes
+    ----------
+    familiar, unfamiliar : dict of str to Evaluation
+        The results on `x`, and on the unfamiliar inputs (empty without them).
+    y : ndarray or None
+    latency : dict of str to Timing
+        Seconds from one example to its logits.
+    n, seed, covariance, threads, names
+        As given to `compare`.
+    """
+
+    familiar: dict[str, Evaluation]
+    unfamiliar: dict[str, Evaluation]
+    y: np.ndarray | None
+    latency: dict[str, Timing]
+    n: int
+    seed: int
+    covariance: str
+    threads: int
+    names: tuple[str, str]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each score that the inputs allow and a column for each method: ``table.loc["nll", "PFP"]``."""
+        import pandas as pd
+
+        table = pd.DataFrame({method: self._scores(method) for method in self.familiar})
+        return table.loc[[name for name in scores.ROWS if name in table.index]]
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The plots that the inputs allow."""
+        kinds = ("logits", "reliability", "uncertainty", "speed")
+        return tuple(kind for kind in kinds if kind != "reliability" or self.y is not None)
+
+    def plot(self, kind: str | None = None, *, index: int = 0, ax: "Axes | None" = None) -> Any:
+        """Draw one of `kinds`, or all of them in one figure.
+
+        Parameters
+        ----------
+        kind : {"logits", "reliability", "uncertainty", "speed"}, optional
+        index : int
+            The example whose logits are drawn, one of the first 100 of each data set.
+        ax : Axes, optional
+            Where to draw one kind. It has room for the logits of the familiar example only.
+
+        Returns
+        -------
+        Figure or Axes
+            A new figure, or `ax` if it was given.
+        """
+        from pfplab.analysis.comparison_plots import draw
+
+        return draw(self, kind, index, ax)
+
+    def _scores(self, method: str) -> dict[str, float]:
+        found = {"latency_ms": 1e3 * self.latency[method].median}
+        if self.y is not None:
+            found |= scores.label_scores(self.familiar[method], self.y)
+        if self.unfamiliar:
+            found |= scores.detection_scores(self.familiar[method], self.unfamiliar[method])
+        for suffix, results in (("", self.familiar), ("_unfamiliar", self.unfamiliar)):
+            if results and method != SAMPLING:
+                found |= scores.agreement_scores(results[method], results[SAMPLING], suffix)
+        return found
+
+    def _formatted(self) -> "pd.DataFrame":
+        def cells(row: "pd.Series") -> "pd.Series":
+            return row.map(lambda value: "-" if math.isnan(value) else format(value, scores.ROWS[row.name].format))
+
+        return self.table.apply(cells, axis=1).rename(index=lambda name: scores.ROWS[name].label)
+
+    def _notes(self) -> list[str]:
+        data = zip(self.names, (self.familiar, self.unfamiliar), strict=True)
+        sizes = " and ".join(f"{len(results[PFP].prediction):,} {name}" for name, results in data if results)
+        ratio = self.latency[SAMPLING].median / self.latency[PFP].median
+        return [
+            f"{sizes} examples; covariance={self.covariance!r} against {self.n:,} draws with seed {self.seed}.",
+            f"Sampling takes {ratio:,.1f} times as long for one example (both compiled, threads={self.threads}).",
+            "The sampler reuses its weight draws where they fit its cache, which favours sampling.",
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([self._formatted().to_string(col_space=9), "", *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return f"{self._formatted().to_html(border=0)}<p>{'<br>'.join(map(html.escape, self._notes()))}</p>"
+
+
+def compare(
+    net: Network,
+    x: Any,
+    y: Any = None,
+    *,
+    unfamiliar: Any = None,
+    n: int = 1000,
+    seed: int = 0,
+    covariance: str = "output",
+    threads: int = 1,
+    names: tuple[str, str] = ("familiar", "unfamiliar"),
+    progress: bool = True,
+) -> Comparison:
+    """Run a classifier by the compiled pass and by compiled sampling, and score both.
+
+    Parameters
+    ----------
+    net : Network
+        It gives one logit for each class.
+    x : array_like or Gaussian
+        Inputs of the kind that `net` was trained on.
+    y : array_like of int, optional
+        Their labels, for accuracy, NLL and ECE.
+    unfamiliar : array_like or Gaussian, optional
+        Inputs of another kind, for AUROC.
+    n : int
+        The number of draws, at least 2.
+    seed : int
+    covariance : str
+        As in `propagate`.
+    threads : int
+        For both methods.
+    names : pair of str
+        What tables and plots call the two data sets.
+    progress : bool
+        Show a progress bar while sampling.
+
+    Returns
+    -------
+    Comparison
+    """
+    net, n, seed = as_network(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
+    covariance, threads = as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads")
+    classes, names = _classes(net), _as_names(names)
+    check_size((n, classes), "One example's array of draws")
+    x = _as_data(x, net, "x")
+    unfamiliar = None if unfamiliar is None else _as_data(unfamiliar, net, "unfamiliar")
+    y = None if y is None else as_labels(y, x.shape[0], classes)
+
+    from pfplab import compiler  # loads TVM, so bad input is refused first
+
+    model = compiler.compile(net, covariance=covariance, threads=threads)
+    sampler = functools.partial(compiler.compile_sampler(net, threads=threads), n=n, seed=seed, progress=progress)
+
+    def evaluate(batch: Batch) -> dict[str, Evaluation]:
+        return {PFP: evaluate_pass(model, batch), SAMPLING: evaluate_sampler(sampler, batch, n * classes)}
+
+    results, one = (evaluate(x), {} if unfamiliar is None else evaluate(unfamiliar)), x[:1]
+    latency = time_calls({PFP: lambda: model(one), SAMPLING: lambda: sampler(one, progress=False)})
+    return Comparison(*results, y, latency, n, seed, covariance, threads, names)
+
+
+def _classes(net: Network) -> int:
+    if len(net.output_shape) != 1 or net.output_shape[0] < 2:
+        raise InputError(
+            f"compare takes a classifier with a logit for each of at least 2 classes, but the network's output has "
+            f"shape {net.output_shape}. Use pfp.propagate and pfp.sample for other networks."
+        )
+    return net.output_shape[0]
+
+
+def _as_data(x: Any, net: Network, what: str) -> Batch:
+    try:
+        batch = as_batch(x, net.input_shape)
+    except InputError as error:
+        raise InputError(f"In {what}: {error}") from None
+    if not batch.shape[0]:
+        raise InputError(f"{what} is empty, and a comparison needs at least one example.")
+    return batch
+
+
+def _as_names(names: Any) -> tuple[str, str]:
+    if not isinstance(names, tuple | list) or len(names) != 2 or str(names[0]) == str(names[1]):
+        raise InputError(f"names must be two different names, such as ('MNIST', 'Fashion-MNIST'), but is {names!r}.")
+    return str(names[0]), str(names[1])

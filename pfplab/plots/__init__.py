@@ -1,0 +1,8 @@
+"""Plots of arrays. Each draws on the `ax` it is given and returns it; none touches pyplot or rcParams."""
+
+from pfplab.plots.calibration import probabilities, reliability
+from pfplab.plots.distributions import logits, uncertainty
+from pfplab.plots.latency import speed
+from pfplab.plots.theme import color, figure, style
+
+__all__ = ["color", "figure", "logits", "probabilities", "reliability", "speed", "style", "uncertainty"]

@@ -1,0 +1,61 @@
+"""Class probabilities, and how well they match the labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pfplab import metrics
+from pfplab.checks import as_array
+from pfplab.errors import InputError
+from pfplab.plots.theme import SAMPLING, color, legend, shown_classes, style
+
+
+def probabilities(probs: Mapping[str, Any], *, ax: Axes) -> Axes:
+    """One example's class probabilities as bars. ``probs[method]`` has shape (k,).
+
+    Of more than ten classes, the ten most probable are shown.
+    """
+    rows = as_array(list(probs.values()), "The array of probabilities")
+    if rows.ndim != 2:
+        raise InputError(f"The plot takes one example: probabilities of shape (k,), but got shape {rows.shape[1:]}.")
+    classes, width = shown_classes(rows.max(axis=0)), 0.8 / len(rows)
+    places = np.arange(len(classes))
+    for i, (method, row) in enumerate(zip(probs, rows, strict=True)):
+        ax.bar(places - 0.4 + (i + 0.5) * width, row[classes], width, color=color(method), label=method)
+    ax.set_xticks(places, [str(k) for k in classes])
+    style(ax, xlabel="Class", ylabel="Probability", ylim=(0, 1.12), yticks=np.linspace(0, 1, 6))
+    ax.grid(False, axis="x")
+    if len(rows) > 1:
+        legend(ax)
+    return ax
+
+
+def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10) -> Axes:
+    """Accuracy against confidence. ``probs[method]`` has shape (batch, k) and `y` holds the labels.
+
+    Bars are 95% Wilson intervals: a good classifier leaves few examples in the lower bins.
+    """
+    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    for method, values in probs.items():
+        curve = metrics.reliability(values, y, bins)
+        ax.vlines(curve.confidence, *_wilson(curve.accuracy, curve.examples), color=color(method), alpha=0.35)
+        ax.plot(
+            curve.confidence,
+            curve.accuracy,
+            marker="s" if method == SAMPLING else "o",
+            markersize=4,
+            color=color(method),
+            label=f"{method}, ECE {metrics.ece(values, y, bins):.4f}",
+        )
+    limits = (-0.02, 1.02)
+    style(ax, xlabel="Confidence (probability)", ylabel="Accuracy (fraction, 95% interval)", xlim=limits, ylim=limits)
+    legend(ax, "lower right", columns=1)
+    return ax
+
+
+def _wilson(fraction: np.ndarray, count: np.ndarray, z: float = 1.96) -> tuple[np.ndarray, np.ndarray]:
+    centre = (fraction * count + z * z / 2) / (count + z * z)
+    half = z * np.sqrt(count * fraction * (1 - fraction) + z * z / 4) / (count + z * z)
+    return centre - half, centre + half

@@ -1,0 +1,194 @@
+"""From logits to class probabilities and their uncertainty."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from pfplab.checks import as_array, as_int
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian, covariance_root
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+__all__ = ["Prediction", "predict", "sobol_points"]
+
+POINTS = 256
+MAX_CLASSES = 21_201  # the dimensions of SciPy's Sobol sequence
+
+# Logits held at a time: small enough for the CPU's cache, large enough to hide Python.
+_CHUNK_ENTRIES = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Class probabilities and their uncertainty, in nats. `predict` makes one.
+
+    Attributes
+    ----------
+    log_probs : ndarray of shape (batch, k)
+        Finite even where `probs` underflows to zero.
+    entropy : ndarray of shape (batch,)
+        The entropy of `probs`: the sum of the next two.
+    aleatoric : ndarray of shape (batch,)
+        The mean entropy of a single draw's probabilities: noise in the data.
+    mutual_information : ndarray of shape (batch,)
+        How much the draws disagree: what the model does not know.
+    """
+
+    log_probs: np.ndarray
+    entropy: np.ndarray
+    aleatoric: np.ndarray
+    mutual_information: np.ndarray
+
+    @functools.cached_property
+    def probs(self) -> np.ndarray:
+        """Class probabilities, of shape (batch, k)."""
+        return np.exp(self.log_probs)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The most probable class of each example."""
+        return self.log_probs.argmax(axis=1)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row for each example."""
+        import pandas as pd
+
+        uncertainties = {name: getattr(self, name) for name in ("entropy", "aleatoric", "mutual_information")}
+        return pd.DataFrame({"label": self.labels, "probability": self.probs.max(axis=1), **uncertainties})
+
+    def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
+        """Draw one example's class probabilities. Returns `ax`, or without one a new figure."""
+        from pfplab import plots
+
+        if as_int(index, "index", minimum=0) >= len(self):
+            raise InputError(f"There is no example {index}: the prediction has {len(self)}.")
+        target = plots.figure().axes[0] if ax is None else ax
+        plots.probabilities({"Prediction": self.probs[index]}, ax=target)
+        target.set_title(
+            f"Example {index}: aleatoric {self.aleatoric[index]:.2g} nats,\n"
+            f"mutual information {self.mutual_information[index]:.2g} nats"
+        )
+        return target.figure if ax is None else ax
+
+    def __len__(self) -> int:
+        return len(self.log_probs)
+
+    def __repr__(self) -> str:
+        return f"Prediction(examples={len(self)}, classes={self.log_probs.shape[1]})"
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(max_rows=10, border=0, float_format="{:.4f}".format)
+        return f"{table}<p>{self!r}, uncertainties in nats</p>"
+
+
+def predict(logits: Any) -> Prediction:
+    """Average the softmax over uncertain logits.
+
+    Parameters
+    ----------
+    logits : Gaussian of shape (batch, k), or array_like of shape (n, batch, k)
+        The result of a pass, which is evaluated at `sobol_points`, or the draws of a sampler.
+
+    Returns
+    -------
+    Prediction
+        An example's row does not depend on the rest of the batch.
+    """
+    logits = _as_logits(logits)
+    size, classes = logits.shape[-2:]
+    points = max(POINTS, classes) if isinstance(logits, Gaussian) else len(logits)
+    step = max(1, _CHUNK_ENTRIES // (points * classes))
+    fields = np.empty((size, classes)), np.empty(size), np.empty(size), np.empty(size)
+    for start in range(0, size, step):
+        rows = slice(start, start + step)
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            values = _average(_log_softmax(_points(logits, rows)))
+        for field, value in zip(fields, values, strict=True):
+            if not np.isfinite(value).all():
+                raise InputError("The logits overflowed float64. Check the scale of the input and of the parameters.")
+            field[rows] = value
+    return Prediction(*fields)
+
+
+@functools.lru_cache(maxsize=8)
+def sobol_points(k: int) -> np.ndarray:
+    """The fixed standard-normal points of `predict`: a read-only array of shape (256, k).
+
+    A Gaussian's logits are taken at ``mean + covariance_root(cov) @ point``. The points have mean 0
+    and variance 1 exactly, and for ``k <= 128`` no correlation, so that small variances give the
+    right result to second order.
+    """
+    from scipy.stats import qmc
+
+    if as_int(k, "The number of classes") > MAX_CLASSES:
+        raise InputError(f"A Gaussian may have at most {MAX_CLASSES:,} logits, but has {k:,}. Predict from draws.")
+    cells = (qmc.Sobol(k, scramble=False).random(POINTS) * POINTS).astype(np.int64)
+    # A digital shift moves the first point out of the corner. SciPy's scrambling may change
+    # between versions, whereas RandomState's stream is frozen.
+    cells ^= np.random.RandomState(0).randint(POINTS, size=k, dtype=np.int64)
+    points = ndtri((cells + 0.5) / POINTS)
+    points /= points.std(axis=0)
+    if k <= POINTS // 2:
+        values, vectors = np.linalg.eigh(points.T @ points / POINTS)
+        points = points @ (vectors / np.sqrt(values)) @ vectors.T
+    points.flags.writeable = False
+    return points
+
+
+def _as_logits(logits: Any) -> Gaussian | np.ndarray:
+    if isinstance(logits, Gaussian):
+        logits = logits[None] if len(logits.shape) == 1 else logits
+        as_array(logits.mean, "The mean")  # the arrays may have been edited since the Gaussian was made
+        as_array(logits.var, "The variance")
+        if len(logits.shape) != 2:
+            raise InputError(
+                f"The logits must have shape (batch, classes), but have shape {logits.shape}. "
+                "End the network with Dense or Flatten."
+            )
+    else:
+        logits = as_array(logits, "The array of draws")
+        if logits.ndim != 3 or not len(logits):
+            raise InputError(
+                f"Draws must have shape (n, batch, classes) with n at least 1, but have shape {logits.shape}. "
+                "Write logits[None] for one draw of a batch, or draws[:, None] for draws of one example."
+            )
+    if logits.shape[-1] < 2:
+        raise InputError(
+            f"A prediction needs a logit for each of at least 2 classes, but the shape is {logits.shape}. "
+            "Give a binary classifier two outputs."
+        )
+    return logits
+
+
+def _points(logits: Gaussian | np.ndarray, rows: slice) -> np.ndarray:
+    """Equally likely logits for some examples, as (examples, classes, points): NumPy reduces that fastest."""
+    if not isinstance(logits, Gaussian):
+        return np.ascontiguousarray(logits[:, rows].transpose(1, 2, 0), np.float64)
+    part, normal = logits[rows], sobol_points(logits.shape[1]).T
+    if part.cov is None:
+        return part.mean[:, :, None] + np.sqrt(part.var, dtype=np.float64)[:, :, None] * normal
+    return part.mean[:, :, None] + covariance_root(part.cov) @ normal
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _average(log_p: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The fields of a `Prediction` from log probabilities of shape (examples, classes, points)."""
+    top = log_p.max(axis=2, keepdims=True)
+    scaled = np.exp(log_p - top)
+    log_mean = top + np.log(scaled.mean(axis=2, keepdims=True))
+    p = scaled * np.exp(top)
+    aleatoric = np.abs(p * log_p).sum(axis=1).mean(axis=1)
+    # The mean divergence from the average, which unlike a difference of entropies is 0 for equal draws.
+    information = np.maximum((p * (log_p - log_mean)).sum(axis=1).mean(axis=1), 0)
+    return log_mean[:, :, 0], aleatoric + information, aleatoric, information
