@@ -4,6 +4,7 @@ from pfplab import datasets, layers, metrics
 from pfplab.analysis import Comparison, compare
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
+from pfplab.importers import import_checkpoint
 from pfplab.models import load
 from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
@@ -21,6 +22,7 @@ __all__ = [
     "Prediction",
     "compare",
     "datasets",
+    "import_checkpoint",
     "layers",
     "load",
     "metrics",

@@ -1,0 +1,123 @@
+"""Read a pickle as data: nothing that it names is imported or called.
+
+`pickle.Unpickler` with a restricted ``find_class`` is not enough. A few bytes can still make it allocate gigabytes
+for its memo, or overflow the C stack by hashing a deeply nested key.
+"""
+
+import pickletools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_OPCODES = 1_000_000
+
+_LITERALS = {"BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE"}
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+_TUPLE_LENGTHS = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+
+
+@dataclass(eq=False)
+class Instance:
+    """Stands in for an object: the full name of its class, and its attributes."""
+
+    name: str
+    state: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+class Attributed(dict):
+    """Stands in for an OrderedDict, which may have attributes too, such as a state dict's ``_metadata``."""
+
+    state: dict[str, Any]
+
+
+def interpret(content: bytes, find: Callable[[str], Any], persistent: Callable[[Any], Any]) -> Any:
+    """The value in a pickle of protocol 2 to 5.
+
+    `find` gives the stand-in for a dotted name, or raises; only these stand-ins are ever called. `persistent`
+    resolves references to data outside the pickle. A damaged pickle raises ValueError, TypeError or LookupError.
+    """
+    machine = _Machine(find, persistent)
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
+        if count == MAX_OPCODES:
+            raise ValueError(f"its pickle is longer than the limit of {MAX_OPCODES:,} steps")
+        machine.step(opcode.name, argument)
+    return machine.stack.pop()
+
+
+class _Machine:
+    def __init__(self, find: Callable[[str], Any], persistent: Callable[[Any], Any]) -> None:
+        self.find, self.persistent = find, persistent
+        self.stack: list[Any] = []
+        self.marked: list[list[Any]] = []
+        self.memo: dict[int, Any] = {}
+
+    def step(self, opcode: str, argument: Any) -> None:
+        match opcode:
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case "MARK":
+                self.marked.append(self.stack)
+                self.stack = []
+            case "BINPUT" | "LONG_BINPUT":
+                self.memo[argument] = self.stack[-1]
+            case "MEMOIZE":
+                self.memo[len(self.memo)] = self.stack[-1]
+            case "APPEND" | "APPENDS":
+                items = self.pop(1) if opcode == "APPEND" else self.pop_marked()
+                list.extend(self.stack[-1], items)
+            case "SETITEM" | "SETITEMS":
+                items = self.pop(2) if opcode == "SETITEM" else self.pop_marked()
+                for key, value in zip(items[::2], items[1::2], strict=True):
+                    dict.__setitem__(self.stack[-1], _as_key(key), value)
+            case "BUILD":
+                state = self.stack.pop()
+                if not isinstance(self.stack[-1], Instance | Attributed) or not isinstance(state, dict):
+                    raise ValueError("its pickle sets attributes on something that has none")
+                self.stack[-1].state = state
+            case _:
+                value = self.make(opcode, argument)  # first, since it may switch to another stack
+                self.stack.append(value)
+
+    def make(self, opcode: str, argument: Any) -> Any:
+        if opcode in _LITERALS:
+            return argument
+        if opcode in _CONSTANTS:
+            return _CONSTANTS[opcode]
+        if opcode in _TUPLE_LENGTHS:
+            return self.pop(_TUPLE_LENGTHS[opcode])
+        match opcode:
+            case "TUPLE":
+                return self.pop_marked()
+            case "EMPTY_LIST":
+                return []
+            case "EMPTY_DICT":
+                return {}
+            case "BINGET" | "LONG_BINGET":
+                return self.memo[argument]
+            case "GLOBAL" | "INST":
+                stand_in = self.find(argument.replace(" ", "."))
+                return stand_in if opcode == "GLOBAL" else stand_in(*self.pop_marked())
+            case "STACK_GLOBAL":
+                return self.find(".".join(self.pop(2)))
+            case "REDUCE" | "NEWOBJ":
+                stand_in, arguments = self.pop(2)
+                if not isinstance(arguments, tuple) or len(arguments) > 16:
+                    raise ValueError("its pickle makes a malformed call")
+                return stand_in(*arguments)
+            case "BINPERSID":
+                return self.persistent(self.stack.pop())
+        raise ValueError(f"its pickle uses {opcode}, which tensors, numbers, text, lists and dicts do not need")
+
+    def pop(self, count: int) -> tuple[Any, ...]:
+        return tuple([self.stack.pop() for _ in range(count)][::-1])
+
+    def pop_marked(self) -> tuple[Any, ...]:
+        items, self.stack = self.stack, self.marked.pop()
+        return tuple(items)
+
+
+def _as_key(key: Any) -> str | int:
+    """Only keys that hash quickly, and that cannot be made to collide."""
+    if isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 61):
+        return key
+    raise ValueError(f"its pickle has a dict key of type {type(key).__name__}, not text or a small whole number")
