@@ -1,6 +1,9 @@
 """Uncertainty from one pass through a Bayesian neural network: the Probabilistic Forward Pass."""
 
-from pfplab import datasets, layers, metrics
+from importlib import import_module
+from typing import Any
+
+from pfplab import datasets, layers, metrics, models
 from pfplab.analysis import Comparison, compare
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
@@ -26,8 +29,15 @@ __all__ = [
     "layers",
     "load",
     "metrics",
+    "models",
     "predict",
     "propagate",
     "sample",
     "save",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "training":  # loads torch, so it is imported on first use and is not in __all__
+        return import_module("pfplab.training")
+    raise AttributeError(f"module 'pfplab' has no attribute {name!r}")

@@ -1,14 +1,17 @@
-"""Load a model by name or from a file."""
+"""Load a model by name or from a file, or build an untrained one."""
 
 import os
 from pathlib import Path
 
+from pfplab.builders import lenet5, mlp
 from pfplab.errors import InputError, UnavailableError
 from pfplab.formats.files import PathLike, as_path
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.network import Network
 from pfplab.resources import bundled
 from pfplab.storage import read_network
+
+__all__ = ["lenet5", "load", "mlp", "model_names"]
 
 
 def model_names() -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import pfplab
+from pfplab.cli import train
 from pfplab.errors import PfpError
 
 __all__ = ["main"]
@@ -36,3 +37,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 # One line a command, in the order of `pfplab --help`: app.command()(module.function)
+app.command()(train.train)
