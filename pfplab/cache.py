@@ -1,6 +1,7 @@
 """Where pfplab keeps files between runs, and how it writes them."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +22,15 @@ def cache_dir(section: str) -> Path:
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""
     target = Path(path).expanduser().resolve()
-    temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    temporary = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
     try:
+        if target.exists() and not target.is_file():
+            raise UnavailableError(f"Cannot write {target}: it is a folder or a device. Name a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
+            if target.exists():
+                shutil.copymode(target, temporary)  # a private file stays private
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

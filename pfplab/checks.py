@@ -14,14 +14,14 @@ Shape = tuple[int, ...]
 MAX_BYTES = 8 << 30
 
 
-def check_size(shape: Iterable[int], what: str, itemsize: int = 8) -> None:
+def check_size(shape: Iterable[int], what: str, itemsize: int = 8, remedy: str = "Work in smaller parts.") -> None:
     """Refuse an array larger than `MAX_BYTES` before it is allocated."""
     shape = tuple(int(length) for length in shape)
     size = math.prod(shape) * itemsize
     if size > MAX_BYTES:
         raise InputError(
-            f"{what} of shape {shape} would take {size >> 30:,} GiB, and the limit is {MAX_BYTES >> 30} GiB. "
-            "Work in smaller parts."
+            f"{what} of shape {shape} would take {-(-size >> 30):,} GiB, "
+            f"and the limit is {MAX_BYTES >> 30} GiB. {remedy}"
         )
 
 
@@ -34,7 +34,9 @@ def as_floats(value: Any, what: str) -> np.ndarray:
             value = value.detach().cpu()
             value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
         array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
+        if array.dtype == object and all(isinstance(entry, numbers.Real) for entry in array.flat):
+            array = array.astype(np.float64)  # a data frame whose columns differ in type
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise InputError(f"{what} must be a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "biuf":
         found = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
@@ -73,6 +75,13 @@ def as_number(value: Any, what: str, minimum: float = -math.inf) -> float:
     if float(value) < minimum:
         raise InputError(f"{what} must be at least {minimum:g}, but is {value!r}.")
     return float(value)
+
+
+def as_flag(value: Any, what: str) -> bool:
+    """`value` as a truth value. Text is refused, because "False" would count as true."""
+    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+        raise InputError(f"{what} must be True or False, but is {value!r}.")
+    return bool(value)
 
 
 def as_shape(value: Any, what: str, minimum: int = 1) -> Shape:

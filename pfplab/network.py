@@ -53,17 +53,14 @@ class Network:
 
     def __getitem__(self, path: int | Path) -> Layer:
         """The layer at a position or a path."""
-        if not isinstance(path, tuple):
-            return self.layers[path]
-        for address, layer in self.walk():
-            if address == path:
-                return layer
-        raise InputError(f"The network has no layer at {path}. Network.walk() lists the paths.")
+        return self.layers[path] if isinstance(path, slice) else self._find(path)[1]
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
 
     def replace(self, path: int | Path, layer: Layer) -> "Network":
         """A network with `layer` at `path`."""
-        path = path if isinstance(path, tuple) else (path,)
-        self[path]  # refuses an unknown path
+        path, _ = self._find(path)
         return self.map_layers(lambda address, old: layer if address == path else old)
 
     def map_layers(self, change: Callable[[Path, Layer], Layer]) -> "Network":
@@ -84,6 +81,14 @@ class Network:
         factor = as_number(factor, "The variance factor", minimum=0)
         return self.map_parameters(lambda _, __, p: Gaussian(p.mean, p.var * factor) if isinstance(p, Gaussian) else p)
 
+    def _find(self, path: int | Path) -> tuple[Path, Layer]:
+        wanted = path if isinstance(path, tuple) else (path,)
+        for address, layer in self.walk():
+            from_the_end = (int(address[0]) - len(self.layers), *address[1:])
+            if wanted in (address, from_the_end):
+                return address, layer
+        raise InputError(f"The network has no layer at {path!r}. Network.walk() lists the paths.")
+
     def __repr__(self) -> str:
         rows = "".join(f"    {layer!r},\n" for layer in self.layers)
         return f"Network([\n{rows}], input_shape={self.input_shape})"
@@ -100,6 +105,8 @@ def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:
     """Check an input against the `shape` of one example, and give it a batch axis if it has none."""
     if isinstance(x, Gaussian):
         x = Gaussian(x.mean, x.var, x.cov)  # its arrays may have been edited since it was made
+        if x.cov is not None and x.shape == shape:
+            raise InputError(f"An input with a covariance is a batch of vectors, but the network takes shape {shape}.")
     else:
         x = as_array(x, "The input")
         x = x.reshape(0, *shape) if x.shape == (0,) else x
@@ -118,10 +125,10 @@ def run_forward(ops: Backend, layers: Iterable[Layer], x: Tensor) -> Tensor:
     return x
 
 
-def chunk_rows(net: Network) -> int:
-    """How many examples NumPy should take at a time."""
+def chunk_rows(net: Network, extra: int = 1) -> int:
+    """How many examples NumPy should take at a time, if each needs one more array of `extra` entries."""
     sizes = (layer.working_size(shape) for layer, shape in zip(net.layers, net.shapes, strict=False))
-    return max(1, _CHUNK_ENTRIES // max(1, math.prod(net.input_shape), *sizes))
+    return max(1, _CHUNK_ENTRIES // max(extra, math.prod(net.input_shape), *sizes))
 
 
 def _walk(layers: Iterable[Layer], prefix: Path) -> Iterator[tuple[Path, Layer]]:

@@ -36,11 +36,13 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     as_choice(covariance, COVARIANCES, "covariance")
     batch = as_batch(x, net.input_shape)
     shape = (batch.shape[0], *net.output_shape)
-    with_cov = has_covariance(net, covariance)
-    check_size((*shape, shape[-1]) if with_cov else shape, "The result")
-    mean, var = np.empty(shape), np.zeros(shape)
-    cov = np.zeros((*shape, shape[-1])) if with_cov else None
-    ops, step = NumpyBackend(), chunk_rows(net)
+    check_size(shape, "The result")
+    cov, step = None, chunk_rows(net)
+    if has_covariance(net, covariance):
+        outputs, inputs = shape[-1], net.shapes[-2][-1]
+        check_size((*shape, outputs), "The covariance", remedy="Pass covariance='diagonal', or fewer examples.")
+        cov, step = np.zeros((*shape, outputs)), chunk_rows(net, outputs * max(inputs, outputs))
+    mean, var, ops = np.empty(shape), np.zeros(shape), NumpyBackend()
     for start in range(0, shape[0], step):
         rows = slice(start, start + step)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):

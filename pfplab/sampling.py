@@ -34,7 +34,7 @@ def sample(
         The number of draws. A longer run starts with the draws of a shorter one.
     seed : int
     chunk_size : int, optional
-        The most passes (draws times examples) held in memory at once. It does not change the draws.
+        The most passes (draws times examples) held in memory at once. It changes only the rounding.
     progress : bool
         Show a progress bar once the run has taken a second.
 
@@ -45,7 +45,7 @@ def sample(
     net, n, noise = as_network(net), as_int(n, "n"), Noise(seed)
     batch = as_batch(x, net.input_shape)
     size = batch.shape[0]
-    passes = chunk_rows(net) if chunk_size is None else as_int(chunk_size, "chunk_size")
+    passes = chunk_rows(net) if chunk_size is None else min(as_int(chunk_size, "chunk_size"), chunk_rows(net))
     check_size((n, size, *net.output_shape), "The array of draws")
     out = np.empty((n, size, *net.output_shape))
     if not size:

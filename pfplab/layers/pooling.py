@@ -6,7 +6,7 @@ from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor, Window
 from pfplab.backend.window import as_pair
-from pfplab.checks import Shape
+from pfplab.checks import Shape, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.maximum import clark_tree, fold_as_tree
@@ -44,7 +44,7 @@ class MaxPool2d(Layer):
             stride=kernel if self.stride is None else as_pair(self.stride, "MaxPool2d's stride"),
             padding=as_pair(self.padding, "MaxPool2d's padding", minimum=0),
             dilation=as_pair(self.dilation, "MaxPool2d's dilation"),
-            ceil_mode=bool(self.ceil_mode),
+            ceil_mode=as_flag(self.ceil_mode, "MaxPool2d's ceil_mode"),
         )
         if any(pad > size // 2 for pad, size in zip(self.padding, kernel, strict=True)):
             raise InputError(f"MaxPool2d's padding {self.padding} must be at most half its kernel_size {kernel}.")
