@@ -1,0 +1,60 @@
+"""The table of example layers. A new layer adds rows here, and so joins test_every_layer.py."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pfplab import Gaussian, layers
+from tests.support import random_conv, random_dense
+
+
+@dataclass(frozen=True)
+class Example:
+    layer: layers.Layer
+    shape: tuple[int, ...]
+    #: The PyTorch twin, called with the input and the layer's parameters by name.
+    twin: Callable[..., torch.Tensor]
+    #: None for an exact rule. Otherwise how far it may be off, in the output's standard deviations.
+    error: float | None = None
+
+    def run_twin(self, x):
+        """The twin's float64 output, with every parameter at its mean."""
+        means = {name: p.mean if isinstance(p, Gaussian) else p for name, p in self.layer.parameters().items()}
+        return self.twin(double(x), **{name: double(mean) for name, mean in means.items()}).numpy()
+
+
+def double(array):
+    return torch.tensor(array, dtype=torch.float64)
+
+
+def conv(shape, weight_shape, **geometry):
+    layer = random_conv(np.random.default_rng(1), weight_shape, **geometry)
+    return Example(layer, shape, lambda x, **parameters: functional.conv2d(x, **parameters, **geometry))
+
+
+def max_pool(shape, error=None, **geometry):
+    return Example(layers.MaxPool2d(**geometry), shape, lambda x: functional.max_pool2d(x, **geometry), error)
+
+
+def normalize(shape, mean, std):
+    def twin(x):
+        return ((x.movedim(1, -1) - double(mean)) / double(std)).movedim(-1, 1)
+
+    return Example(layers.Normalize(mean, std), shape, twin)
+
+
+EXAMPLES = {
+    "normalize": normalize((5,), 0.1307, 0.3081),
+    "normalize-channels-as-many-as-columns": normalize((3, 2, 3), [1.0, -2.0, 0.5], [0.5, 2.0, 1.0]),
+    "dense": Example(random_dense(np.random.default_rng(0), 19, 5), (19,), functional.linear),
+    "dense-last-axis": Example(random_dense(np.random.default_rng(0), 4, 3), (3, 4), functional.linear),
+    "conv-grouped": conv((4, 5, 6), (6, 2, 2, 3), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2),
+    "conv-same-even-kernel": conv((1, 3, 4), (2, 1, 2, 4), padding="same"),
+    "relu": Example(layers.ReLU(), (3, 7), functional.relu),
+    "max-pool-of-two": max_pool((2, 5, 3), kernel_size=(2, 1), padding=(1, 0)),
+    "max-pool-overlapping": max_pool((2, 6, 5), error=0.15, kernel_size=3, stride=2, padding=1, ceil_mode=True),
+    "flatten": Example(layers.Flatten(), (2, 3, 4), lambda x: x.flatten(1)),
+}

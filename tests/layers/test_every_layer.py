@@ -1,0 +1,88 @@
+"""What every layer must pass. The layers are listed in examples.py."""
+
+import dataclasses
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pfplab as pfp
+from pfplab import layers
+from tests.layers.examples import EXAMPLES
+from tests.support import assert_matches_draws, assert_near, assert_within_tolerance, random_gaussian, run_compiled
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+
+@pytest.fixture(params=EXAMPLES)
+def example(request):
+    return EXAMPLES[request.param]
+
+
+@pytest.fixture
+def net(example):
+    return pfp.Network([example.layer], example.shape)
+
+
+@pytest.fixture
+def x(example):
+    return random_gaussian(np.random.default_rng(0), (2, *example.shape), scale=0.7)
+
+
+def test_every_public_layer_has_an_example():
+    public = (getattr(layers, name) for name in layers.__all__)
+    concrete = {kind for kind in public if inspect.isclass(kind) and not inspect.isabstract(kind)}
+    assert concrete == {type(example.layer) for example in EXAMPLES.values()}
+
+
+def test_forward_pass_is_pytorchs(example, net, x):
+    expected = example.run_twin(x.mean)
+    assert net.output_shape == expected.shape[1:]
+    for draw in pfp.sample(net.rescale(0), x.mean, n=2):
+        assert_allclose(draw, expected, atol=1e-12)
+
+
+def test_zero_variance_gives_the_ordinary_layer(example, net, x):
+    for certain in (x.mean, pfp.Gaussian(x.mean, 0)):
+        out = pfp.propagate(net.rescale(0), certain)
+        assert_allclose(out.mean, example.run_twin(x.mean), atol=1e-12)
+        assert not out.var.any()
+
+
+def test_rule_matches_sampling(example, net, x):
+    out, draws = pfp.propagate(net, x), pfp.sample(net, x, n=10_000)
+    if example.error is None:
+        assert_matches_draws(out, draws)
+    else:
+        std = draws.std(axis=0)
+        assert_near(out.mean, draws.mean(axis=0), example.error * std, "mean")
+        assert_near(out.std, std, example.error * std, "standard deviation")
+
+
+def test_examples_do_not_affect_each_other(net, x):
+    together, single = pfp.propagate(net, x)[1:], pfp.propagate(net, x[1:])
+    assert_allclose([single.mean, single.var], [together.mean, together.var], atol=1e-12)
+
+
+def test_empty_batch(net, x):
+    assert pfp.propagate(net, x[:0]).shape == (0, *net.output_shape)
+
+
+def test_compiled_rule_matches_the_reference(net, x):
+    for given in (x, pfp.Gaussian(x.mean, 0), pfp.Gaussian(1000 * x.mean, 1e-4 * x.var)):
+        assert_within_tolerance(run_compiled(net, given), pfp.propagate(net, given), given.var.max())
+
+
+def test_layer_is_immutable(example):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        example.layer.anything = 1
+    values = vars(example.layer).values()
+    arrays = [a for value in values for a in (vars(value).values() if isinstance(value, pfp.Gaussian) else [value])]
+    assert not any(array.flags.writeable for array in arrays if isinstance(array, np.ndarray))
+
+
+def test_layer_is_rebuilt_from_its_fields(example, net, x):
+    rebuilt = net.replace(0, dataclasses.replace(example.layer))
+    assert repr(rebuilt) == repr(net)
+    assert np.array_equal(pfp.propagate(rebuilt, x).var, pfp.propagate(net, x).var)

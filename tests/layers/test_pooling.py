@@ -1,0 +1,119 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.integrate import quad
+from scipy.special import ndtr
+
+import pfplab as pfp
+from pfplab import layers
+from tests.layers.examples import max_pool
+from tests.support import alone, filled, on_both_paths, random_gaussian
+
+
+def pooled(run, mean, var):
+    """The mean and variance of one window over the whole of a small image."""
+    x = pfp.Gaussian(mean, var)[None, None]
+    out = run(alone(layers.MaxPool2d(x.shape[2:]), x), x)
+    return out.mean.item(), out.var.item()
+
+
+@on_both_paths
+def test_maximum_known_values(run):
+    assert pooled(run, [[-5, -6]], 1)[1] == pytest.approx(0.761, abs=1e-3)
+    assert pooled(run, np.zeros((2, 2)), 1) == pytest.approx((1.030010, 0.464701), abs=2e-6)
+    assert pooled(run, np.zeros((2, 2)), 0) == (0, 0)
+    assert pooled(run, np.full((2, 2), 1000), 0.01) == pytest.approx((1000.103, 0.004647), rel=1e-4)
+
+
+@on_both_paths
+@pytest.mark.parametrize(
+    ("layer", "size", "expected"),
+    [
+        (layers.MaxPool2d((1, 2)), (2, 4), [[1, 3], [5, 7]]),
+        (layers.MaxPool2d(2, ceil_mode=True), (3, 3), [[4, 5], [7, 8]]),
+        (layers.MaxPool2d(2, dilation=2), (3, 3), [[8]]),
+        (layers.MaxPool2d((1, 2), padding=(0, 1), ceil_mode=True), (1, 5), [[0, 2, 4]]),
+    ],
+    ids=["rectangular", "ceil-mode", "dilation", "no-window-starts-in-the-padding"],
+)
+def test_pooling_of_a_count(run, layer, size, expected):
+    x = pfp.Gaussian(np.arange(math.prod(size)).reshape(1, 1, *size), 0)
+    out = run(alone(layer, x), x)
+    assert out.mean[0, 0].tolist() == expected
+    assert not out.var.any()
+
+
+@on_both_paths
+def test_padding_never_wins(run):
+    x = pfp.Gaussian([[[[0, -0.1], [-1e30, 3]]]], 0.01)
+    out = run(alone(layers.MaxPool2d(2, padding=1), x), x)
+    assert_allclose([out.mean, out.var], [x.mean, x.var], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("means", "variances"), [((0, 0), (1, 1)), ((1, -1), (0.01, 9)), ((-5, -6), (1, 1)), ((2, 2), (4, 0.25))]
+)
+def test_maximum_of_two_matches_quadrature(means, variances):
+    stds = np.sqrt(variances)
+
+    def density(y):
+        z = (y - np.array(means)) / stds
+        return np.sum(np.exp(-z * z / 2) / stds * ndtr(z[::-1])) / math.sqrt(2 * math.pi)
+
+    def average(function):
+        return quad(lambda y: function(y) * density(y), -40, 40, points=[*means, 0.5, 1.5], limit=200)[0]
+
+    mean = average(lambda y: y)
+    assert_allclose(pooled(pfp.propagate, [means], [variances]), (mean, average(lambda y: (y - mean) ** 2)), rtol=1e-7)
+
+
+def test_the_fold_is_a_tree_over_columns_and_then_rows():
+    def merge(first, second):
+        return pooled(pfp.propagate, [[first[0], second[0]]], [[first[1], second[1]]])
+
+    x = random_gaussian(np.random.default_rng(0), (2, 5))
+    cells = np.stack([x.mean, x.var], axis=-1).astype(float)
+    rows = [merge(merge(merge(a, b), merge(c, d)), e) for a, b, c, d, e in cells]
+    assert_allclose(pooled(pfp.propagate, x.mean, x.var), merge(*rows), rtol=1e-12)
+
+
+def test_a_certain_input_far_above_the_rest_passes_unchanged():
+    assert pooled(pfp.propagate, [[100, 0], [0, 0]], [[0, 1], [1, 1]]) == (100, 0)
+
+
+@st.composite
+def axes(draw):
+    """The input's length, kernel_size, stride, padding and dilation along one axis."""
+    kernel = draw(st.integers(1, 4))
+    limits = [(1, 9), (kernel, kernel), (1, 4), (0, kernel // 2), (1, 3)]
+    return [draw(st.integers(*limit)) for limit in limits]
+
+
+@settings(max_examples=200)
+@given(rows=axes(), columns=axes(), ceil_mode=st.booleans())
+def test_pooling_follows_pytorch_in_any_geometry(rows, columns, ceil_mode):
+    size, kernel, stride, padding, dilation = zip(rows, columns, strict=True)
+    example = max_pool(size, kernel_size=kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode)
+    x = np.random.default_rng(0).normal(-3, 1, (2, 2, *size))
+    try:
+        expected = example.run_twin(x)
+    except RuntimeError:
+        expected = np.nan
+    if not np.isfinite(expected).all():  # PyTorch refuses, or has a window of nothing but padding
+        with pytest.raises(pfp.PfpError):
+            alone(example.layer, x)
+        return
+    net = alone(example.layer, x)
+    assert np.array_equal(pfp.sample(net, x, n=1)[0], expected)
+    out = pfp.propagate(net, pfp.Gaussian(x, 1e-20))
+    assert_allclose(out.mean, expected, atol=1e-9)
+    assert_allclose(out.var, 1e-20)
+
+
+def test_a_window_of_nothing_but_padding_is_refused():
+    with pytest.raises(pfp.PfpError, match="nothing but padding"):
+        alone(layers.MaxPool2d(2, padding=1, dilation=3), filled((1, 1, 2, 2), 0, 1))
