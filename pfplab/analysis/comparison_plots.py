@@ -31,6 +31,8 @@ def draw(result: Comparison, kind: str | None, index: int, ax: Axes | None) -> A
     fig = plots.figure(-(-len(panels) // columns), columns)
     for unused in fig.axes[len(panels) :]:
         unused.remove()
+    last = len(panels) - 1  # it takes the room that is left in its row
+    fig.axes[last].set_subplotspec(fig.axes[last].get_gridspec()[last:])  # type: ignore[index]
     for panel, target in zip(panels, fig.axes, strict=True):
         panel(target)
     return fig
