@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+import pfplab as pfp
+from pfplab.cli import main
+
+
+@pytest.fixture(autouse=True)
+def few_examples(monkeypatch):
+    x, y = pfp.datasets.load("mnist", "sample")
+    monkeypatch.setattr(pfp.datasets, "load", lambda name, split: {("mnist", "train"): (x[:64], y[:64])}[name, split])
+    threads = torch.get_num_threads()
+    yield x[:64], y[:64]
+    torch.set_num_threads(threads)
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["train", *map(str, arguments)])
+    return stop.value.code
+
+
+def test_writes_what_the_library_trains(tmp_path, capsys, few_examples):
+    settings = {"epochs": 2, "batch_size": 16, "learning_rate": 0.01, "kl_weight": 0.1, "prior_std": 0.5, "seed": 3}
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    assert run("lenet5", "--out", tmp_path / "command", *options) == 0
+    pfp.save(pfp.training.train(pfp.models.lenet5(seed=3), *few_examples, **settings).network, tmp_path / "library")
+    assert (tmp_path / "command").read_bytes() == (tmp_path / "library").read_bytes()
+    assert "accuracy" in capsys.readouterr().out
+
+
+def test_starts_from_a_saved_model(tmp_path):
+    path, start = tmp_path / "model.safetensors", pfp.models.mlp(seed=5)
+    pfp.save(start, path)
+    assert run(path, "--out", path, "--epochs=1", "--learning-rate=0.001") == 0
+    assert abs(pfp.load(path)[2].weight.mean - start[2].weight.mean).max() == pytest.approx(0.001, rel=0.01)
+
+
+def test_a_failed_run_keeps_the_old_file(tmp_path, capsys):
+    path = tmp_path / "model.safetensors"
+    path.write_text("old")
+    assert run("mlp", "--out", path, "--learning-rate=1e6") == 1
+    assert "diverged" in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_training(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pfp.training, "train", None)
+    assert run("mlp", "--out", tmp_path) == 1
+    assert "Cannot write" in capsys.readouterr().err
