@@ -117,7 +117,9 @@ class _Machine:
 
 
 def _as_key(key: Any) -> str | int:
-    """Only keys that hash quickly, and that cannot be made to collide."""
-    if isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 61):
+    """Only keys that hash and compare quickly, and that cannot be made to collide."""
+    if (isinstance(key, str) and len(key) <= 500) or (isinstance(key, int) and key.bit_length() < 61):
         return key
-    raise ValueError(f"its pickle has a dict key of type {type(key).__name__}, not text or a small whole number")
+    raise ValueError(
+        f"its pickle has a dict key of type {type(key).__name__}, not a short text or a small whole number"
+    )

@@ -13,7 +13,6 @@ from pfplab.formats.inert_pickle import Instance
 from pfplab.gaussian import Gaussian
 
 _GUIDE_KEY = re.compile(r"(?:(.*?)\.)?(locs|scales)\.(.+)")
-_MAX_KEY_LENGTH = 500
 
 Variance = Callable[[np.ndarray, Instance], np.ndarray]
 
@@ -63,10 +62,10 @@ def _entries(store: Any) -> dict[str, tuple[np.ndarray, Instance]]:
         case {"params": dict(params), "constraints": dict(constraints)}:
             entries = {}
             for key, value in params.items():
-                named = isinstance(key, str) and len(key) <= _MAX_KEY_LENGTH
-                if not (named and isinstance(value, np.ndarray) and isinstance(constraints.get(key), Instance)):
-                    raise FormatError(f"Its entry {str(key)[:100]!r} is not a named tensor with a constraint.")
-                entries[key] = as_array(value, repr(key)), _entrywise(constraints[key])
+                constraint = constraints.get(key)
+                if not (isinstance(key, str) and isinstance(value, np.ndarray) and isinstance(constraint, Instance)):
+                    raise FormatError(f"Its entry {key!r} is not a named tensor with a constraint.")
+                entries[key] = as_array(value, repr(key)), _entrywise(constraint)
             return entries
     raise FormatError(
         "It is not a Pyro param store: it has no 'params' and 'constraints'. "
