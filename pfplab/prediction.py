@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from pfplab.checks import as_array, as_int
+from pfplab.checks import as_array, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, covariance_root
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Prediction", "predict", "sobol_points"]
 
 POINTS = 256
+MAX_POINTS = 1 << 20
 MAX_CLASSES = 21_201  # the dimensions of SciPy's Sobol sequence
 
 # Logits held at a time: small enough for the CPU's cache, large enough to hide Python.
@@ -88,28 +89,30 @@ class Prediction:
         return f"{table}<p>{self!r}, uncertainties in nats</p>"
 
 
-def predict(logits: Any) -> Prediction:
+def predict(logits: Any, *, points: int = POINTS) -> Prediction:
     """Average the softmax over uncertain logits.
 
     Parameters
     ----------
     logits : Gaussian of shape (batch, k), or array_like of shape (n, batch, k)
         The result of a pass, which is evaluated at `sobol_points`, or the draws of a sampler.
+    points : int
+        How many Sobol points a Gaussian gets: a power of two from 256. More of them reach further into the tails.
 
     Returns
     -------
     Prediction
         An example's row does not depend on the rest of the batch.
     """
-    logits = _as_logits(logits)
+    logits, points = _as_logits(logits), _as_point_count(points)
     size, classes = logits.shape[-2:]
-    points = max(POINTS, classes) if isinstance(logits, Gaussian) else len(logits)
-    step = max(1, _CHUNK_ENTRIES // (points * classes))
+    width = max(points, classes) if isinstance(logits, Gaussian) else len(logits)
+    step = max(1, _CHUNK_ENTRIES // (width * classes))
     fields = np.empty((size, classes)), np.empty(size), np.empty(size), np.empty(size)
     for start in range(0, size, step):
         rows = slice(start, start + step)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            values = _average(_log_softmax(_points(logits, rows)))
+            values = _average(_log_softmax(_points(logits, rows, points)))
         for field, value in zip(fields, values, strict=True):
             if not np.isfinite(value).all():
                 raise InputError("The logits overflowed float64. Check the scale of the input and of the parameters.")
@@ -118,27 +121,35 @@ def predict(logits: Any) -> Prediction:
 
 
 @functools.lru_cache(maxsize=8)
-def sobol_points(k: int) -> np.ndarray:
-    """The fixed standard-normal points of `predict`: a read-only array of shape (256, k).
+def sobol_points(k: int, points: int = POINTS) -> np.ndarray:
+    """The fixed standard-normal points of `predict`: a read-only array of shape (points, k).
 
     A Gaussian's logits are taken at ``mean + covariance_root(cov) @ point``. The points have mean 0
-    and variance 1 exactly, and for ``k <= 128`` no correlation, so that small variances give the
-    right result to second order.
+    and variance 1 exactly, and for ``k <= points / 2`` no correlation, so that small variances give
+    the right result to second order.
     """
     from scipy.stats import qmc
 
     if as_int(k, "The number of classes") > MAX_CLASSES:
         raise InputError(f"A Gaussian may have at most {MAX_CLASSES:,} logits, but has {k:,}. Predict from draws.")
-    cells = (qmc.Sobol(k, scramble=False).random(POINTS) * POINTS).astype(np.int64)
+    check_size((_as_point_count(points), k), "The array of Sobol points")
+    cells = (qmc.Sobol(k, scramble=False).random(points) * points).astype(np.int64)
     # A digital shift moves the first point out of the corner. SciPy's scrambling may change
     # between versions, whereas RandomState's stream is frozen.
-    cells ^= np.random.RandomState(0).randint(POINTS, size=k, dtype=np.int64)
-    points = ndtri((cells + 0.5) / POINTS)
-    points /= points.std(axis=0)
-    if k <= POINTS // 2:
-        values, vectors = np.linalg.eigh(points.T @ points / POINTS)
-        points = points @ (vectors / np.sqrt(values)) @ vectors.T
-    points.flags.writeable = False
+    cells ^= np.random.RandomState(0).randint(points, size=k, dtype=np.int64)
+    normal = ndtri((cells + 0.5) / points)
+    normal /= normal.std(axis=0)
+    if k <= points // 2:
+        values, vectors = np.linalg.eigh(normal.T @ normal / points)
+        normal = normal @ (vectors / np.sqrt(values)) @ vectors.T
+    normal.flags.writeable = False
+    return normal
+
+
+def _as_point_count(points: Any) -> int:
+    points = as_int(points, "points", minimum=POINTS)
+    if points.bit_count() != 1 or points > MAX_POINTS:
+        raise InputError(f"points must be a power of two from {POINTS} to {MAX_POINTS}, but is {points}.")
     return points
 
 
@@ -167,11 +178,11 @@ def _as_logits(logits: Any) -> Gaussian | np.ndarray:
     return logits
 
 
-def _points(logits: Gaussian | np.ndarray, rows: slice) -> np.ndarray:
+def _points(logits: Gaussian | np.ndarray, rows: slice, points: int) -> np.ndarray:
     """Equally likely logits for some examples, as (examples, classes, points): NumPy reduces that fastest."""
     if not isinstance(logits, Gaussian):
         return np.ascontiguousarray(logits[:, rows].transpose(1, 2, 0), np.float64)
-    part, normal = logits[rows], sobol_points(logits.shape[1]).T
+    part, normal = logits[rows], sobol_points(logits.shape[1], points).T
     if part.cov is None:
         return part.mean[:, :, None] + np.sqrt(part.var, dtype=np.float64)[:, :, None] * normal
     return part.mean[:, :, None] + covariance_root(part.cov) @ normal

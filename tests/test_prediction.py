@@ -84,7 +84,7 @@ def test_working_memory_is_flat():
         tracemalloc.stop()
         return size - examples * 7 * 8
 
-    sobol_points(4)
+    peak(1)
     assert peak(5000) < 1.1 * peak(500)
 
 
@@ -95,6 +95,16 @@ def test_the_points_have_standard_moments(k):
     assert not points.flags.writeable
     np.testing.assert_allclose(points.mean(0), 0, atol=1e-12)
     np.testing.assert_allclose(points.T @ points / 256, np.eye(k), atol=1e-12)
+
+
+def test_more_points_approach_quadrature():
+    gap = stats.norm(5, 2 * np.sqrt(2))
+    exact = gap.expect(lambda z: special.expit(-z))
+    logits = pfp.Gaussian([[0.0, 5.0]], 4.0)
+    errors = [abs(pfp.predict(logits, points=points).probs[0, 0] - exact) for points in (256, 1 << 16)]
+    assert errors[1] < errors[0] / 16  # the gain of independent draws
+    with pytest.raises(pfp.PfpError, match="power of two"):
+        pfp.predict(logits, points=1000)
 
 
 def test_more_classes_than_points():
