@@ -38,6 +38,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "training":  # loads torch, so it is imported on first use and is not in __all__
-        return import_module("pfplab.training")
+    if name in ("training", "widgets"):  # they load torch and matplotlib, so they wait for first use, outside __all__
+        return import_module(f"pfplab.{name}")
     raise AttributeError(f"module 'pfplab' has no attribute {name!r}")

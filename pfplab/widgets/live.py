@@ -1,0 +1,65 @@
+"""A figure that follows its controls: the base of every widget."""
+
+import html
+import io
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+from matplotlib.figure import Figure
+
+_DPI = 100
+
+
+class LiveFigure(ipywidgets.VBox):
+    """Controls above one picture, which is drawn again whenever a control changes.
+
+    An exception in `draw` takes the picture's place, and is raised as well. Where no kernel runs, as on GitHub, a
+    saved notebook shows the picture as it was when the widget was displayed.
+
+    Parameters
+    ----------
+    draw : callable
+        ``draw(figure, **values)`` fills an empty matplotlib figure, given each control's value under its name.
+    controls : dict of str to ipywidgets.ValueWidget
+    size : tuple of float
+        Width and height in inches.
+
+    Attributes
+    ----------
+    controls : dict of str to ipywidgets.ValueWidget
+    figure : matplotlib.figure.Figure
+        The last figure that was drawn, to save or to inspect.
+    picture : ipywidgets.Image
+    message : ipywidgets.HTML
+        The error, if the last drawing failed.
+    """
+
+    def __init__(
+        self, draw: Callable[..., object], controls: dict[str, Any], size: tuple[float, float] = (9, 4)
+    ) -> None:
+        self._draw, self._size, self.controls = draw, size, dict(controls)
+        self.picture = ipywidgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self.message = ipywidgets.HTML()
+        row = ipywidgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        super().__init__([row, self.message, self.picture])
+        self.redraw()
+        for control in self.controls.values():
+            control.observe(lambda _: self.redraw(), names="value")
+
+    def redraw(self) -> None:
+        """Draw the picture for the controls' present values."""
+        figure, png = Figure(self._size, _DPI, layout="constrained"), io.BytesIO()  # pyplot would keep it alive
+        try:
+            self._draw(figure, **{name: control.value for name, control in self.controls.items()})
+            figure.savefig(png, format="png", dpi=_DPI)
+        except BaseException as error:  # an interrupt too: the old picture must not pass for the new values
+            self.message.value = f'<pre role="alert">{html.escape(f"{type(error).__name__}: {error}")}</pre>'
+            self.picture.layout.display = "none"
+            raise
+        self.figure, self.picture.value = figure, png.getvalue()
+        self.message.value, self.picture.layout.display = "", None
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        live = super()._repr_mimebundle_(**options) or {}
+        return {**live, "text/plain": type(self).__name__, "image/png": bytes(self.picture.value)}
