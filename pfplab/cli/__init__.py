@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pfplab
-from pfplab.cli import train
+from pfplab.cli import compare, demo, lab, train
 from pfplab.errors import PfpError
 
 __all__ = ["main"]
@@ -36,5 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(1) from None
 
 
-# One line a command, in the order of `pfplab --help`: app.command()(module.function)
+# In the order of `pfplab --help`.
+app.command()(demo.demo)
+app.command()(compare.compare)
+app.command(context_settings=lab.PASS_ON_OPTIONS)(lab.lab)
 app.command()(train.train)

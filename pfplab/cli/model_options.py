@@ -1,0 +1,73 @@
+"""How a command is told its model: a name, a saved file, or a checkpoint with what that does not record."""
+
+import os
+import zipfile
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.errors import InputError
+from pfplab.formats.files import as_path
+from pfplab.importers import CONVENTIONS
+from pfplab.importers.architectures import ARCHITECTURES
+from pfplab.importers.paper import MNIST_STATISTICS
+from pfplab.layers import Normalize
+from pfplab.network import Network
+
+Model = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a Pyro checkpoint.")]
+Architecture = Annotated[str | None, typer.Option(help=f"A checkpoint's architecture: {' or '.join(ARCHITECTURES)}.")]
+Preprocessing = Annotated[
+    str | None, typer.Option(help="How pixels in 0..1 were standardised in training: mnist, none, or MEAN,STD.")
+]
+Convention = Annotated[str | None, typer.Option(help=f"How to read a checkpoint's scales: {' or '.join(CONVENTIONS)}.")]
+Rescale = Annotated[float, typer.Option(help="A factor for the variance of every parameter.")]
+
+_CHOICES = (
+    "--normalize mnist (mean {}, standard deviation {}), --normalize MEAN,STD, or --normalize none for pixels in 0..1"
+).format(*MNIST_STATISTICS)
+
+
+def open_model(
+    model: str, architecture: str | None, normalize: str | None, convention: str | None, rescale: float
+) -> Network:
+    """The network that the options describe, ready for pixels in 0..1."""
+    preprocessing = _parse_preprocessing(normalize)
+    if architecture is not None:
+        if model in pfplab.models.model_names():
+            raise InputError(f"{model} is a built-in model, not a checkpoint file. Leave out --architecture.")
+        net = pfplab.import_checkpoint(model, architecture, convention=convention)
+        if normalize is None:
+            raise InputError(
+                "A checkpoint does not record its preprocessing, and the wrong one ruins every score. "
+                f"Choose {_CHOICES}."
+            )
+    elif convention is not None or _is_torch_archive(model):
+        cause = "--convention is for checkpoints" if convention is not None else f"{model} seems to be a checkpoint"
+        raise InputError(
+            f"{cause}, and a checkpoint records neither its architecture nor its preprocessing. "
+            f"Give --architecture {' or '.join(ARCHITECTURES)}, and {_CHOICES}."
+        )
+    else:
+        net = pfplab.load(model)
+    if any(isinstance(layer, Normalize) for layer in net.layers):
+        if normalize is not None:
+            raise InputError(f"{model} standardises its input itself. Leave out --normalize.")
+    elif normalize is None:
+        typer.echo(f"Note: {model} has no Normalize layer and gets pixels in 0..1. --normalize adds one.", err=True)
+    return Network([*preprocessing, *net.layers], net.input_shape).rescale(rescale)
+
+
+def _is_torch_archive(model: str) -> bool:
+    path = as_path(model)
+    return os.path.isfile(path) and zipfile.is_zipfile(path)  # noqa: PTH113 (Path.is_file raises on a bad name)
+
+
+def _parse_preprocessing(text: str | None) -> list[Normalize]:
+    if text is None or text.lower() == "none":
+        return []
+    try:
+        mean, std = MNIST_STATISTICS if text.lower() == "mnist" else map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"Cannot read --normalize {text!r}. Choose {_CHOICES}.") from None
+    return [Normalize(mean, std)]

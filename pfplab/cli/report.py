@@ -1,0 +1,84 @@
+"""What ``pfplab demo`` and ``pfplab compare`` share: the comparison on MNIST and Fashion-MNIST, printed and drawn."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.cache import atomic_write
+from pfplab.checks import as_choice
+from pfplab.errors import InputError, UnavailableError
+from pfplab.formats.files import as_path
+from pfplab.network import Network
+from pfplab.propagation import COVARIANCES
+
+# Sampling's time grows with their product, and the demo should end within a minute.
+IMAGES, DRAWS = 1000, 500
+
+_DATA_SETS = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist"}
+_DPI = 150
+
+Out = Annotated[Path, typer.Option(help="The folder for the plots.")]
+Images = Annotated[int, typer.Option(min=1, help="How many images to take from each data set.")]
+Draws = Annotated[int, typer.Option(min=2, help="How many times to draw the weights.")]
+Seed = Annotated[int, typer.Option(min=0, help="Decides the draws.")]
+
+
+def report(
+    net: Network,
+    title: str,
+    out: Path,
+    *,
+    images: int,
+    draws: int,
+    seed: int,
+    split: str = "sample",
+    covariance: str = "output",
+) -> None:
+    """Compare the pass with sampling on digits and garments, print the scores and write the plots to `out`."""
+    as_choice(covariance, COVARIANCES, "--covariance")
+    (digits, labels), (garments, _) = (pfplab.datasets.load(name, split) for name in _DATA_SETS.values())
+    if net.input_shape != digits.shape[1:] or net.output_shape != (10,):
+        raise InputError(
+            f"MNIST needs a model from shape {digits.shape[1:]} to 10 logits, but {title} maps {net.input_shape} "
+            f"to {net.output_shape}. For other data, call pfp.compare from Python."
+        )
+    if images > len(digits):
+        remedy = " `pfplab compare --split test` has the full test sets." if split == "sample" else ""
+        raise InputError(f"--images is {images:,}, but the split {split!r} has {len(digits):,}.{remedy}")
+    out = _writable_folder(out)
+
+    typer.echo("Compiling for this CPU (once; it is cached), then sampling...", err=True)
+    familiar, unfamiliar = _DATA_SETS
+    result = pfplab.compare(
+        net,
+        digits[:images],
+        labels[:images],
+        unfamiliar=garments[:images],
+        n=draws,
+        seed=seed,
+        covariance=covariance,
+        names=(familiar, unfamiliar),
+    )
+    part = "training" if split == "train" else "test"
+    typer.echo(f"\n{title} on the first {images:,} {part} images of {familiar} and of {unfamiliar} (unfamiliar)\n")
+    typer.echo(f"{result}\n")
+    for kind in result.kinds:
+        path = out / f"{kind}.png"
+        with atomic_write(path) as temporary:
+            result.plot(kind).savefig(temporary, format="png", dpi=_DPI)
+        typer.echo(f"Wrote {path}")
+
+
+def _writable_folder(folder: Path) -> Path:
+    """Find out now, not after the sampling."""
+    folder = as_path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UnavailableError(f"Cannot write plots into {folder}: {reason}. Choose another --out.") from error
+    return folder
