@@ -1,0 +1,54 @@
+# Every target sets up what it needs in $(VENV). ARGS go to the command: make test ARGS="-k pooling"
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+# The tests already take one process a core.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1
+
+.PHONY: demo lab test lint notebooks check-notebooks check-wheel
+
+demo: $(VENV)/.installed
+	$(BIN)/pfplab demo $(ARGS)
+
+lab: $(VENV)/.installed
+	$(BIN)/pfplab lab $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=logical --dist=worksteal $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --exclude '*.md' .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.installed-dev
+	$(BIN)/python scripts/run_notebooks.py --write $(ARGS)
+
+check-notebooks: $(VENV)/.installed-dev
+	$(BIN)/python scripts/run_notebooks.py $(ARGS)
+
+check-wheel: $(VENV)/.installed-dev
+	scripts/check_wheel.sh $(BIN)/python
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo 'pfplab needs Python 3.11 or newer. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(PIP) install --editable .
+	@touch $@
+
+# PyPI's torch for Linux brings gigabytes of CUDA. Prefer one that is at hand, then PyTorch's CPU build, then PyPI's.
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+ifeq ($(shell uname -s),Linux)
+	@$(PIP) install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
+		|| $(PIP) install --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu $(TORCH) \
+		|| echo "PyTorch's CPU build is out of reach. Taking the larger one from PyPI."
+endif
+	$(PIP) install --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
