@@ -64,8 +64,8 @@ def uncertainty(scores: Mapping[str, Mapping[str, Any]], *, ax: Axes, label: str
     ticks = 10.0 ** np.arange(np.log10(_SMALLEST_NATS), np.log10(edges[-1]))
     ax.set_xticks(ticks, [f"${'≤' * (i == 0)}10^{{{np.log10(tick):.0f}}}$" for i, tick in enumerate(ticks)])
     _finish_rows(ax, list(scores), offset=0.4, xlabel=f"{label} (nats)", ylabel="Share of examples (scaled by row)")
-    for name in ax.get_yticklabels():
-        name.set(rotation=90, va="center")
+    for text in ax.get_yticklabels():
+        text.set(rotation=90, va="center")
     ax.grid(False, axis="y")
     return ax
 
