@@ -32,6 +32,7 @@ def _read(store: Any, variance: Variance) -> dict[str, Parameter]:
     parameters: dict[str, Parameter] = {}
     for key, (value, constraint) in stored.items():
         guide = _GUIDE_KEY.fullmatch(key)
+        parameter: Parameter
         if guide is None:  # fitted as a point; pyro.module puts "$$$" after a module's name
             site, parameter = key.replace("$$$", "."), _unconstrained(key, value, constraint)
         else:
