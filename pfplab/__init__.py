@@ -5,6 +5,7 @@ from typing import Any
 
 from pfplab import datasets, layers, metrics, models
 from pfplab.analysis import Comparison, compare
+from pfplab.compiler import compile, compile_sampler
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.importers import import_checkpoint
@@ -24,6 +25,8 @@ __all__ = [
     "PfpError",
     "Prediction",
     "compare",
+    "compile",
+    "compile_sampler",
     "datasets",
     "import_checkpoint",
     "layers",

@@ -1,0 +1,60 @@
+"""Schedule a program's kernels and compile them with TVM."""
+
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+
+from pfplab.compiler.codegen import contractions, driver, loops
+from pfplab.compiler.program import Program
+from pfplab.compiler.stages import Contraction, Loop
+
+
+def scheduled_module(program: Program) -> Any:
+    """The program as an ``IRModule`` of C functions."""
+    names: dict[Loop | Contraction, str] = {}
+    for call in program.calls:
+        for kernel in (call.kernel, *call.batched):
+            names.setdefault(kernel, f"pfp_{type(kernel).__name__.lower()}_{len(names)}")
+    functions = [_function(name, kernel, program) for kernel, name in names.items()]
+    return _module(*functions, *driver.entry_points(program, names))
+
+
+def build(program: Program, packed: bool = False) -> Any:
+    """The program as an LLVM module. With `packed`, TVM's own loader can call it too."""
+    target = tvm.target.Target({**program.cpu.tvm_config(), "fast-math-contract": True})
+    bind = tirx.transform.BindTarget(target.with_host(target))
+    module = _lower(bind(scheduled_module(program)))
+    if packed:
+        entry = tirx.transform.MakePackedAPI()(bind(_module(driver.packed_entry(program))))
+        module.update(tirx.transform.LowerTVMBuiltin()(entry))
+    return tvm.target.codegen.build_module(tirx.transform.LowerIntrin()(module), target)
+
+
+def _lower(module: Any) -> Any:
+    """TVM's CPU passes, less two kinds.
+
+    Without those that call its runtime, local buffers stay on the stack. And its simplifier must not
+    run: it regroups floating-point sums, which breaks both the stable rules and `special.exp`.
+    """
+    passes = [
+        s_tir.transform.LowerInitBlock(),
+        s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.CompactBufferAllocation(),
+        s_tir.transform.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.VectorizeLoop(),
+        tirx.transform.UnrollLoop(),
+    ]
+    return tvm.transform.Sequential(passes)(module)
+
+
+def _module(*functions: Any) -> Any:
+    return tvm.IRModule({function.attrs["global_symbol"]: function for function in functions})
+
+
+def _function(name: str, kernel: Loop | Contraction, program: Program) -> Any:
+    if isinstance(kernel, Loop):
+        return loops.loop_function(name, kernel, program.cpu, program.dtype)
+    return contractions.as_c_function(name, contractions.schedule(contractions.define(kernel, program.dtype), kernel))

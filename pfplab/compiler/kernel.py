@@ -1,0 +1,137 @@
+"""Calling compiled code: working memory, threads and errors."""
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from ctypes import addressof, c_char, c_int32
+
+import numpy as np
+
+from pfplab.checks import as_array, check_size
+from pfplab.compiler import library
+from pfplab.compiler.program import Program, aligned_bytes
+from pfplab.errors import InputError
+
+# Waking a thread costs about as much as this many operations.
+_WORK_FOR_A_THREAD = 5_000_000
+# A call into compiled code cannot be interrupted, so none does more than this.
+_WORK_FOR_A_CALL = 10_000_000_000
+
+
+class Kernel:
+    """A compiled program. It keeps nothing of a call, so any thread may call it at any time."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self.program, self.threads = program, threads
+        self._run, self._repeat = library.load(program)
+        self._dtype = np.dtype(program.dtype)
+        self._shapes = list(program.outputs.values())
+        self._work = max(1, program.work)
+        self._few = (_WORK_FOR_A_CALL if threads == 1 else 2 * _WORK_FOR_A_THREAD) // self._work
+        self._workspaces: list[tuple[int, c_int32]] = []
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def run(self, weights: int, *inputs: np.ndarray) -> list[np.ndarray]:
+        """New outputs for C-contiguous inputs of the program's type, given the address of its weights."""
+        examples = len(inputs[0])
+        if not 0 < examples <= self._few:
+            return self._run_in_parts(weights, inputs)
+        outputs = [np.empty((examples, *shape), self._dtype) for shape in self._shapes]
+        status = self._call(self._run, weights, *map(address_of, inputs), *map(address_of, outputs), examples)
+        if status:
+            raise self._error(inputs)
+        return outputs
+
+    def repeat(self, weights: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+        """Fill `out`, of (draws, examples, ...), with one pass for each row of `weights`.
+
+        `x` has one batch for each draw, or one for all.
+        """
+        draws, examples = out.shape[:2]
+        input_step = examples if len(x) > 1 else 0
+
+        def run_part(some_draws: range, rows: range) -> int:
+            first = some_draws.start
+            addresses = (a[first % len(a), rows.start :].ctypes.data for a in (x, out))
+            counts = (len(rows), len(some_draws), input_step, examples)
+            return self._call(self._repeat, weights[first:].ctypes.data, *addresses, *counts)
+
+        if draws >= self.threads and examples * self._work <= _WORK_FOR_A_CALL:
+            failed = self._share(draws, examples * self._work, lambda part: run_part(part, range(examples)))
+        else:
+            failed = any(
+                self._share(examples, self._work, lambda rows: run_part(range(draw, draw + 1), rows))  # noqa: B023
+                for draw in range(draws)
+            )
+        if failed:
+            raise self._error([x])
+
+    def _run_in_parts(self, weights: int, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        examples = len(inputs[0])
+        for shape in self._shapes:
+            check_size((examples, *shape), "The result", self._dtype.itemsize)
+        outputs = [np.empty((examples, *shape), self._dtype) for shape in self._shapes]
+
+        def run_part(rows: range) -> int:
+            return self._call(self._run, weights, *(address_of(a[rows.start :]) for a in (*inputs, *outputs)), len(rows))
+
+        if examples and self._share(examples, self._work, run_part):
+            raise self._error(inputs)
+        return outputs
+
+    def _call(self, entry: Callable[..., None], weights: int, *args: int) -> int:
+        try:
+            workspace = self._workspaces.pop()
+        except IndexError:
+            memory = aligned_bytes((self.program.workspace_bytes,))
+            workspace = (memory.ctypes.data, c_int32.from_buffer(memory))
+        entry(weights, workspace[0], *args)
+        status, workspace[1].value = workspace[1].value, 0
+        self._workspaces.append(workspace)  # not after an interrupt, which may leave a status behind
+        return status
+
+    def _share(self, count: int, work: int, run_part: Callable[[range], int]) -> bool:
+        """Split `count` items of `work` each among the threads, and say whether any part failed."""
+        threads = max(1, min(self.threads, count, count * work // _WORK_FOR_A_THREAD))
+        step = max(1, _WORK_FOR_A_CALL // work) * threads
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            edges = sorted({start + size * thread // threads for thread in range(threads + 1)})
+            own, *others = itertools.starmap(range, itertools.pairwise(edges))
+            futures = [self._pool().submit(run_part, part) for part in others]
+            try:
+                status = run_part(own)
+            finally:
+                wait(futures)
+            if status or any(future.result() for future in futures):
+                return True
+        return False
+
+    def _pool(self) -> ThreadPoolExecutor:
+        """Threads that sleep when idle and are pinned to no core. A forked process needs its own."""
+        if os.getpid() not in self._pools:
+            self._pools[os.getpid()] = ThreadPoolExecutor(self.threads - 1, "pfplab")
+        return self._pools[os.getpid()]
+
+    def _error(self, inputs: Sequence[np.ndarray]) -> InputError:
+        for array in inputs:
+            as_array(array, "The input")
+        return InputError(f"The pass overflowed {self._dtype}. Check the scale of the input and of the parameters.")
+
+
+def address_of(array: np.ndarray) -> int:
+    """Where a contiguous array starts, in a third of the time of ``array.ctypes.data``."""
+    try:
+        return addressof(c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only or empty
+        return array.ctypes.data
+
+
+def as_operand(array: np.ndarray, dtype: str) -> np.ndarray:
+    """An array of finite numbers as kernels take it."""
+    with np.errstate(over="raise"):
+        try:
+            return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        except FloatingPointError:
+            raise InputError(f"The input holds a number that is too large for {dtype}.") from None

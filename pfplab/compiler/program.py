@@ -1,0 +1,153 @@
+"""A whole pass with every address fixed: what code generation reads, and what the cache is keyed by."""
+
+import enum
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfplab.checks import Shape, check_size
+from pfplab.compiler.graph import Node
+from pfplab.compiler.planner import Planner
+from pfplab.compiler.stages import Contraction, Loop, Stage
+from pfplab.compiler.target import Cpu
+from pfplab.compiler.tiling import round_up
+from pfplab.compiler.views import Buffer
+from pfplab.errors import InputError
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+class Status(enum.IntFlag):
+    """What went wrong in a call, in the int32 at the start of the workspace. The caller clears it."""
+
+    BAD_INPUT = 1
+    OVERFLOW = 2
+
+
+@dataclass(frozen=True)
+class Address:
+    """`offset + step·example` bytes into "weights", "workspace" or a port."""
+
+    base: str
+    offset: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: Loop | Contraction
+    addresses: tuple[Address, ...]
+    label: str
+    batched: tuple[Contraction, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A pass over any number of examples, `chunk` at a time. It holds no weights.
+
+    Attributes
+    ----------
+    inputs, outputs : dict
+        The ports, with the shape of one example in each.
+    segments : tuple of tuple of Call
+        One example runs through a whole segment before the next starts, which keeps its activations
+        in the cache. A batched call is a segment of its own, and takes the chunk at once.
+    """
+
+    cpu: Cpu
+    dtype: str
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+    chunk: int
+    segments: tuple[tuple[Call, ...], ...]
+    workspace_bytes: int
+    weight_bytes: int
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for segment in self.segments for call in segment]
+
+    @property
+    def work(self) -> int:
+        """Operations on single numbers for one example."""
+        return sum(call.kernel.work for call in self.calls)
+
+
+def assemble(inputs: Sequence[Node], outputs: dict[str, Node], cpu: Cpu) -> tuple[Program, np.ndarray]:
+    """The program for a traced pass, and its weights as one row of bytes for each draw."""
+    dtype = inputs[0].tracer.dtype
+    itemsize = np.dtype(dtype).itemsize
+    stages = Planner(outputs, cpu, dtype).stages
+    segments = [list(run) for _, run in itertools.groupby(stages, lambda stage: stage if stage.batched else None)]
+    chunk = max((kernel.rows for stage in stages for kernel in stage.batched), default=1)
+    places, workspace_bytes = _place_workspace(segments, chunk, itemsize)
+    constants = list(dict.fromkeys(b for stage in stages for b, _ in stage.operands if b.values is not None))
+    weights = _place_weights(constants, dtype, places)
+    if max(workspace_bytes, weights.shape[1]) >= 1 << 31:
+        raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
+
+    def address(buffer: Buffer, offset: int) -> Address:
+        start = Address(buffer.port, 0, buffer.size * itemsize) if buffer.port else places[buffer]
+        return Address(start.base, start.offset + offset * itemsize, start.step)
+
+    calls = tuple(
+        tuple(Call(s.kernel, tuple(itertools.starmap(address, s.operands)), s.label, s.batched) for s in segment)
+        for segment in segments
+    )
+    input_shapes = {node.attrs: node.shape[1:] for node in inputs}
+    output_shapes = {name: node.shape[1:] for name, node in outputs.items()}
+    return Program(cpu, dtype, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1]), weights
+
+
+def aligned_bytes(shape: Shape) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    check_size(shape, "The compiled network's memory", 1)
+    memory = np.zeros(math.prod(shape) + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + math.prod(shape)].reshape(shape)
+
+
+def _place_workspace(segments: list[list[Stage]], chunk: int, itemsize: int) -> tuple[dict[Buffer, Address], int]:
+    """Give each buffer the lowest address that is free for as long as it lives."""
+    uses: dict[Buffer, list[tuple[int, int]]] = {}
+    for segment, stages in enumerate(segments):
+        for position, stage in enumerate(stages):
+            for buffer, _ in stage.operands:
+                if buffer.port is None and buffer.values is None:
+                    uses.setdefault(buffer, []).append((segment, position))
+
+    places: dict[Buffer, Address] = {}
+    taken: list[tuple[int, int, tuple[int, int], tuple[int, int]]] = []
+    for buffer, (first, *later) in uses.items():
+        last = later[-1] if later else first
+        crosses = first[0] != last[0] or bool(segments[first[0]][0].batched)
+        if crosses:  # it holds the whole chunk, and outlives every example's turn in these segments
+            first, last = (first[0], 0), (last[0], len(segments[last[0]]))
+        size = round_up(buffer.size * itemsize * (chunk if crosses else 1), ALIGNMENT)
+        start = ALIGNMENT  # after the status
+        for other_start, other_end, born, dies in sorted(taken):
+            if born <= last and first <= dies and other_start < start + size:
+                start = max(start, other_end)
+        taken.append((start, start + size, first, last))
+        places[buffer] = Address("workspace", start, buffer.size * itemsize if crosses else 0)
+    return places, max((end for _, end, _, _ in taken), default=ALIGNMENT)
+
+
+def _place_weights(constants: list[Buffer], dtype: str, places: dict[Buffer, Address]) -> np.ndarray:
+    """Pack the constants one after another, and add their addresses to `places`."""
+    arrays = [buffer.values for buffer in constants if buffer.values is not None]
+    limits, itemsize = np.finfo(dtype), np.dtype(dtype).itemsize
+    starts = [0, *itertools.accumulate(round_up(buffer.size * itemsize, ALIGNMENT) for buffer in constants)]
+    weights = aligned_bytes((max(map(len, arrays), default=1), starts[-1]))
+    numbers = weights.view(dtype)
+    with np.errstate(over="ignore"):
+        for buffer, values, start in zip(constants, arrays, starts, strict=False):
+            numbers[:, start // itemsize :][:, : buffer.size] = values
+            places[buffer] = Address("weights", start, 0)
+    if not np.isfinite(numbers).all():
+        raise InputError(f"A parameter, or its square, is too large for {dtype}.")
+    numbers[np.abs(numbers) < limits.tiny] = 0  # denormal numbers are slow on many processors
+    return weights

@@ -1,0 +1,165 @@
+"""The two kinds of kernel that all networks are made of. They know shapes, but no values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pfplab.backend import Window
+from pfplab.checks import Shape
+from pfplab.compiler.views import Apply, Buffer, Expr, View, parts_of
+
+#: An operation and its arguments: an int names an earlier value, and a float is itself.
+Instruction = tuple[str, tuple[int | float, ...]]
+
+# A rule longer than this waits for its own results, not for memory.
+_CHEAP_INSTRUCTIONS = 14
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A nest of loops that computes entry by entry. The last loop is vectorised.
+
+    Attributes
+    ----------
+    extents : tuple of int
+    strides : tuple of Shape
+        For each operand, inputs first, its step in each loop.
+    instructions : tuple of Instruction
+        Values are numbered from the inputs on.
+    results : tuple
+        The value to store in each output.
+    reducer : {None, "add", "maximum"}
+        Combines the values of the loops in which the one output does not move.
+    """
+
+    extents: Shape
+    strides: tuple[Shape, ...]
+    instructions: tuple[Instruction, ...]
+    results: tuple[int | float, ...]
+    reducer: str | None = None
+
+    @property
+    def inputs(self) -> int:
+        return len(self.strides) - len(self.results)
+
+    @property
+    def costly(self) -> bool:
+        return len(self.instructions) > _CHEAP_INSTRUCTIONS
+
+    @property
+    def work(self) -> int:
+        """Operations on single numbers."""
+        return math.prod(self.extents) * (len(self.instructions) + len(self.strides))
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A convolution with channels in vector lanes; a dense layer has one position and a 1×1 window.
+
+    The operands, with L the lanes::
+
+        x       (rows, terms, height', width', outer, depth)    or, if `groups_in_lanes`,
+                (rows, terms, height', width', depth, vectors·L)
+        weight  (outer, vectors, terms, kernel rows, kernel columns, depth, L)
+        bias    (outer, vectors, L)
+        out     (rows, height, width, outer, vectors, L)
+
+    The lanes hold a group's output channels and `outer` counts the groups. Where groups have too
+    few channels for that, as in a depthwise convolution, the two swap.
+
+    Attributes
+    ----------
+    tile : (rows, height, width, vectors)
+        The outputs that stay in registers. Each length divides its axis.
+    """
+
+    rows: int
+    height: int
+    width: int
+    outer: int
+    vectors: int
+    lanes: int
+    terms: int
+    depth: int
+    window: Window
+    groups_in_lanes: bool
+    input_size: Shape
+    tile: Shape
+
+    @property
+    def x_shape(self) -> Shape:
+        channels = (self.depth, self.vectors * self.lanes) if self.groups_in_lanes else (self.outer, self.depth)
+        return (self.rows, self.terms, *self.input_size, *channels)
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.outer, self.vectors, self.terms, *self.window.kernel, self.depth, self.lanes)
+
+    @property
+    def out_shape(self) -> Shape:
+        return (self.rows, self.height, self.width, self.outer, self.vectors, self.lanes)
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds, padding included."""
+        return math.prod(self.out_shape) * self.terms * math.prod(self.window.kernel) * self.depth
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One call of a kernel.
+
+    Attributes
+    ----------
+    operands : tuple of (Buffer, offset)
+    label : str
+        The layer that it belongs to.
+    batched : tuple of Contraction
+        Versions of a dense kernel for several examples, the largest first, which share the weights' loads.
+    """
+
+    kernel: Loop | Contraction
+    operands: tuple[tuple[Buffer, int], ...]
+    label: str
+    batched: tuple[Contraction, ...] = ()
+
+
+def is_costly(exprs: Sequence[Expr]) -> bool:
+    """Whether `exprs` deserve a loop of their own, instead of being computed wherever they are read."""
+    return sum(isinstance(part, Apply) for part in parts_of(exprs)) > _CHEAP_INSTRUCTIONS
+
+
+def loop_stage(outputs: Sequence[View], exprs: Sequence[Expr], label: str, reducer: str | None = None) -> Stage:
+    """The stage that stores `exprs` in `outputs`, in the first output's order."""
+    parts = parts_of(exprs)
+    inputs = [part for part in parts if isinstance(part, View)]
+    operations = [part for part in parts if isinstance(part, Apply)]
+    numbers: dict[Expr, int] = {part: number for number, part in enumerate([*inputs, *operations])}
+
+    def number(expr: Expr) -> int | float:
+        return expr if isinstance(expr, float) else numbers[expr]
+
+    views = [*inputs, *outputs]
+    extents, strides = merge_axes(views, outputs[0].order)
+    instructions = tuple((part.op, tuple(map(number, part.args))) for part in operations)
+    kernel = Loop(extents, strides, instructions, tuple(map(number, exprs)), reducer)
+    return Stage(kernel, tuple((view.buffer, view.offset) for view in views), label)
+
+
+def merge_axes(views: Sequence[View], order: Sequence[int]) -> tuple[Shape, tuple[Shape, ...]]:
+    """The extents of the fewest loops that visit `views` in `order`, and each view's strides in them."""
+    extents: list[int] = []
+    steps: list[list[int]] = []
+    for axis in order:
+        length, step = views[0].shape[axis], [view.strides[axis] for view in views]
+        if length == 1:
+            continue
+        if steps and steps[-1] == [stride * length for stride in step]:
+            length *= extents.pop()
+            steps.pop()
+        extents.append(length)
+        steps.append(step)
+    if not steps or not steps[-1][-1]:  # a single entry, or a reduction to one
+        extents.append(1)
+        steps.append([0] * len(views))
+    return tuple(extents), tuple(zip(*steps, strict=True))
