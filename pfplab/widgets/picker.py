@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pfplab import plots
+from pfplab import compiler, plots
 from pfplab.checks import as_int
 from pfplab.errors import InputError
 from pfplab.network import Network, as_batch, as_network
@@ -44,9 +44,6 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
             f"shape {net.input_shape} to {net.output_shape}."
         )
     batches = _as_batches(images, net)
-
-    from pfplab import compiler  # loads TVM, so bad input is refused first
-
     model, sampler = compiler.compile(net, covariance=covariance), compiler.compile_sampler(net)
 
     def draw(figure: Figure, data: str, index: int) -> None:
