@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,13 +17,13 @@ class NumpyBackend(Backend):
 
     tail_limit = 36.0  # further out the variance is denormal, and rounding could make it negative
 
-    exp = staticmethod(np.exp)
-    log = staticmethod(np.log)
-    sqrt = staticmethod(np.sqrt)
-    abs = staticmethod(np.abs)
-    maximum = staticmethod(np.maximum)
-    minimum = staticmethod(np.minimum)
-    where = staticmethod(np.where)
+    exp: Any = staticmethod(np.exp)
+    log: Any = staticmethod(np.log)
+    sqrt: Any = staticmethod(np.sqrt)
+    abs: Any = staticmethod(np.abs)
+    maximum: Any = staticmethod(np.maximum)
+    minimum: Any = staticmethod(np.minimum)
+    where: Any = staticmethod(np.where)
 
     def constant(self, array: np.ndarray) -> Tensor:
         return np.asarray(array, np.float64)
@@ -56,8 +57,9 @@ class NumpyBackend(Backend):
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         if window.padded(x.shape) != x.shape[-2:]:
             x = np.pad(x, [(0, 0)] * (x.ndim - 2) + list(window.padding), constant_values=fill)
-        steps = (slice(None, None, step) for step in (*window.stride, *window.dilation))
-        return sliding_window_view(x, window.span, axis=(-2, -1))[(..., *steps)]
+        steps = [slice(None, None, step) for step in (*window.stride, *window.dilation)]
+        every_window: Tensor = sliding_window_view(x, window.span, axis=(-2, -1))
+        return every_window[..., *steps]
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return np.reshape(x, shape)
