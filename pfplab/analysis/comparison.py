@@ -107,7 +107,7 @@ class Comparison:
         return [
             f"{sizes} examples; covariance={self.covariance!r} against {self.n:,} draws with seed {self.seed}.",
             f"Sampling takes {ratio:,.1f} times as long for one example (both compiled, threads={self.threads}).",
-            "The sampler reuses its weight draws where they fit its cache, which favours sampling.",
+            "Its time leaves out drawing the weights, unless they are too large to keep; that favours sampling.",
         ]
 
     def __repr__(self) -> str:
