@@ -2,12 +2,12 @@
 
 ::
 
-    void pfp_run(weights, workspace, inputs..., outputs..., int64 examples)
-    void pfp_repeat(weights, workspace, inputs..., outputs..., int64 examples,
-                    int64 draws, int64 input_step, int64 output_step)
+    int pfp_run(weights, workspace, inputs..., outputs..., int64 examples)
+    int pfp_repeat(weights, workspace, inputs..., outputs..., int64 examples,
+                   int64 draws, int64 input_step, int64 output_step)
 
 `pfp_repeat` runs once for each row of weights, and moves on by the steps, counted in examples.
-TVM's functions cannot return a value, so both add `Status` flags to the workspace's first int32.
+TVM's functions can only return 0, so both add `Status` flags to the workspace's first int32.
 """
 
 import math
@@ -129,4 +129,4 @@ def _bytes(program: Program, shape: Sequence[int]) -> int:
 
 
 def _call(name: str, *args: Any) -> Any:
-    return tirx.Evaluate(tirx.call_extern("void", name, *args))
+    return tirx.Evaluate(tirx.call_extern("int32", name, *args))

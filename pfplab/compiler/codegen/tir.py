@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import PointerType, PrimType
+from tvm.ir import PointerType, PrimType, StringImm
 
 
 def sequence(statements: Sequence[Any]) -> Any:
@@ -40,5 +40,8 @@ def array(name: str, shape: Sequence[Any], dtype: str, scope: str = "global") ->
 
 def c_function(name: str, params: Sequence[Any], body: Any) -> Any:
     """A function with the plain C calling convention, which needs no TVM runtime."""
-    function = tirx.PrimFunc(list(params), body)
+    # TVM tells LLVM that different buffers never overlap. That is false from one kernel to the next,
+    # so none may be inlined into the driver, which a compute scope prevents.
+    scope = tirx.AttrStmt(0, "compute_scope", StringImm(f"{name}_body"), body)
+    function = tirx.PrimFunc(list(params), sequence([scope, tirx.Return(tirx.const(0, "int32"))]), PrimType("int32"))
     return function.with_attr({"global_symbol": name, "s_tir": True, "tirx.noalias": True, "calling_conv": 1})
