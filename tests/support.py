@@ -113,6 +113,13 @@ def assert_within_tolerance(found, reference, input_var=0.0):
         assert_near(found.cov, reference.cov, 1e-3 * reference.std[:, :, None] * reference.std[:, None], "covariance")
 
 
+def known(run, mean, var):
+    """Equals a (mean, variance) given to six decimals, or to the documented 1e-3 if `run` is compiled."""
+    if run is pfp.propagate:
+        return pytest.approx((mean, var), abs=1e-6)
+    return pytest.approx(mean, abs=1e-3 * math.sqrt(var)), pytest.approx(var, rel=1e-3)
+
+
 def assert_matches_draws(gaussian, draws):
     """The mean, the variance and any covariance are those of `draws`, to their standard errors."""
     assert gaussian.shape == draws.shape[1:]

@@ -12,6 +12,7 @@ from tests.support import (
     assert_is_average,
     assert_matches_draws,
     filled,
+    known,
     on_both_paths,
     on_both_samplers,
     random_gaussian,
@@ -44,7 +45,7 @@ def test_sampling_keeps_the_correlations(sample, chain, x, true, diagonal):
 @where_independence_fails
 def test_propagation_drops_the_correlations(run, chain, x, true, diagonal):
     out = run(pfp.Network(chain, x.shape), x)
-    assert (out.mean.item(), out.var.item()) == pytest.approx(diagonal, abs=2e-6)
+    assert (out.mean.item(), out.var.item()) == known(run, *diagonal)
 
 
 @pytest.mark.parametrize("x", [X, X.mean], ids=["gaussian", "certain"])

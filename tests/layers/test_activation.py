@@ -8,7 +8,7 @@ from scipy.integrate import quad
 
 import pfplab as pfp
 from pfplab import layers
-from tests.support import assert_matches_draws, assert_within_tolerance, on_both_paths, run_compiled
+from tests.support import assert_matches_draws, assert_within_tolerance, known, on_both_paths, run_compiled
 
 RELU = pfp.Network([layers.ReLU()], (1,))
 
@@ -20,8 +20,8 @@ def relu(run, mean, var):
 
 @on_both_paths
 def test_relu_known_values(run):
-    assert relu(run, 0, 1) == pytest.approx((0.398942, 0.340845), abs=2e-6)
-    assert relu(run, 1, 1) == pytest.approx((1.083315, 0.751088), abs=2e-6)
+    assert relu(run, 0, 1) == known(run, 0.398942, 0.340845)
+    assert relu(run, 1, 1) == known(run, 1.083315, 0.751088)
     assert relu(run, 0, 0) == (0, 0)
     assert relu(run, 2, 0) == (2, 0)
     assert relu(run, -2, 0) == (0, 0)

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 import pfplab as pfp
 from pfplab import layers
 from tests.layers.examples import max_pool
-from tests.support import alone, filled, on_both_paths, random_gaussian
+from tests.support import alone, filled, known, on_both_paths, random_gaussian
 
 
 def pooled(run, mean, var):
@@ -24,7 +24,7 @@ def pooled(run, mean, var):
 @on_both_paths
 def test_maximum_known_values(run):
     assert pooled(run, [[-5, -6]], 1)[1] == pytest.approx(0.761, abs=1e-3)
-    assert pooled(run, np.zeros((2, 2)), 1) == pytest.approx((1.030010, 0.464701), abs=2e-6)
+    assert pooled(run, np.zeros((2, 2)), 1) == known(run, 1.030010, 0.464701)
     assert pooled(run, np.zeros((2, 2)), 0) == (0, 0)
     assert pooled(run, np.full((2, 2), 1000), 0.01) == pytest.approx((1000.103, 0.004647), rel=1e-4)
 
