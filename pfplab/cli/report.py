@@ -15,7 +15,7 @@ from pfplab.network import Network
 from pfplab.propagation import COVARIANCES
 
 # Sampling's time grows with their product, and the demo should end within a minute.
-IMAGES, DRAWS = 1000, 500
+IMAGES, DRAWS = 1000, 300
 
 _DATA_SETS = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist"}
 _DPI = 150
