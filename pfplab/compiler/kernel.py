@@ -74,7 +74,9 @@ class Kernel:
         outputs = [np.empty((examples, *shape), self._dtype) for shape in self._shapes]
 
         def run_part(rows: range) -> int:
-            return self._call(self._run, weights, *(address_of(a[rows.start :]) for a in (*inputs, *outputs)), len(rows))
+            return self._call(
+                self._run, weights, *(address_of(a[rows.start :]) for a in (*inputs, *outputs)), len(rows)
+            )
 
         if examples and self._share(examples, self._work, run_part):
             raise self._error(inputs)
@@ -85,7 +87,7 @@ class Kernel:
             workspace = self._workspaces.pop()
         except IndexError:
             memory = aligned_bytes((self.program.workspace_bytes,))
-            workspace = (memory.ctypes.data, c_int32.from_buffer(memory))
+            workspace = (memory.ctypes.data, c_int32.from_buffer(memory.data))
         entry(weights, workspace[0], *args)
         status, workspace[1].value = workspace[1].value, 0
         self._workspaces.append(workspace)  # not after an interrupt, which may leave a status behind
@@ -123,7 +125,7 @@ class Kernel:
 def address_of(array: np.ndarray) -> int:
     """Where a contiguous array starts, in a third of the time of ``array.ctypes.data``."""
     try:
-        return addressof(c_char.from_buffer(array))
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # read-only or empty
         return array.ctypes.data
 

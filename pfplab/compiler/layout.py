@@ -25,6 +25,7 @@ def choose_kernels(shape: Shape, weighted: WeightedSum, lanes: int, registers: i
     extents = (rows, *window.positions(shape), -(-across // lanes))
 
     batched = math.prod(shape) == channels and window == Window((1, 1))
+    versions: list[tuple[Shape, Shape]]
     if batched:  # all versions read the same weights, so they agree on the padding
         counts = (1, *BATCH_TILES)
 
@@ -41,7 +42,9 @@ def choose_kernels(shape: Shape, weighted: WeightedSum, lanes: int, registers: i
         versions = [(tuple(map(round_up, extents, tile)), tile)]
 
     (rows, height, width, vectors), tile = versions[0]
-    reach = ((n - 1) * stride + span for n, stride, span in zip((height, width), window.stride, window.span, strict=True))
+    reach = (
+        (n - 1) * stride + span for n, stride, span in zip((height, width), window.stride, window.span, strict=True)
+    )
     input_size = tuple(map(max, reach, window.padded(tuple(size))))
     unpadded = replace(window, padding=((0, 0), (0, 0)))
     terms, depth = len(weighted.inputs), channels // groups

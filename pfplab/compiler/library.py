@@ -91,7 +91,9 @@ def _open_shared(code: bytes, pointers: int) -> Library:
         try:
             library = ctypes.CDLL(str(folder / "kernel.so"))
         except OSError as error:
-            raise CompileError(f"Cannot load compiled code: {error}. Set TMPDIR to a folder that may run it.") from error
+            raise CompileError(
+                f"Cannot load compiled code: {error}. Set TMPDIR to a folder that may run it."
+            ) from error
     for function, counts in ((library.pfp_run, 1), (library.pfp_repeat, 4)):
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * counts
         function.restype = None

@@ -53,7 +53,9 @@ class CompiledModel:
             batch = as_batch(x, self._shape)
             if isinstance(batch, Gaussian):
                 kernel, weights, _ = self._uncertain
-                return unchecked(*kernel.run(weights, *(as_operand(a, self._dtype.name) for a in (batch.mean, batch.var))))
+                return unchecked(
+                    *kernel.run(weights, *(as_operand(a, self._dtype.name) for a in (batch.mean, batch.var)))
+                )
             x = as_operand(batch, self._dtype.name)
         kernel, weights, _ = self._certain
         return unchecked(*kernel.run(weights, x))

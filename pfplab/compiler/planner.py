@@ -111,7 +111,7 @@ class Planner:
         window, groups = weighted.geometry or (Window((1, 1)), 1)
         source = weighted.inputs[0].shape
         example = source[-3:] if weighted.geometry else (source[-1], 1, 1)
-        rows, (channels, height, width) = math.prod(source) // math.prod(example), example
+        rows, (_, height, width) = math.prod(source) // math.prod(example), example
         kernel, *batched = choose_kernels((rows, *example), weighted, self._lanes, self._registers)
         self._label = weighted.label
 

@@ -59,9 +59,9 @@ class CompiledSampler:
         out = np.empty(shape, self._dtype)
         if not out.size:
             return out
-        uncertain = isinstance(batch, Gaussian)
         step = min(self._step, max(1, (1 << 24) // batch.mean.size)) if isinstance(batch, Gaussian) else self._step
-        inputs = batch if isinstance(batch, Gaussian) else as_operand(batch, self._dtype)[None]
+        if not isinstance(batch, Gaussian):
+            inputs = as_operand(batch, self._dtype)[None]
         kept = {}
         for draws in draw_ranges(n, step, progress):
             weights = self._kept.get((noise.seed, draws))
@@ -69,7 +69,7 @@ class CompiledSampler:
                 weights = self._draw(noise, draws)
             if n * weights.shape[1] <= _KEPT_BYTES:
                 kept[noise.seed, draws] = weights
-            if uncertain:
+            if isinstance(batch, Gaussian):
                 inputs = as_operand(noise.values(INPUT_SITE, draws, batch), self._dtype)
             self._kernel.repeat(weights, inputs, out[draws.start : draws.stop])
         self._kept = kept

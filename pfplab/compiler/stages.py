@@ -134,7 +134,8 @@ def loop_stage(outputs: Sequence[View], exprs: Sequence[Expr], label: str, reduc
     parts = parts_of(exprs)
     inputs = [part for part in parts if isinstance(part, View)]
     operations = [part for part in parts if isinstance(part, Apply)]
-    numbers: dict[Expr, int] = {part: number for number, part in enumerate([*inputs, *operations])}
+    values: list[Expr] = [*inputs, *operations]
+    numbers = {value: number for number, value in enumerate(values)}
 
     def number(expr: Expr) -> int | float:
         return expr if isinstance(expr, float) else numbers[expr]

@@ -8,6 +8,8 @@ from pfplab.checks import Shape
 
 # Current cores start two multiply-adds and two loads in a cycle, and a multiply-add takes four.
 _PORTS, _LATENCY = 2, 4
+# Weights stream in from the second-level cache, at half the rate.
+_WEIGHT_LOAD = 2
 
 
 def round_up(length: int, step: int) -> int:
@@ -39,7 +41,7 @@ def _registers_needed(tile: Shape) -> int:
 
 def _loads(tile: Shape, shared_input: bool) -> int:
     *positions, vectors = tile
-    return vectors + math.prod(positions) * (1 if shared_input else vectors)
+    return _WEIGHT_LOAD * vectors + math.prod(positions) * (1 if shared_input else vectors)
 
 
 def _cycles(tile: Shape, extents: Shape, shared_input: bool) -> float:

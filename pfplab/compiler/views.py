@@ -117,5 +117,6 @@ def layout_of(exprs: Iterable[Expr], rank: int) -> list[int]:
     if not views:
         return list(range(rank))
     return max(
-        views, key=lambda v: (v.buffer.values is None, math.prod(n for n, s in zip(v.shape, v.strides, strict=True) if s))
+        views,
+        key=lambda v: (v.buffer.values is None, math.prod(n for n, s in zip(v.shape, v.strides, strict=True) if s)),
     ).order

@@ -9,6 +9,9 @@ from pfplab.compiler.codegen import contractions, driver, loops
 from pfplab.compiler.program import Program
 from pfplab.compiler.stages import Contraction, Loop
 
+# Left to itself, LLVM unrolls a tile's loops further and spills the tile.
+_LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggressive:uint=0"]}
+
 
 def scheduled_module(program: Program) -> Any:
     """The program as an ``IRModule`` of C functions."""
@@ -22,7 +25,7 @@ def scheduled_module(program: Program) -> Any:
 
 def build(program: Program, packed: bool = False) -> Any:
     """The program as an LLVM module. With `packed`, TVM's own loader can call it too."""
-    target = tvm.target.Target({**program.cpu.tvm_config(), "fast-math-contract": True})
+    target = tvm.target.Target({**program.cpu.tvm_config(), **_LLVM_OPTIONS})
     bind = tirx.transform.BindTarget(target.with_host(target))
     module = _lower(bind(scheduled_module(program)))
     if packed:

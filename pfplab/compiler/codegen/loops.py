@@ -11,8 +11,8 @@ from pfplab.compiler.stages import Loop
 from pfplab.compiler.target import Cpu
 
 _IDENTITY = {"add": 0.0, "maximum": -math.inf}
-import os
-_U = int(os.environ.get("U", 4))
+# A costly rule takes this many registers at a time, which hides its long chain of dependent steps.
+_INTERLEAVED = 3
 
 
 def loop_function(name: str, kernel: Loop, cpu: Cpu, dtype: str) -> Any:
@@ -39,8 +39,7 @@ class _Emitter:
                 statements.append(tirx.BufferStore(self._arrays[operand], result, [self._index(operand, indices)]))
             return tir.sequence(statements)
 
-        # Several registers at a time hide the long chain of dependent steps in a costly rule.
-        width = lanes * (_U if kernel.costly else 1)
+        width = lanes * (_INTERLEAVED if kernel.costly else 1)
         return tir.nest(outer, lambda i: _runs(length, width, lambda j, n: _vector(n, lambda k: store([*i, j + k]))))
 
     def reduction(self, lanes: int) -> Any:

@@ -1,0 +1,84 @@
+"""A network's deterministic twin in ONNX Runtime: the yardstick for speed."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from pfplab import layers
+from pfplab.backend import Parameter
+from pfplab.checks import Shape
+from pfplab.errors import InputError, UnavailableError
+from pfplab.gaussian import Gaussian
+from pfplab.network import Network
+
+
+def onnx_session(net: Network, threads: int = 1) -> Callable[[np.ndarray], np.ndarray]:
+    """The ordinary pass with mean weights, built from ONNX's own operators and fully optimised."""
+    try:
+        import onnxruntime
+        from onnx import TensorProto, helper
+    except ImportError as error:
+        raise UnavailableError(f"This needs {error.name}. Install pfplab with its `bench` extra.") from error
+    graph = _Graph()
+    out = graph.add("Identity", graph.chain(net.layers, "x", net.input_shape))
+    x_port, out_port = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+        for name, shape in (("x", net.input_shape), (out, net.output_shape))
+    )
+    proto = helper.make_graph(graph.nodes, "twin", [x_port], [out_port], graph.constants)
+    model = helper.make_model(proto, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda x: session.run([out], {"x": x})[0]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, op: str, *inputs: str | Parameter | None, **attributes: Any) -> str:
+        """Add an operator and return its output's name. An input is a name, or a parameter for its mean."""
+        from onnx import helper
+
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs if value is not None]
+        self.nodes.append(helper.make_node(op, names, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def chain(self, chain: Iterable[layers.Layer], x: str, shape: Shape) -> str:
+        for layer in chain:
+            x, shape = self._layer(layer, x, shape), layer.output_shape(shape)
+        return x
+
+    def _layer(self, layer: layers.Layer, x: str, shape: Shape) -> str:
+        match layer:
+            case layers.Normalize():
+                mean, std = (values.reshape(-1, *[1] * (len(shape) - 1)) for values in (layer.mean, layer.std))
+                return self.add("Mul", self.add("Sub", x, mean), 1 / std)
+            case layers.Dense() if len(shape) == 1:
+                return self.add("Gemm", x, layer.weight, layer.bias, transB=1)
+            case layers.Conv2d():
+                return self.add("Conv", x, layer.weight, layer.bias, group=layer.groups, **_geometry(layer.window))
+            case layers.MaxPool2d():
+                return self.add("MaxPool", x, **_geometry(layer.window(shape)))
+            case layers.ReLU():
+                return self.add("Relu", x)
+            case layers.Flatten():
+                return self.add("Flatten", x)
+        raise InputError(f"{type(layer).__name__} on shape {shape} has no twin in ONNX Runtime.")
+
+    def _constant(self, parameter: Parameter) -> str:
+        from onnx import numpy_helper
+
+        values = parameter.mean if isinstance(parameter, Gaussian) else parameter
+        values = values.astype(np.float32) if values.dtype.kind == "f" else values
+        self.constants.append(numpy_helper.from_array(values, f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def _geometry(window: Any) -> dict[str, Any]:
+    (top, bottom), (left, right) = window.padding
+    pads = [top, left, bottom, right]
+    return {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation, "pads": pads}
