@@ -2,9 +2,22 @@
 
 from pfplab.layers.activation import ReLU
 from pfplab.layers.base import Elementwise, Layer
+from pfplab.layers.containers import Add, Concat, Residual
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
 from pfplab.layers.pooling import MaxPool2d
 from pfplab.layers.shape import Flatten
 
-__all__ = ["Conv2d", "Dense", "Elementwise", "Flatten", "Layer", "MaxPool2d", "Normalize", "ReLU"]
+__all__ = [
+    "Add",
+    "Concat",
+    "Conv2d",
+    "Dense",
+    "Elementwise",
+    "Flatten",
+    "Layer",
+    "MaxPool2d",
+    "Normalize",
+    "ReLU",
+    "Residual",
+]
