@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from pfplab import datasets, layers, metrics, models
+from pfplab import datasets, layers, metrics, models, moments
 from pfplab.analysis import Comparison, compare
 from pfplab.compiler import compile, compile_sampler
 from pfplab.errors import PfpError
@@ -33,6 +33,7 @@ __all__ = [
     "load",
     "metrics",
     "models",
+    "moments",
     "predict",
     "propagate",
     "sample",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from pfplab.gaussian import Gaussian
+from pfplab.moments import Accumulator
 from pfplab.prediction import Prediction, predict
 
 #: The draws of this many examples are kept for plots.
@@ -13,6 +14,8 @@ KEPT_EXAMPLES = 100
 
 # Sampled logits held at a time. Each block draws the weights again, so blocks are large.
 _BLOCK_ENTRIES = 1 << 25
+# A block's moments are taken in parts, since they need several float64 copies.
+_PART_ENTRIES = 1 << 18
 
 Batch = np.ndarray | Gaussian
 
@@ -54,6 +57,7 @@ def evaluate_sampler(sampler: Callable[[Batch], np.ndarray], x: Batch, logits_pe
 
 
 def _summarize(draws: np.ndarray, keep: bool) -> Evaluation:
-    mean = draws.mean(axis=0, dtype=np.float64)
-    var = sum((draw - mean) ** 2 for draw in draws) / (len(draws) - 1)  # ndarray.var would copy the block
-    return Evaluation(Gaussian(mean, var), predict(draws), draws[:, :KEPT_EXAMPLES].copy() if keep else None)
+    seen, step = Accumulator(), max(1, _PART_ENTRIES // draws[0].size)
+    for start in range(0, len(draws), step):
+        seen.update(draws[start : start + step])
+    return Evaluation(Gaussian(*seen.mean_and_var(ddof=1)), predict(draws), draws[:, :KEPT_EXAMPLES].copy() if keep else None)
