@@ -5,16 +5,18 @@ from pfplab.layers.base import Elementwise, Layer
 from pfplab.layers.containers import Add, Concat, Residual
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
-from pfplab.layers.pooling import MaxPool2d
+from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.shape import Flatten
 
 __all__ = [
     "Add",
+    "AvgPool2d",
     "Concat",
     "Conv2d",
     "Dense",
     "Elementwise",
     "Flatten",
+    "GlobalAvgPool2d",
     "Layer",
     "MaxPool2d",
     "Normalize",

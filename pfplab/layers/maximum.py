@@ -23,3 +23,7 @@ def fold_as_tree(ops: Backend, merge: Callable[..., tuple[Tensor, ...]], *parts:
 def clark_tree(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:
     """Clark's (1961) maximum of two, folded as a tree. Exact for two inputs, approximate for more."""
     return fold_as_tree(ops, ops.gaussian_max, mean, var)
+
+
+#: Each rule takes (ops, mean, var) and gives the maximum's mean and variance, without the last axis.
+MAX_RULES: dict[str, Callable[[Backend, Tensor, Tensor], tuple[Tensor, ...]]] = {"clark": clark_tree}

@@ -1,10 +1,12 @@
 """Pooling layers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pfplab.backend import Backend, Moments, Tensor, Window
+import numpy as np
+
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
 from pfplab.backend.window import as_pair
 from pfplab.checks import Shape, as_flag
 from pfplab.errors import InputError
@@ -16,7 +18,55 @@ _NEVER_WINS = -1e38
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MaxPool2d(Layer):
+class _Pool2d(Layer):
+    """PyTorch's pooling geometry. Subclasses add the field ``ceil_mode``, and may add ``dilation``."""
+
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+    dilation = (1, 1)
+    ceil_mode = False
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        kernel = as_pair(self.kernel_size, f"{name}'s kernel_size")
+        self._set(
+            kernel_size=kernel,
+            stride=kernel if self.stride is None else as_pair(self.stride, f"{name}'s stride"),
+            padding=as_pair(self.padding, f"{name}'s padding", minimum=0),
+            dilation=as_pair(self.dilation, f"{name}'s dilation"),
+            ceil_mode=as_flag(self.ceil_mode, f"{name}'s ceil_mode"),
+        )
+        if any(pad > size // 2 for pad, size in zip(self.padding, kernel, strict=True)):
+            raise InputError(f"{name}'s padding {self.padding} must be at most half its kernel_size {kernel}.")
+
+    def window(self, shape: Shape) -> Window:
+        """The window for an input of `shape`, with `ceil_mode` expressed as more padding at the end."""
+        spans = Window(self.kernel_size, dilation=self.dilation).span
+        rows, columns = (
+            (pad, pad + (_overhang(size, span, stride, pad) if self.ceil_mode else 0))
+            for size, span, stride, pad in zip(shape[-2:], spans, self.stride, self.padding, strict=True)
+        )
+        return Window(self.kernel_size, self.stride, self.dilation, (rows, columns))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        _check_image(shape)
+        positions = self.window(shape).positions(shape)
+        for size, count, stride, pad, step in zip(
+            shape[1:], positions, self.stride, self.padding, self.dilation, strict=True
+        ):
+            starts = range(-pad, min(0, count * stride - pad), stride)
+            if step > size and any(start % step >= size for start in starts[:step]):
+                raise InputError("its dilation makes a window that holds nothing but padding")
+        return (shape[0], *positions)
+
+    def working_size(self, shape: Shape) -> int:
+        unfolded = super().working_size(shape) * math.prod(self.kernel_size)
+        return max(unfolded, shape[0] * math.prod(self.window(shape).padded(shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaxPool2d(_Pool2d):
     """The maximum of each window, as ``torch.nn.MaxPool2d``.
 
     The rule folds Clark's (1961) maximum of two Gaussians as a tree, over the columns and then over
@@ -31,48 +81,8 @@ class MaxPool2d(Layer):
         Keep a last window that hangs over the edge.
     """
 
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
     dilation: Any = 1
     ceil_mode: bool = False
-
-    def __post_init__(self) -> None:
-        kernel = as_pair(self.kernel_size, "MaxPool2d's kernel_size")
-        self._set(
-            kernel_size=kernel,
-            stride=kernel if self.stride is None else as_pair(self.stride, "MaxPool2d's stride"),
-            padding=as_pair(self.padding, "MaxPool2d's padding", minimum=0),
-            dilation=as_pair(self.dilation, "MaxPool2d's dilation"),
-            ceil_mode=as_flag(self.ceil_mode, "MaxPool2d's ceil_mode"),
-        )
-        if any(pad > size // 2 for pad, size in zip(self.padding, kernel, strict=True)):
-            raise InputError(f"MaxPool2d's padding {self.padding} must be at most half its kernel_size {kernel}.")
-
-    def window(self, shape: Shape) -> Window:
-        """The window for an input of `shape`, with `ceil_mode` expressed as more padding at the end."""
-        spans = Window(self.kernel_size, dilation=self.dilation).span
-        rows, columns = (
-            (pad, pad + (_overhang(size, span, stride, pad) if self.ceil_mode else 0))
-            for size, span, stride, pad in zip(shape[-2:], spans, self.stride, self.padding, strict=True)
-        )
-        return Window(self.kernel_size, self.stride, self.dilation, (rows, columns))
-
-    def output_shape(self, shape: Shape) -> Shape:
-        if len(shape) != 3:
-            raise InputError("it takes shape (channels, height, width)")
-        positions = self.window(shape).positions(shape)
-        for size, count, stride, pad, step in zip(
-            shape[1:], positions, self.stride, self.padding, self.dilation, strict=True
-        ):
-            starts = range(-pad, min(0, count * stride - pad), stride)
-            if step > size and any(start % step >= size for start in starts[:step]):
-                raise InputError("its dilation makes a window that holds nothing but padding")
-        return (shape[0], *positions)
-
-    def working_size(self, shape: Shape) -> int:
-        unfolded = super().working_size(shape) * math.prod(self.kernel_size)
-        return max(unfolded, shape[0] * math.prod(self.window(shape).padded(shape)))
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         x = ops.windows(x, self.window(x.shape), _NEVER_WINS)
@@ -86,6 +96,70 @@ class MaxPool2d(Layer):
         window = self.window(x.mean.shape)
         rows = clark_tree(ops, ops.windows(x.mean, window, _NEVER_WINS), ops.windows(x.var, window, 0.0))
         return Moments(*clark_tree(ops, *rows))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AvgPool2d(_Pool2d):
+    """The average of each window, as ``torch.nn.AvgPool2d``. The rule is exact.
+
+    Parameters
+    ----------
+    kernel_size, padding : int or (rows, columns)
+    stride : int or (rows, columns), optional
+        The default is `kernel_size`.
+    ceil_mode : bool
+        Keep a last window that hangs over the edge. The cells that hang over are never counted.
+    count_include_pad : bool
+        Count the padding's zeros in the average.
+    """
+
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(count_include_pad=as_flag(self.count_include_pad, "AvgPool2d's count_include_pad"))
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return self._average(ops, x, power=1)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        return Moments(self.forward(ops, x.mean), None if x.var is None else self._average(ops, x.var, power=2))
+
+    def _average(self, ops: Backend, x: Tensor, power: int) -> Tensor:
+        """Each window's sum, over the given power of its count."""
+        sums = ops.sum(ops.windows(x, self.window(x.shape), 0.0), (-2, -1))
+        weights = self._counts(x.shape) ** -power
+        return sums * (float(weights.flat[0]) if np.ptp(weights) == 0 else ops.constant(weights))
+
+    def _counts(self, shape: Shape) -> np.ndarray:
+        """How many cells each window averages over."""
+        window = self.window(shape)
+        counted = np.pad(
+            np.ones(shape[-2:]), [(pad, pad) for pad in self.padding], constant_values=self.count_include_pad
+        )
+        rows, columns = ((0, after - before) for before, after in window.padding)
+        return NumpyBackend().windows(counted, replace(window, padding=(rows, columns)), 0.0).sum((-2, -1))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlobalAvgPool2d(Layer):
+    """The average of each channel, kept as 1×1, as ``torch.nn.AdaptiveAvgPool2d(1)``. The rule is exact."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        _check_image(shape)
+        return (shape[0], 1, 1)
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return AvgPool2d(x.shape[-2:]).forward(ops, x)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        return AvgPool2d(x.mean.shape[-2:]).moments(ops, x)
+
+
+def _check_image(shape: Shape) -> None:
+    if len(shape) != 3:
+        raise InputError("it takes shape (channels, height, width)")
 
 
 def _overhang(size: int, span: int, stride: int, pad: int) -> int:
