@@ -2,15 +2,18 @@
 
 from pfplab.layers.activation import ReLU
 from pfplab.layers.base import Elementwise, Layer
+from pfplab.layers.batch_norm import BatchNorm
 from pfplab.layers.containers import Add, Concat, Residual
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
+from pfplab.layers.permute import Permute
 from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.shape import Flatten
 
 __all__ = [
     "Add",
     "AvgPool2d",
+    "BatchNorm",
     "Concat",
     "Conv2d",
     "Dense",
@@ -20,6 +23,7 @@ __all__ = [
     "Layer",
     "MaxPool2d",
     "Normalize",
+    "Permute",
     "ReLU",
     "Residual",
 ]

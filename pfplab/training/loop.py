@@ -29,6 +29,7 @@ def train(
     learning_rate: float = 3e-3,
     kl_weight: float = 1.0,
     prior_std: float = 1.0,
+    freeze_after: int | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> TrainingResult:
@@ -52,6 +53,9 @@ def train(
         1 gives the evidence lower bound. Less trusts the data more and narrows the posterior.
     prior_std : float
         The prior of every Gaussian entry is N(0, prior_std²).
+    freeze_after : int, optional
+        For this many epochs (by default all), batch norms use each batch's moments and update their
+        running statistics. After that they use the running statistics, as the trained network does.
     seed : int
         Decides the order of the examples and the draws.
     progress : bool
@@ -68,6 +72,7 @@ def train(
     epochs, batch_size = as_int(epochs, "epochs"), min(as_int(batch_size, "batch_size"), size)
     learning_rate, prior_std = _as_positive(learning_rate, "learning_rate"), _as_positive(prior_std, "prior_std")
     kl_weight, noise = as_number(kl_weight, "kl_weight", minimum=0), Noise(seed)
+    freeze_after = None if freeze_after is None else as_int(freeze_after, "freeze_after", minimum=0)
     activations = sum(math.prod(shape) for shape in net.shapes)
     check_size((batch_size, activations), "A batch's activations", itemsize=4, remedy="Lower batch_size.")
 
@@ -83,6 +88,8 @@ def train(
     history = []
     with tqdm(total=steps, unit="step", desc="Training", delay=1, leave=False, disable=not progress) as bar:
         for epoch in range(epochs):
+            if epoch == freeze_after:
+                posterior.freeze_statistics()
             totals = np.zeros(4)
             batches = np.array_split(rng.permutation(size), steps_an_epoch)
             for step, rows in enumerate(batches, epoch * steps_an_epoch):

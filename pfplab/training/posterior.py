@@ -1,6 +1,7 @@
 """A network's parameters as tensors that an optimiser can move."""
 
 import copy
+import dataclasses
 import math
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 
 from pfplab.backend import Moments, Parameter, Tensor
 from pfplab.gaussian import Gaussian
+from pfplab.layers import Layer
+from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm
 from pfplab.network import Network
 
 
@@ -55,6 +58,7 @@ class Posterior(torch.nn.Module):
 
     def __init__(self, net: Network) -> None:
         super().__init__()
+        net = _recast(net, BatchNorm, TrackingBatchNorm)
         # A layer that occurs twice gets two sets of parameters, as the sampler and the rules assume.
         self.template = net.map_parameters(lambda _, __, parameter: copy.deepcopy(parameter))
         parameters = [parameter for _, layer in self.template.walk() for parameter in layer.parameters().values()]
@@ -70,12 +74,27 @@ class Posterior(torch.nn.Module):
         """The divergence of the whole posterior from a prior of N(0, prior_std²) on every entry."""
         return sum((factor.kl(prior_std) for factor in self._factors.values()), torch.zeros(()))
 
+    def freeze_statistics(self) -> None:
+        """Make the template's batch norms use their running statistics, and stop updating them."""
+        for _, layer in self.template.walk():
+            if isinstance(layer, TrackingBatchNorm):
+                layer.freeze()
+
     def network(self) -> Network:
-        """The network with the parameters as they stand now."""
+        """The network with the parameters and the running statistics as they stand now."""
         # Looked up by address: rebuilding a container may copy the parameters that it holds.
-        return self.template.map_parameters(
+        fitted = self.template.map_parameters(
             lambda path, name, _: self._factors[id(self.template[path].parameters()[name])].value()
         )
+        return _recast(fitted, TrackingBatchNorm, BatchNorm)
+
+
+def _recast(net: Network, old: type[Layer], new: type[Layer]) -> Network:
+    """`net` with a `new` layer of the same arguments in place of each `old` one."""
+    names = [field.name for field in dataclasses.fields(old)]
+    return net.map_layers(
+        lambda _, layer: new(**{name: getattr(layer, name) for name in names}) if type(layer) is old else layer
+    )
 
 
 def _trainable(array: np.ndarray) -> torch.nn.Parameter:

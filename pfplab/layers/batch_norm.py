@@ -1,0 +1,199 @@
+"""Batch normalisation: from running statistics in a network, and from the batch's own in training."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
+from pfplab.checks import Shape, as_array, as_flag, as_number
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers.base import Layer, as_parameter, frozen, total
+from pfplab.moments import Accumulator, moments_over
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class BatchNorm(Layer):
+    """weight·(x - running_mean)/√(running_var + eps) + bias for each channel, as ``torch.nn.BatchNorm2d`` in eval mode.
+
+    It takes examples of any rank whose first axis is the channels. With d = m - μ and r² = 1/(S + eps)
+    for statistics μ and S, and a weight of mean γ and variance g, the rule is exact for each output
+    (Roth, 2021, equation 5.11, here with a random weight and bias)::
+
+        m' = γ·r·d + bias mean
+        v' = r²·((γ² + g)·v + g·d²) + bias variance
+
+    It drops the correlation between positions that share a random weight or bias. For training mode,
+    see `fit_batch`.
+
+    Parameters
+    ----------
+    weight, bias : Gaussian or array_like, shape (channels,), optional
+        The scale and the shift. Without them the layer whitens.
+    running_mean, running_var : array_like, shape (channels,), optional
+        By default 0 and 1, as before any training.
+    eps : float
+    momentum : float
+        The share of a new batch in the running statistics, as in PyTorch.
+    """
+
+    weight: Any = None
+    bias: Any = None
+    running_mean: Any = None
+    running_var: Any = None
+    eps: float = 1e-5
+    momentum: float = 0.1
+
+    parameter_names = ("weight", "bias")
+
+    def __post_init__(self) -> None:
+        readers = {"weight": as_parameter, "bias": as_parameter, "running_mean": frozen, "running_var": frozen}
+        given: dict[str, Any] = {
+            name: read(value, f"BatchNorm's {name}")
+            for name, read in readers.items()
+            if (value := getattr(self, name)) is not None
+        }
+        shape, *others = {value.shape for value in given.values()} or {()}
+        if others or len(shape) != 1 or shape == (0,):
+            found = ", ".join(f"{name} has shape {value.shape}" for name, value in given.items()) or "none is given"
+            raise InputError(f"BatchNorm's parameters and statistics must all have shape (channels,), but {found}.")
+        for name, start in (("running_mean", 0), ("running_var", 1)):
+            given.setdefault(name, frozen(np.full(shape, start), name))
+        eps, momentum = (as_number(getattr(self, name), f"BatchNorm's {name}", 0) for name in ("eps", "momentum"))
+        if momentum > 1:
+            raise InputError(f"BatchNorm's momentum must be from 0 to 1, but is {momentum:g}.")
+        _check_variance(given["running_var"], eps, "running_var")
+        self._set(**given, eps=eps, momentum=momentum)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[:1] != self.running_mean.shape:
+            raise InputError(f"it takes {len(self.running_mean)} channels, on an example's first axis")
+        return shape
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return self._forward(ops, x, ops.constant(self.running_mean), ops.constant(self.running_var))
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        return self._moments(ops, x, ops.constant(self.running_mean), ops.constant(self.running_var))
+
+    def batch_moments(self, ops: Backend, x: Moments, unbiased: bool = False) -> Moments:
+        """The rule of training mode, on a backend that holds whole batches. Gradients pass through the statistics."""
+        return self._moments(ops, x, *moments_over(ops, x, _pooled_axes(x.mean.shape), ddof=int(unbiased)))
+
+    def batch_statistics(self, x: Any) -> Accumulator:
+        """Each channel's statistics over a batch, or over a shard of one. Those of several shards merge."""
+        x = self._as_batch(x)
+        return Accumulator(_pooled_axes(x.shape)).update(x)
+
+    def fit_batch(
+        self, x: Any, unbiased: bool = False, statistics: Accumulator | None = None
+    ) -> tuple[Gaussian, "BatchNorm"]:
+        """Training mode: normalise a batch by its own moments, in float64.
+
+        Over the N values of a channel, μ = Σ mₙ/N and S = Σ [vₙ + (mₙ - μ)²]/N (Roth, 2021, equation
+        5.10). The rule then treats μ and S as constants.
+
+        Parameters
+        ----------
+        x : array_like or Gaussian, shape (batch, channels, ...)
+        unbiased : bool
+            Divide S by N - 1. The running variance always does, as in PyTorch.
+        statistics : Accumulator, optional
+            Where `x` is one shard of a batch: the merged `batch_statistics` of all shards.
+
+        Returns
+        -------
+        out : Gaussian
+        layer : BatchNorm
+            This layer with its running statistics moved towards the batch's by `momentum`.
+        """
+        x, ops = self._as_batch(x), NumpyBackend()
+        statistics = self.batch_statistics(x) if statistics is None else statistics
+        if not isinstance(statistics, Accumulator):
+            raise InputError(f"statistics must be what batch_statistics returns, but is {type(statistics).__name__}.")
+        _check_count(statistics.count)
+        mean, var = statistics.mean_and_var(ddof=int(as_flag(unbiased, "unbiased")))
+        if mean.shape != self.running_mean.shape:
+            raise InputError(f"BatchNorm has {len(self.running_mean)} channels, but statistics has shape {mean.shape}.")
+        _check_variance(var, self.eps, "batch variance")
+        out = self._moments(ops, ops.read(x), mean, var)
+        layer = dataclasses.replace(self, **self._blended(*statistics.mean_and_var(ddof=1)))
+        return Gaussian(out.mean, 0 if out.var is None else out.var), layer
+
+    def _forward(self, ops: Backend, x: Tensor, mean: Tensor, var: Tensor) -> Tensor:
+        # A shift, a scale and a shift of each channel: the compiler folds them into a weighted sum before them.
+        scale = ops.align(1 / ops.sqrt(var + self.eps), x)
+        if self.weight is not None:
+            scale = scale * ops.align(ops.draw(self.weight), x)
+        out = (x - ops.align(mean, x)) * scale
+        return out if self.bias is None else out + ops.align(ops.draw(self.bias), x)
+
+    def _moments(self, ops: Backend, x: Moments, mean: Tensor, var: Tensor) -> Moments:
+        def aligned(values: Tensor | None) -> Any:
+            return None if values is None else ops.align(values, x.mean)
+
+        weight = Moments(1.0) if self.weight is None else ops.read(self.weight)
+        bias = Moments(None) if self.bias is None else ops.read(self.bias)
+        scale = aligned(weight.mean / ops.sqrt(var + self.eps))
+        scale_var = None if weight.var is None else aligned(weight.var / (var + self.eps))
+        centred = x.mean - aligned(mean)
+        spread = total(
+            None if x.var is None else x.var * total(scale * scale, scale_var),
+            None if scale_var is None else centred * centred * scale_var,
+        )
+        if spread is None and bias.var is not None:
+            spread = 0 * ops.abs(x.mean)
+        return Moments(total(centred * scale, aligned(bias.mean)), total(spread, aligned(bias.var)))
+
+    def _blended(self, mean: np.ndarray, unbiased_var: np.ndarray) -> dict[str, np.ndarray]:
+        """The running statistics after a batch."""
+        pairs = {"running_mean": mean, "running_var": unbiased_var}
+        return {name: (1 - self.momentum) * getattr(self, name) + self.momentum * new for name, new in pairs.items()}
+
+    def _as_batch(self, x: Any) -> np.ndarray | Gaussian:
+        x = x if isinstance(x, Gaussian) else as_array(x, "The batch")
+        if x.shape[1:2] != self.running_mean.shape:
+            raise InputError(f"BatchNorm takes shape (batch, {len(self.running_mean)}, ...), but got shape {x.shape}.")
+        return x
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TrackingBatchNorm(BatchNorm):
+    """Stands in for a `BatchNorm` in PyTorch: it uses each batch's moments, and updates its statistics in place."""
+
+    _tracking = True
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        if not self._tracking:
+            return super().forward(ops, x)
+        axes = _pooled_axes(x.shape)
+        _check_count(count := math.prod(x.shape[axis] for axis in axes))
+        mean, var = moments_over(ops, Moments(x), axes)
+        self._set(**self._blended(mean.detach().numpy(), var.detach().numpy() * (count / (count - 1))))
+        return self._forward(ops, x, mean, var)
+
+    def freeze(self) -> None:
+        """Use the running statistics from now on, and keep them as they are."""
+        self._set(_tracking=False)
+
+
+def _pooled_axes(shape: Shape) -> Shape:
+    """Every axis of a batch but the channels."""
+    return (0, *range(2, len(shape)))
+
+
+def _check_count(count: int) -> None:
+    if count < 2:
+        raise InputError(
+            f"BatchNorm's training mode needs two or more values for each channel, but a batch has {count}. "
+            "Use larger batches."
+        )
+
+
+def _check_variance(var: np.ndarray, eps: float, what: str) -> None:
+    if var.min() < 0:
+        raise InputError(f"BatchNorm's {what} must not be negative, but holds {var.min():g}.")
+    if var.min() == eps == 0:
+        raise InputError(f"BatchNorm's {what} is zero in channel {var.argmin()}, so eps must be positive.")
