@@ -1,79 +1,177 @@
 """Untrained Bayesian networks, to be fitted with `pfplab.training.train`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from pfplab.checks import as_int
+from pfplab import layers
+from pfplab.backend.window import as_pair
+from pfplab.checks import Shape, as_int, as_shape, check_size
+from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
-from pfplab.layers import Conv2d, Dense, Flatten, MaxPool2d, Normalize, ReLU
+from pfplab.layers import Layer
 from pfplab.network import Network
 
-__all__ = ["lenet5", "mlp"]
+__all__ = ["lenet5", "mlp", "resnet"]
 
 _MNIST_SHAPE = (1, 28, 28)
 _MNIST_STATISTICS = (0.1307, 0.3081)
+_FASHION_STATISTICS = (0.2860, 0.3530)
+_RELU, _MAX_POOL = layers.ReLU(), layers.MaxPool2d(2)
 # Small enough that the signal is not drowned before training starts; the KL term widens it.
 _INITIAL_STD = 0.01
 
 
-def lenet5(*, seed: int = 0) -> Network:
-    """LeNet-5 for 28×28 grey images in 0..1: two convolutions with pooling, then dense 400-120-84-10.
+def lenet5(
+    *,
+    channels: Iterable[int] = (6, 16),
+    kernel_size: Any = 5,
+    widths: Iterable[int] = (120, 84),
+    activation: Layer = _RELU,
+    pooling: Layer | None = _MAX_POOL,
+    input_shape: Iterable[int] = _MNIST_SHAPE,
+    classes: int = 10,
+    normalize: Any = _MNIST_STATISTICS,
+    seed: int = 0,
+) -> Network:
+    """Convolutions with pooling, then dense layers. The defaults give LeNet-5 for MNIST.
 
     Parameters
     ----------
-    seed : int
-        Decides the initial means, which are uniform in ±1/√fan-in as in PyTorch.
+    channels : sequence of int
+        The outputs of each convolution. The first is padded by half its kernel, the others not at all.
+    kernel_size : int or (rows, columns)
+    pooling : Layer or None
+        What follows each convolution's activation.
+    widths, activation, input_shape, classes, normalize, seed
+        As for `mlp`.
     """
-    parameters = _initialiser(seed)
-    layers = [
-        Normalize(*_MNIST_STATISTICS),
-        Conv2d(*parameters(6, 1, 5, 5), padding=2),
-        ReLU(),
-        MaxPool2d(2),
-        Conv2d(*parameters(16, 6, 5, 5)),
-        ReLU(),
-        MaxPool2d(2),
-        Flatten(),
-        Dense(*parameters(120, 400)),
-        ReLU(),
-        Dense(*parameters(84, 120)),
-        ReLU(),
-        Dense(*parameters(10, 84)),
-    ]
-    return Network(layers, _MNIST_SHAPE)
+    kernel, new = as_pair(kernel_size, "kernel_size"), _Initialiser(seed)
+    activation, pools = _as_layer(activation, "activation"), [] if pooling is None else [_as_layer(pooling, "pooling")]
+    net, padding = _start(_as_image_shape(input_shape), normalize), (kernel[0] // 2, kernel[1] // 2)
+    for outputs in as_shape(channels, "channels"):
+        conv = layers.Conv2d(*new.weight_and_bias(outputs, net.output_shape[0], *kernel), padding=padding)
+        net, padding = _extended(net, conv, activation, *pools), (0, 0)
+    return _with_head(net, new, widths, activation, classes)
 
 
-def mlp(*, seed: int = 0) -> Network:
-    """A perceptron for 28×28 grey images in 0..1: dense 784-100-100-10.
+def mlp(
+    *,
+    widths: Iterable[int] = (100, 100),
+    activation: Layer = _RELU,
+    input_shape: Iterable[int] = _MNIST_SHAPE,
+    classes: int = 10,
+    normalize: Any = _MNIST_STATISTICS,
+    seed: int = 0,
+) -> Network:
+    """A perceptron. The defaults give dense 784-100-100-10 for MNIST.
 
     Parameters
     ----------
+    widths : sequence of int
+        The outputs of each hidden dense layer.
+    activation : Layer
+    input_shape : tuple of int
+        The shape of one example.
+    classes : int
+        The number of outputs.
+    normalize : (mean, std) or None
+        The arguments of the `Normalize` layer that the network starts with.
     seed : int
         Decides the initial means, which are uniform in ±1/√fan-in as in PyTorch.
     """
-    parameters = _initialiser(seed)
-    layers = [
-        Normalize(*_MNIST_STATISTICS),
-        Flatten(),
-        Dense(*parameters(100, 784)),
-        ReLU(),
-        Dense(*parameters(100, 100)),
-        ReLU(),
-        Dense(*parameters(10, 100)),
-    ]
-    return Network(layers, _MNIST_SHAPE)
+    net = _start(input_shape, normalize)
+    return _with_head(net, _Initialiser(seed), widths, _as_layer(activation, "activation"), classes)
 
 
-def _initialiser(seed: int) -> Callable[..., tuple[Gaussian, Gaussian]]:
-    """A function from a weight's shape to a new weight and its bias, in float32."""
-    rng = np.random.default_rng(as_int(seed, "seed", minimum=0))
+def resnet(
+    *,
+    channels: Iterable[int] = (16, 32, 32),
+    blocks: int = 1,
+    activation: Layer = _RELU,
+    input_shape: Iterable[int] = _MNIST_SHAPE,
+    classes: int = 10,
+    normalize: Any = _FASHION_STATISTICS,
+    seed: int = 0,
+) -> Network:
+    """A small residual network (He et al., 2016). The defaults are for Fashion-MNIST.
 
-    def parameters(*shape: int) -> tuple[Gaussian, Gaussian]:
+    A strided convolution leads into stages of blocks with two 3×3 convolutions each, then come a
+    global average and one dense layer. Every convolution has a deterministic batch norm.
+
+    Parameters
+    ----------
+    channels : sequence of int
+        The width of each stage. Each stage works at half the resolution of what comes before.
+    blocks : int
+        The residual blocks in each stage.
+    activation, input_shape, classes, normalize, seed
+        As for `mlp`.
+    """
+    stages, blocks, new = as_shape(channels, "channels"), as_int(blocks, "blocks"), _Initialiser(seed)
+    if not stages:
+        raise InputError("channels must give the width of at least one stage, but is empty.")
+    net, activation = _start(_as_image_shape(input_shape), normalize), _as_layer(activation, "activation")
+    net = _extended(net, *new.normalised_conv(stages[0], net.output_shape[0], 3, stride=2), activation)
+    for stage, outputs in enumerate(stages):
+        for block in range(blocks):
+            inputs, stride = net.output_shape[0], 2 if stage and not block else 1
+            first, second = new.normalised_conv(outputs, inputs, 3, stride), new.normalised_conv(outputs, outputs, 3)
+            shortcut = new.normalised_conv(outputs, inputs, 1, stride) if stride > 1 else None
+            net = _extended(net, layers.Residual([*first, activation, *second], shortcut), activation)
+    return _with_head(_extended(net, layers.GlobalAvgPool2d()), new, (), activation, classes)
+
+
+class _Initialiser:
+    """Makes new parameters, in float32."""
+
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.default_rng(as_int(seed, "seed", minimum=0))
+
+    def weight_and_bias(self, *shape: int) -> tuple[Gaussian, Gaussian]:
+        check_size(shape, "A weight", remedy="Choose narrower layers or a smaller input.")
         bound = 1 / math.sqrt(math.prod(shape[1:]))
-        weight, bias = (rng.uniform(-bound, bound, size).astype(np.float32) for size in (shape, shape[:1]))
+        weight, bias = (self._rng.uniform(-bound, bound, size).astype(np.float32) for size in (shape, shape[:1]))
         var = np.float32(_INITIAL_STD**2)
         return Gaussian(weight, var), Gaussian(bias, var)
 
-    return parameters
+    def normalised_conv(self, outputs: int, inputs: int, kernel: int, stride: int = 1) -> list[Layer]:
+        weight, _ = self.weight_and_bias(outputs, inputs, kernel, kernel)  # the batch norm would cancel a bias
+        ones, zeros = np.ones(outputs, np.float32), np.zeros(outputs, np.float32)
+        return [layers.Conv2d(weight, stride=stride, padding=kernel // 2), layers.BatchNorm(ones, zeros, zeros, ones)]
+
+
+def _start(input_shape: Iterable[int], normalize: Any) -> Network:
+    if normalize is None:
+        return Network([], input_shape)
+    if not isinstance(normalize, tuple | list) or len(normalize) != 2:
+        raise InputError(f"normalize must be (mean, std) or None, but is {normalize!r}.")
+    return Network([layers.Normalize(*normalize)], input_shape)
+
+
+def _with_head(net: Network, new: _Initialiser, widths: Iterable[int], activation: Layer, classes: int) -> Network:
+    """`net` with hidden dense layers of `widths`, and one for the logits."""
+    if len(net.output_shape) != 1:
+        net = _extended(net, layers.Flatten())
+    for width in as_shape(widths, "widths"):
+        net = _extended(net, layers.Dense(*new.weight_and_bias(width, *net.output_shape)), activation)
+    return _extended(net, layers.Dense(*new.weight_and_bias(as_int(classes, "classes"), *net.output_shape)))
+
+
+def _extended(net: Network, *more: Layer) -> Network:
+    return Network([*net, *more], net.input_shape)
+
+
+def _as_image_shape(input_shape: Iterable[int]) -> Shape:
+    shape = as_shape(input_shape, "input_shape")
+    if len(shape) != 3:
+        raise InputError(f"input_shape must be (channels, height, width), but is {shape}.")
+    return shape
+
+
+def _as_layer(layer: Any, what: str) -> Layer:
+    if not isinstance(layer, Layer):
+        raise InputError(f"{what} must be a layer, as layers.ReLU() and layers.MaxPool2d(2) are, but is {layer!r}.")
+    return layer

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pfplab.builders import lenet5, mlp
+from pfplab.builders import lenet5, mlp, resnet
 from pfplab.errors import InputError, UnavailableError
 from pfplab.formats.files import PathLike, as_path
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
@@ -11,7 +11,7 @@ from pfplab.network import Network
 from pfplab.resources import bundled
 from pfplab.storage import read_network
 
-__all__ = ["lenet5", "load", "mlp", "model_names"]
+__all__ = ["lenet5", "load", "mlp", "model_names", "resnet"]
 
 
 def model_names() -> tuple[str, ...]:
@@ -25,7 +25,8 @@ def load(model: PathLike) -> Network:
     Parameters
     ----------
     model : str or Path
-        "lenet5" and "mlp" are bundled. "paper-lenet5" and "paper-mlp" come from the folder in ``PFPLAB_DATA``
+        "lenet5" and "mlp" (for MNIST) and "resnet" (for Fashion-MNIST) are bundled.
+        "paper-lenet5" and "paper-mlp" come from the folder in ``PFPLAB_DATA``
         or are downloaded once. All of them take pixels from 0 to 1. Anything else is a path.
     """
     path = as_path(model)

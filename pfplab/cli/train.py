@@ -12,14 +12,22 @@ from pfplab.checks import as_int
 
 
 def train(
-    model: Annotated[str, typer.Argument(help="lenet5 or mlp, trained from scratch, or a saved model to start from.")],
+    model: Annotated[str, typer.Argument(help="lenet5, mlp or resnet, from scratch, or a saved model to start from.")],
     out: Annotated[Path, typer.Option(help="The safetensors file to write.")],
-    data: Annotated[str, typer.Option(help="The data set, whose full training split is used.")] = "mnist",
+    data: Annotated[
+        str | None,
+        typer.Option(
+            help="The data set, whose full training split is used.", show_default="mnist; for resnet fashion-mnist"
+        ),
+    ] = None,
     epochs: Annotated[int, typer.Option(help="Passes over the data.")] = 10,
     batch_size: Annotated[int, typer.Option(help="Examples a step.")] = 128,
     learning_rate: Annotated[float, typer.Option(help="Adam's first rate, which falls to zero.")] = 3e-3,
     kl_weight: Annotated[float, typer.Option(help="The weight of the KL term; 1 is the evidence lower bound.")] = 1.0,
     prior_std: Annotated[float, typer.Option(help="The prior's standard deviation.")] = 1.0,
+    freeze_after: Annotated[
+        int | None, typer.Option(help="Epochs after which batch norms keep their statistics.", show_default="never")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Decides the initial means, the order and the draws.")] = 0,
     threads: Annotated[int, typer.Option(help="PyTorch's threads. Another count rounds differently.")] = 1,
 ) -> None:
@@ -30,6 +38,8 @@ def train(
 
     torch.set_num_threads(as_int(threads, "--threads"))
     net = getattr(builders, model)(seed=seed) if model in builders.__all__ else pfplab.load(model)
+    if data is None:
+        data = "fashion-mnist" if model == "resnet" else "mnist"
     with atomic_write(out) as temporary:
         temporary.touch()  # a path that cannot be written must not cost a whole run
         result = training.train(
@@ -40,6 +50,7 @@ def train(
             learning_rate=learning_rate,
             kl_weight=kl_weight,
             prior_std=prior_std,
+            freeze_after=freeze_after,
             seed=seed,
         )
         pfplab.save(result.network, temporary)
