@@ -8,10 +8,10 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
 from pfplab.backend.window import as_pair
-from pfplab.checks import Shape, as_flag
+from pfplab.checks import Shape, as_choice, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.maximum import clark_tree, fold_as_tree
+from pfplab.layers.maximum import MAX_RULES, clark_tree, entries_per_input, fold_as_tree
 
 # Padding must never win. Infinity would give NaN where two padded cells meet.
 _NEVER_WINS = -1e38
@@ -69,9 +69,6 @@ class _Pool2d(Layer):
 class MaxPool2d(_Pool2d):
     """The maximum of each window, as ``torch.nn.MaxPool2d``.
 
-    The rule folds Clark's (1961) maximum of two Gaussians as a tree, over the columns and then over
-    the rows. It is exact for two independent inputs and approximate for more.
-
     Parameters
     ----------
     kernel_size, padding, dilation : int or (rows, columns)
@@ -79,10 +76,22 @@ class MaxPool2d(_Pool2d):
         The default is `kernel_size`.
     ceil_mode : bool
         Keep a last window that hangs over the edge.
+    rule : {"clark", "clark-sequential", "largest-mean", "shekhovtsov-flach", "exact"}
+        How the moments are found. The default folds Clark's (1961) maximum of two Gaussians as a
+        tree, over the columns and then over the rows, which is exact for two inputs. "exact"
+        integrates numerically, and is far slower. docs/operators.md compares them.
     """
 
     dilation: Any = 1
     ceil_mode: bool = False
+    rule: str = "clark"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.rule, MAX_RULES, "MaxPool2d's rule")
+
+    def working_size(self, shape: Shape) -> int:
+        return super().working_size(shape) * entries_per_input(self.rule, math.prod(self.kernel_size))
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         x = ops.windows(x, self.window(x.shape), _NEVER_WINS)
@@ -94,8 +103,11 @@ class MaxPool2d(_Pool2d):
         if x.var is None:
             return Moments(self.forward(ops, x.mean))
         window = self.window(x.mean.shape)
-        rows = clark_tree(ops, ops.windows(x.mean, window, _NEVER_WINS), ops.windows(x.var, window, 0.0))
-        return Moments(*clark_tree(ops, *rows))
+        cells = ops.windows(x.mean, window, _NEVER_WINS), ops.windows(x.var, window, 0.0)
+        if self.rule == "clark":
+            return Moments(*clark_tree(ops, *clark_tree(ops, *cells)))
+        mean, var = (ops.reshape(part, (*part.shape[:-2], math.prod(self.kernel_size))) for part in cells)
+        return Moments(*MAX_RULES[self.rule](ops, mean, var))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
