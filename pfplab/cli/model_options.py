@@ -33,9 +33,12 @@ def open_model(
 ) -> Network:
     """The network that the options describe, ready for pixels in 0..1."""
     preprocessing = _parse_preprocessing(normalize)
+    if model in pfplab.models.model_names() and (architecture, convention) != (None, None):
+        raise InputError(
+            f"{model} is a built-in model, not a checkpoint file. "
+            "Leave out --architecture and --convention, or give the path of a checkpoint."
+        )
     if architecture is not None:
-        if model in pfplab.models.model_names():
-            raise InputError(f"{model} is a built-in model, not a checkpoint file. Leave out --architecture.")
         net = pfplab.import_checkpoint(model, architecture, convention=convention)
         if normalize is None:
             raise InputError(
