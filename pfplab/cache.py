@@ -26,6 +26,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         if target.exists() and not target.is_file():
             raise UnavailableError(f"Cannot write {target}: it is a folder or a device. Name a file.")
+        if target.parent.is_file():
+            raise UnavailableError(f"Cannot write {target}: {target.parent} is a file. Name a folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary

@@ -50,5 +50,5 @@ def test_only_files_are_replaced(tmp_path, make):
 
 def test_an_impossible_path_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(PfpError, match=r"Cannot write .*below"):
+    with pytest.raises(PfpError, match=r"Cannot write .*below: .*file is a file"):
         write(tmp_path / "file" / "below", "text")
