@@ -60,4 +60,5 @@ def _summarize(draws: np.ndarray, keep: bool) -> Evaluation:
     seen, step = Accumulator(), max(1, _PART_ENTRIES // draws[0].size)
     for start in range(0, len(draws), step):
         seen.update(draws[start : start + step])
-    return Evaluation(Gaussian(*seen.mean_and_var(ddof=1)), predict(draws), draws[:, :KEPT_EXAMPLES].copy() if keep else None)
+    logits = Gaussian(*seen.mean_and_var(ddof=1))
+    return Evaluation(logits, predict(draws), draws[:, :KEPT_EXAMPLES].copy() if keep else None)
