@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from pfplab import datasets, layers, metrics, models, moments
-from pfplab.analysis import Comparison, compare
+from pfplab import datasets, layers, layouts, metrics, models, moments, ranks
+from pfplab.analysis import Comparison, check_layer, compare
 from pfplab.compiler import compile, compile_sampler
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
@@ -24,18 +24,21 @@ __all__ = [
     "Network",
     "PfpError",
     "Prediction",
+    "check_layer",
     "compare",
     "compile",
     "compile_sampler",
     "datasets",
     "import_checkpoint",
     "layers",
+    "layouts",
     "load",
     "metrics",
     "models",
     "moments",
     "predict",
     "propagate",
+    "ranks",
     "sample",
     "save",
 ]

@@ -4,11 +4,14 @@ from pfplab.layers.activation import ReLU
 from pfplab.layers.base import Elementwise, Layer
 from pfplab.layers.batch_norm import BatchNorm
 from pfplab.layers.containers import Add, Concat, Residual
+from pfplab.layers.dropout import Dropout
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
 from pfplab.layers.permute import Permute
 from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
-from pfplab.layers.shape import Flatten
+from pfplab.layers.reduction import Reduce
+from pfplab.layers.shape import Flatten, Reshape
+from pfplab.layers.softmax import Softmax
 
 __all__ = [
     "Add",
@@ -17,6 +20,7 @@ __all__ = [
     "Concat",
     "Conv2d",
     "Dense",
+    "Dropout",
     "Elementwise",
     "Flatten",
     "GlobalAvgPool2d",
@@ -25,5 +29,8 @@ __all__ = [
     "Normalize",
     "Permute",
     "ReLU",
+    "Reduce",
+    "Reshape",
     "Residual",
+    "Softmax",
 ]

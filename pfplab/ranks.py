@@ -1,0 +1,129 @@
+"""Each index's probability of holding the largest, the smallest or the median entry of a Gaussian."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pfplab.checks import as_array, check_size
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian, covariance_root
+from pfplab.moments import as_axis, resolve_axes
+
+__all__ = ["argmax_probs", "argmedian_probs", "argmin_probs"]
+
+_REACH = 8  # standard deviations
+_NODES_PER_PANEL = 8
+_SOBOL_POINTS = 1 << 14
+_CHUNK_ENTRIES = 1 << 22
+
+
+def argmax_probs(x: Any, axis: Any = -1) -> np.ndarray:
+    """The probability that each entry is the largest along `axis`.
+
+    Independent entries are integrated numerically. Rows with covariances are counted on fixed Sobol points.
+
+    Parameters
+    ----------
+    x : Gaussian or array_like
+        Among equal entries without variance the first wins, as in NumPy.
+    axis : int, tuple of int or None
+        As in `Reduce`, None means all axes but the first.
+
+    Returns
+    -------
+    ndarray
+        Of the shape of `x`. It sums to one over `axis`.
+    """
+    return _rank_probs(x, axis, sign=-1, quantile=0)
+
+
+def argmin_probs(x: Any, axis: Any = -1) -> np.ndarray:
+    """The probability that each entry is the smallest along `axis`. See `argmax_probs`."""
+    return _rank_probs(x, axis, sign=1, quantile=0)
+
+
+def argmedian_probs(x: Any, axis: Any = -1) -> np.ndarray:
+    """The probability that each entry is the lower median along `axis`, in a stable sort. See `argmax_probs`."""
+    return _rank_probs(x, axis, sign=1, quantile=0.5)
+
+
+def _rank_probs(x: Any, axis: Any, sign: int, quantile: float) -> np.ndarray:
+    x = x if isinstance(x, Gaussian) else Gaussian(as_array(x, "The input"), 0)
+    axes = resolve_axes(as_axis(axis, "axis"), len(x.shape))[1 if axis is None else 0 :]
+    count, last = math.prod(x.shape[axis] for axis in axes), range(-len(axes), 0)
+    if not count:
+        raise InputError(f"No entry can win along an axis of length 0: the shape is {x.shape} and axis is {axis}.")
+    if x.cov is not None and axes == (0, 1):
+        raise InputError("A Gaussian with a covariance is ranked along one axis. Pass axis=-1, or leave cov out.")
+    rank = int(quantile * (count - 1))
+    mean, std = (np.moveaxis(values.astype(np.float64), axes, last) for values in (sign * x.mean, x.std))
+    probs = np.empty((mean.size // count, count))
+    normal = _sobol_normals(count) if x.cov is not None and axes == (1,) else None
+    for row, (means, stds) in enumerate(zip(mean.reshape(-1, count), std.reshape(-1, count), strict=True)):
+        means = means - np.sort(means)[rank]
+        if x.cov is not None and normal is not None and np.triu(x.cov[row], 1).any():
+            winners = np.argsort(means + normal @ covariance_root(x.cov[row]).T, kind="stable")[:, rank]
+            probs[row] = np.bincount(winners, minlength=count) / len(winners)
+        else:
+            probs[row] = _integrate(means, stds, rank)
+    return np.moveaxis(probs.reshape(mean.shape), last, axes)
+
+
+def _sobol_normals(count: int) -> np.ndarray:
+    from scipy.stats import qmc  # slow to import
+
+    return qmc.MultivariateNormalQMC(np.zeros(count), rng=0).random(_SOBOL_POINTS)
+
+
+def _integrate(mean: np.ndarray, std: np.ndarray, rank: int) -> np.ndarray:
+    """∫ pᵢ(t)·P(exactly `rank` of the others lie below t) dt, for each entry i."""
+    from scipy.special import ndtr  # slow to import
+
+    count = len(mean)
+    check_size((count, rank + 1), "The table of ranks")
+    certain = std <= 1e-10 * np.abs(mean)  # float64 could not tell its nodes apart
+    std = np.where(certain, 0, std)
+    low, high = (np.sort(mean + reach * std)[rank] for reach in (-_REACH, _REACH))
+    nodes, weights = _panels(mean, std, low, high)
+    # A certain entry is a node of its own, which counts for that entry alone.
+    points = np.flatnonzero(certain & (low <= mean) & (mean <= high))
+    owners = np.concatenate([np.full(len(nodes), -1), points])
+    nodes, weights = np.concatenate([nodes, mean[points]]), np.concatenate([weights, np.zeros(len(points))])
+
+    probs, step = np.zeros(count), max(1, _CHUNK_ENTRIES // (count * (rank + 1)))
+    index, divisor = np.arange(count)[:, None], np.where(certain, 1, std)[:, None]
+    for start in range(0, len(nodes), step):
+        part = slice(start, start + step)
+        gap = nodes[part] - mean[:, None]
+        z = np.clip(gap, -40 * divisor, 40 * divisor) / divisor
+        below = np.where(certain[:, None], (gap > 0) | (gap == 0) & (index < owners[part]), ndtr(z))
+        mass = weights[part] / divisor * np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+        mass = np.where(certain[:, None], index == owners[part], mass)
+        before, after = _counts_before(below, rank), _counts_before(below[::-1], rank)[::-1]
+        probs += np.einsum("in,ikn,ikn->i", mass, before, after[:, ::-1])
+    return np.minimum(probs, 1)
+
+
+def _panels(mean: np.ndarray, std: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss–Legendre nodes and weights from `low` to `high`, as fine near each entry as its width needs."""
+    per_std = max(1, math.sqrt(len(mean)) / 3)  # a median of N entries is √N times narrower than they are
+    random = std > 0
+    # Edges on multiples of a power of two, so that entries of like width share them.
+    width = 2 ** np.floor(np.log2(std[random, None] / per_std))
+    reach = math.ceil(2 * _REACH * per_std)
+    edges = (np.round(mean[random, None] / width) + np.arange(-reach, reach + 1)) * width
+    edges = np.unique(np.clip(np.concatenate([edges.ravel(), mean[~random]]), low, high))
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES_PER_PANEL)
+    half = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
+
+
+def _counts_before(below: np.ndarray, most: int) -> np.ndarray:
+    """At (i, k, node), the probability that exactly k of the entries before i lie below the node."""
+    counts = np.zeros((len(below), most + 1, below.shape[1]))
+    counts[0, 0] = 1
+    for i, p in enumerate(below[:-1]):
+        counts[i + 1] = counts[i] * (1 - p)
+        counts[i + 1, 1:] += counts[i, :-1] * p
+    return counts
