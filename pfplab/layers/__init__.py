@@ -1,19 +1,22 @@
 """Layers, with PyTorch's argument names, defaults and weight layouts."""
 
-from pfplab.layers.activation import ReLU
+from pfplab.layers.activation import LeakyReLU, ReLU, Sign
 from pfplab.layers.base import Elementwise, Layer
 from pfplab.layers.batch_norm import BatchNorm
 from pfplab.layers.containers import Add, Concat, Residual
 from pfplab.layers.dropout import Dropout
+from pfplab.layers.gelu import GELU
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
 from pfplab.layers.permute import Permute
 from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.reduction import Reduce
 from pfplab.layers.shape import Flatten, Reshape
+from pfplab.layers.sigmoid import Sigmoid, Tanh
 from pfplab.layers.softmax import Softmax
 
 __all__ = [
+    "GELU",
     "Add",
     "AvgPool2d",
     "BatchNorm",
@@ -25,6 +28,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool2d",
     "Layer",
+    "LeakyReLU",
     "MaxPool2d",
     "Normalize",
     "Permute",
@@ -32,5 +36,8 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Residual",
+    "Sigmoid",
+    "Sign",
     "Softmax",
+    "Tanh",
 ]

@@ -1,8 +1,9 @@
-"""Activation functions."""
+"""The piecewise linear activation functions, whose rules are exact."""
 
 from dataclasses import dataclass
 
 from pfplab.backend import Backend, Tensor
+from pfplab.checks import as_number
 from pfplab.layers.base import Elementwise
 
 
@@ -19,3 +20,61 @@ class ReLU(Elementwise):
 
     def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         return ops.gaussian_max(mean, var, 0.0, 0.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeakyReLU(Elementwise):
+    """x where it is positive, and `negative_slope` times x elsewhere.
+
+    The rule is exact for a Gaussian input. With k the slope at the mean, c = 1 - `negative_slope`,
+    a = |m|/√v, Q = Φ(-a) and g = φ(a) - aQ::
+
+        m' = k·m + c·√v·g
+        v' = v·(k² ∓ 2kcQ + c²·(Q - ag - g²)), with - where m > 0
+    """
+
+    negative_slope: float = 0.01
+
+    def __post_init__(self) -> None:
+        self._set(negative_slope=as_number(self.negative_slope, "LeakyReLU's negative_slope"))
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return ops.where(x > 0, x, self.negative_slope * x)
+
+    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+        slope, bend, std = self.negative_slope, 1 - self.negative_slope, ops.sqrt(var)
+        a = standard_distance(ops, mean, std)
+        tail, density = ops.normal_tail(a)
+        lift = density - a * tail
+        straight = ops.where(mean > 0, 1 - 2 * bend * tail, slope * slope + 2 * slope * bend * tail)
+        bent = bend * bend * (tail - (a + lift) * lift)
+        return self.forward(ops, mean) + bend * std * lift, var * (straight + bent)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sign(Elementwise):
+    """-1, 0 or 1.
+
+    The rule is exact for a Gaussian input: with z = m/√v, m' = 2Φ(z) - 1 and v' = 4Φ(z)Φ(-z).
+    The forward pass has a gradient of zero, so only the rule can train the layers before it.
+    """
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return ops.where(x > 0, 1.0, ops.where(x < 0, -1.0, 0 * x))
+
+    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+        tail, _ = ops.normal_tail(standard_distance(ops, mean, ops.sqrt(var)))
+        expected = ops.where(mean > 0, 1 - 2 * tail, 2 * tail - 1)
+        return ops.where(var > 0, expected, self.forward(ops, mean)), 4 * tail * (1 - tail)
+
+
+def magnitude(ops: Backend, x: Tensor) -> Tensor:
+    """|x|, with the gradient of -x at zero: the side that a test for ``x > 0`` takes there."""
+    return ops.where(x > 0, x, -x)
+
+
+def standard_distance(ops: Backend, mean: Tensor, std: Tensor) -> Tensor:
+    """|mean|/std, or the backend's tail limit where that is less or `std` is zero. Gradients stay finite."""
+    distance = magnitude(ops, mean)
+    near = distance < ops.tail_limit * std
+    return ops.where(near, distance / ops.where(near, std, 1.0), ops.tail_limit)
