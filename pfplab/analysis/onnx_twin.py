@@ -63,11 +63,39 @@ class _Graph:
                 return self.add("Conv", x, layer.weight, layer.bias, group=layer.groups, **_geometry(layer.window))
             case layers.MaxPool2d():
                 return self.add("MaxPool", x, **_geometry(layer.window(shape)))
+            case layers.AvgPool2d():
+                return self._average_pool(layer, x, shape)
+            case layers.GlobalAvgPool2d():
+                return self.add("GlobalAveragePool", x)
+            case layers.Permute():
+                return self.add("Transpose", x, perm=layer.dims)
+            case layers.BatchNorm():
+                weight = np.ones(shape[0]) if layer.weight is None else layer.weight
+                bias = np.zeros(shape[0]) if layer.bias is None else layer.bias
+                statistics = (layer.running_mean, layer.running_var)
+                return self.add("BatchNormalization", x, weight, bias, *statistics, epsilon=layer.eps)
+            case layers.LeakyReLU():
+                return self.add("LeakyRelu", x, alpha=layer.negative_slope)
+            case layers.GELU():
+                return self.add("Gelu", x)
+            case layers.Sigmoid():
+                return self.add("Sigmoid", x)
+            case layers.Tanh():
+                return self.add("Tanh", x)
+            case layers.Sign():
+                return self.add("Sign", x)
             case layers.ReLU():
                 return self.add("Relu", x)
             case layers.Flatten():
                 return self.add("Flatten", x)
         raise InputError(f"{type(layer).__name__} on shape {shape} has no twin in ONNX Runtime.")
+
+    def _average_pool(self, layer: layers.AvgPool2d, x: str, shape: Shape) -> str:
+        window = layer.window(shape)
+        out = self.add("AveragePool", x, count_include_pad=int(layer.count_include_pad), **_geometry(window))
+        if layer.count_include_pad and layer.ceil_mode:  # ONNX has also counted the cells that hang over
+            return self.add("Mul", out, np.prod(window.kernel) / layer.counts(shape))
+        return out
 
     def _constant(self, parameter: Parameter) -> str:
         from onnx import numpy_helper

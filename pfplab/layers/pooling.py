@@ -141,11 +141,11 @@ class AvgPool2d(_Pool2d):
     def _average(self, ops: Backend, x: Tensor, power: int) -> Tensor:
         """Each window's sum, over the given power of its count."""
         sums = ops.sum(ops.windows(x, self.window(x.shape), 0.0), (-2, -1))
-        weights = self._counts(x.shape) ** -power
+        weights = self.counts(x.shape) ** -power
         return sums * (float(weights.flat[0]) if np.ptp(weights) == 0 else ops.constant(weights))
 
-    def _counts(self, shape: Shape) -> np.ndarray:
-        """How many cells each window averages over."""
+    def counts(self, shape: Shape) -> np.ndarray:
+        """How many cells each window averages over, for an input of `shape`."""
         window = self.window(shape)
         counted = np.pad(
             np.ones(shape[-2:]), [(pad, pad) for pad in self.padding], constant_values=self.count_include_pad

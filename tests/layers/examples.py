@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from pfplab import Gaussian, layers
-from tests.support import random_conv, random_dense
+from tests.support import random_conv, random_dense, random_parameter
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Example:
     twin: Callable[..., torch.Tensor]
     #: None for an exact rule. Otherwise how far it may be off, in the output's standard deviations.
     error: float | None = None
+    #: False for a rule that has a kink or a jump where means tie, and so no gradient to check there.
+    smooth_at_ties: bool = True
 
     def run_twin(self, x):
         """The twin's float64 output, with every parameter at its mean."""
@@ -30,13 +32,25 @@ def double(array):
     return torch.tensor(array, dtype=torch.float64)
 
 
+def batch_norm(shape, weight, bias):
+    rng = np.random.default_rng(2)
+    mean, var = rng.normal(size=shape[0]), rng.uniform(0.5, 2, shape[0])
+    layer = layers.BatchNorm(*(random_parameter(rng, shape[:1], kind) for kind in (weight, bias)), mean, var, eps=0.01)
+    return Example(layer, shape, lambda x, **p: functional.batch_norm(x, double(mean), double(var), **p, eps=0.01))
+
+
 def conv(shape, weight_shape, **geometry):
     layer = random_conv(np.random.default_rng(1), weight_shape, **geometry)
     return Example(layer, shape, lambda x, **parameters: functional.conv2d(x, **parameters, **geometry))
 
 
-def max_pool(shape, error=None, **geometry):
-    return Example(layers.MaxPool2d(**geometry), shape, lambda x: functional.max_pool2d(x, **geometry), error)
+def max_pool(shape, error=None, rule="clark", **geometry):
+    layer = layers.MaxPool2d(**geometry, rule=rule)
+    return Example(layer, shape, lambda x: functional.max_pool2d(x, **geometry), error)
+
+
+def avg_pool(shape, **geometry):
+    return Example(layers.AvgPool2d(**geometry), shape, lambda x: functional.avg_pool2d(x, **geometry))
 
 
 def normalize(shape, mean, std):
@@ -47,14 +61,29 @@ def normalize(shape, mean, std):
 
 
 EXAMPLES = {
+    "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),
     "normalize": normalize((5,), 0.1307, 0.3081),
     "normalize-channels-as-many-as-columns": normalize((3, 2, 3), [1.0, -2.0, 0.5], [0.5, 2.0, 1.0]),
     "dense": Example(random_dense(np.random.default_rng(0), 19, 5), (19,), functional.linear),
     "dense-last-axis": Example(random_dense(np.random.default_rng(0), 4, 3), (3, 4), functional.linear),
     "conv-grouped": conv((4, 5, 6), (6, 2, 2, 3), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2),
     "conv-same-even-kernel": conv((1, 3, 4), (2, 1, 2, 4), padding="same"),
+    "batch-norm-gaussian": batch_norm((3, 2, 3), "gaussian", "gaussian"),
+    "batch-norm-whitening": batch_norm((5,), "absent", "absent"),
+    "leaky-relu": Example(layers.LeakyReLU(0.2), (3, 7), lambda x: functional.leaky_relu(x, 0.2)),
+    "gelu": Example(layers.GELU(), (3, 7), functional.gelu),
+    "sigmoid": Example(layers.Sigmoid(), (3, 7), torch.sigmoid),
+    "tanh": Example(layers.Tanh(), (3, 7), torch.tanh),
+    "sign": Example(layers.Sign(), (3, 7), torch.sign),
     "relu": Example(layers.ReLU(), (3, 7), functional.relu),
     "max-pool-of-two": max_pool((2, 5, 3), kernel_size=(2, 1), padding=(1, 0)),
     "max-pool-overlapping": max_pool((2, 6, 5), error=0.15, kernel_size=3, stride=2, padding=1, ceil_mode=True),
+    "max-pool-sequential": max_pool((2, 3, 4), 0.15, "clark-sequential", kernel_size=(2, 3), padding=1),
+    "max-pool-shekhovtsov-flach": max_pool((2, 3, 4), 0.5, "shekhovtsov-flach", kernel_size=2, padding=(1, 0)),
+    "max-pool-exact": max_pool((2, 3, 4), rule="exact", kernel_size=(2, 3), stride=2, padding=1, dilation=(2, 1)),
+    "avg-pool": avg_pool((2, 5, 6), kernel_size=(2, 3), stride=(2, 1)),
+    "avg-pool-overhanging": avg_pool((2, 6, 5), kernel_size=3, stride=2, padding=1, ceil_mode=True),
+    "avg-pool-uncounted-padding": avg_pool((2, 4, 5), kernel_size=(3, 2), padding=1, count_include_pad=False),
+    "global-avg-pool": Example(layers.GlobalAvgPool2d(), (3, 4, 5), lambda x: functional.adaptive_avg_pool2d(x, 1)),
     "flatten": Example(layers.Flatten(), (2, 3, 4), lambda x: x.flatten(1)),
 }
