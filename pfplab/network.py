@@ -72,7 +72,7 @@ class Network:
 
         def change_layer(path: Path, layer: Layer) -> Layer:
             new: dict[str, Any] = {name: change(path, name, value) for name, value in layer.parameters().items()}
-            return dataclasses.replace(layer, **new) if new else layer
+            return layer.with_fields(new) if new else layer
 
         return self.map_layers(change_layer)
 
@@ -123,6 +123,15 @@ def run_forward(ops: Backend, layers: Iterable[Layer], x: Tensor) -> Tensor:
     for layer in layers:
         x = layer.forward(ops, x)
     return x
+
+
+def layer_inputs(layers: Iterable[Layer], shape: Shape) -> Iterator[tuple[Layer, Shape]]:
+    """Every layer with the shape of one example before it, in the order of `Network.walk`."""
+    for layer in layers:
+        yield layer, shape
+        for branch in layer.branches().values():
+            yield from layer_inputs(branch, shape)
+        shape = layer.output_shape(shape)
 
 
 def chunk_rows(net: Network, extra: int = 1) -> int:

@@ -1,6 +1,7 @@
 """From logits to class probabilities and their uncertainty."""
 
 import functools
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ MAX_CLASSES = 21_201  # the dimensions of SciPy's Sobol sequence
 
 # Logits held at a time: small enough for the CPU's cache, large enough to hide Python.
 _CHUNK_ENTRIES = 1 << 17
+# Probabilities sum to one this closely even after a detour through float16.
+_SUM_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +99,8 @@ def predict(logits: Any, *, points: int = POINTS) -> Prediction:
     ----------
     logits : Gaussian of shape (batch, k), or array_like of shape (n, batch, k)
         The result of a pass, which is evaluated at `sobol_points`, or the draws of a sampler.
+        If the network ends in `Softmax`, its results remember their logits, and those are used. Draws
+        that have forgotten them, but are not negative and sum to one, count as probabilities with a warning.
     points : int
         How many Sobol points a Gaussian gets: a power of two from 256. More of them reach further into the tails.
 
@@ -153,7 +158,42 @@ def _as_point_count(points: Any) -> int:
     return points
 
 
-def _as_logits(logits: Any) -> Gaussian | np.ndarray:
+def point_offsets(logits: Gaussian, points: int = POINTS) -> np.ndarray:
+    """How far the logits lie from their means at `sobol_points`, as (examples, classes, points)."""
+    normal = sobol_points(logits.shape[1], points).T
+    if logits.cov is None:
+        return np.sqrt(logits.var, dtype=np.float64)[:, :, None] * normal
+    return covariance_root(logits.cov) @ normal
+
+
+def _as_logits(result: Any) -> Gaussian | np.ndarray:
+    remembered = result._logits() if hasattr(result, "_logits") else None  # see pfplab.probabilities
+    if remembered is not None:
+        return _checked(remembered)
+    result = _checked(result)
+    values = result.mean if isinstance(result, Gaussian) else result
+    if not values.size or values.min() < 0 or np.abs(values.sum(axis=-1) - 1).max() > _SUM_TOLERANCE:
+        return result
+    if isinstance(result, Gaussian) and (result.var > values * (1 - values) + _SUM_TOLERANCE).any():
+        return result  # no probability varies that much
+    as_logits = "If they are logits, subtract 1 from all of them, which changes no prediction."
+    if np.isin(values, (0, 1)).all():
+        warnings.warn(f"These zeros and ones count as logits, but may be probabilities. {as_logits}", stacklevel=3)
+        return result
+    if isinstance(result, Gaussian):
+        raise InputError(
+            "These means sum to one, so they look like probabilities, whose moments do not determine a prediction. "
+            f"Pass the result of the network as it is, or run the network without its Softmax. {as_logits}"
+        )
+    warnings.warn(
+        "These draws sum to one, so they count as probabilities and get no second softmax. "
+        f"To say so, pass their logarithms. {as_logits}",
+        stacklevel=3,
+    )
+    return np.log(np.maximum(result, np.finfo(result.dtype).smallest_subnormal), dtype=np.float64)
+
+
+def _checked(logits: Any) -> Gaussian | np.ndarray:
     if isinstance(logits, Gaussian):
         logits = logits[None] if len(logits.shape) == 1 else logits
         as_array(logits.mean, "The mean")  # the arrays may have been edited since the Gaussian was made
@@ -182,10 +222,7 @@ def _points(logits: Gaussian | np.ndarray, rows: slice, points: int) -> np.ndarr
     """Equally likely logits for some examples, as (examples, classes, points): NumPy reduces that fastest."""
     if not isinstance(logits, Gaussian):
         return np.ascontiguousarray(logits[:, rows].transpose(1, 2, 0), np.float64)
-    part, normal = logits[rows], sobol_points(logits.shape[1], points).T
-    if part.cov is None:
-        return part.mean[:, :, None] + np.sqrt(part.var, dtype=np.float64)[:, :, None] * normal
-    return part.mean[:, :, None] + covariance_root(part.cov) @ normal
+    return logits.mean[rows, :, None] + point_offsets(logits[rows], points)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

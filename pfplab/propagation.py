@@ -11,6 +11,7 @@ from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, unchecked
 from pfplab.layers import Dense, Layer
 from pfplab.network import Network, as_batch, as_network, chunk_rows
+from pfplab.probabilities import SoftmaxGaussian, without_softmax
 
 COVARIANCES = ("diagonal", "output")
 
@@ -32,7 +33,7 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     Gaussian
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
-    net = as_network(net)
+    given, net = net, without_softmax(as_network(net))
     as_choice(covariance, COVARIANCES, "covariance")
     batch = as_batch(x, net.input_shape)
     shape = (batch.shape[0], *net.output_shape)
@@ -54,7 +55,7 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
             cov[rows] = out.cov
     if not (np.isfinite(mean).all() and np.isfinite(var).all()):
         raise InputError("The pass overflowed float64. Check the scale of the input and of the parameters.")
-    return unchecked(mean, var, cov)
+    return (unchecked if net is given else SoftmaxGaussian)(mean, var, cov)
 
 
 def has_covariance(net: Network, covariance: str) -> bool:

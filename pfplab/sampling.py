@@ -10,8 +10,10 @@ from pfplab.backend import NumpyBackend, Parameter, Tensor, Window
 from pfplab.checks import as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
-from pfplab.network import Network, as_batch, as_network, chunk_rows, run_forward
+from pfplab.layers import Dropout
+from pfplab.network import Network, as_batch, as_network, chunk_rows, layer_inputs, run_forward
 from pfplab.noise import INPUT_SITE, Noise
+from pfplab.probabilities import SoftmaxDraws, without_softmax
 
 # The most parameter values that are drawn at a time.
 _DRAWN_ENTRIES = 1 << 22
@@ -23,7 +25,7 @@ def sample(
     """Run `net` once for each of `n` draws of its parameters, in float64 NumPy.
 
     A draw is one ordinary network: whole weight tensors are drawn, and all examples and all
-    positions of a convolution share them.
+    positions of a convolution share them. All examples share a draw's dropout masks too.
 
     Parameters
     ----------
@@ -42,7 +44,7 @@ def sample(
     -------
     ndarray of shape (n, batch, *net.output_shape)
     """
-    net, n, noise = as_network(net), as_int(n, "n"), Noise(seed)
+    given, net, n, noise = net, without_softmax(as_network(net)), as_int(n, "n"), Noise(seed)
     batch = as_batch(x, net.input_shape)
     size = batch.shape[0]
     passes = chunk_rows(net) if chunk_size is None else min(as_int(chunk_size, "chunk_size"), chunk_rows(net))
@@ -57,12 +59,14 @@ def sample(
             chunk[...] = ops.run(net, inputs[:, start : start + passes]).reshape(chunk.shape)
             if not np.isfinite(chunk).all():
                 raise InputError("A draw overflowed float64. Check the scale of the input and of the parameters.")
-    return out
+    return out if net is given else SoftmaxDraws.of(out)
 
 
 def draws_at_once(net: Network) -> int:
-    """How many draws of the parameters fit a modest amount of memory."""
+    """How many draws of the parameters and the dropout masks fit a modest amount of memory."""
     entries = sum(math.prod(p.shape) for _, layer in net.walk() for p in layer.parameters().values())
+    inputs = layer_inputs(net.layers, net.input_shape)
+    entries += sum(math.prod(shape) for layer, shape in inputs if isinstance(layer, Dropout))
     return max(1, _DRAWN_ENTRIES // max(1, entries))
 
 

@@ -15,6 +15,7 @@ from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.metrics import as_labels
 from pfplab.network import Network, as_batch, as_network
+from pfplab.probabilities import without_softmax
 from pfplab.propagation import COVARIANCES
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def compare(
     Parameters
     ----------
     net : Network
-        It gives one logit for each class.
+        It gives one logit for each class. A final `Softmax` is left out, so that the logits can be compared.
     x : array_like or Gaussian
         Inputs of the kind that `net` was trained on.
     y : array_like of int, optional
@@ -158,7 +159,7 @@ def compare(
     -------
     Comparison
     """
-    net, n, seed = as_network(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
+    net, n, seed = without_softmax(as_network(net)), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads")
     classes, names = _classes(net), _as_names(names)
     check_size((n, classes), "One example's array of draws")

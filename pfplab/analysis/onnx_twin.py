@@ -88,7 +88,27 @@ class _Graph:
                 return self.add("Relu", x)
             case layers.Flatten():
                 return self.add("Flatten", x)
+            case layers.Reshape():
+                return self.add("Reshape", x, np.array([0, *layer.output_shape(shape)]))
+            case layers.Dropout():  # the mean of its mask
+                return x if layer.p < 1 else self.add("Mul", x, np.zeros(1))
+            case layers.Softmax():
+                return self.add("Softmax", x, axis=layer.dim)
+            case layers.Concat():
+                return self.add("Concat", *(self.chain(part, x, shape) for part in layer.parts), axis=layer.axis)
+            case layers.Residual() | layers.Add():
+                return self._sum(layer, x, shape)
         raise InputError(f"{type(layer).__name__} on shape {shape} has no twin in ONNX Runtime.")
+
+    def _sum(self, layer: layers.Residual | layers.Add, x: str, shape: Shape) -> str:
+        out = ""
+        for scale, route in zip(layer.coefficients(), layer.routes().values(), strict=True):
+            term = self.chain(route, x, shape)
+            if missing := len(layer.output_shape(shape)) - len(Network(route, shape).output_shape):
+                term = self.add("Unsqueeze", term, np.arange(1, 1 + missing))
+            term = term if scale == 1 else self.add("Mul", term, np.array([scale]))
+            out = self.add("Add", out, term) if out else term
+        return out
 
     def _average_pool(self, layer: layers.AvgPool2d, x: str, shape: Shape) -> str:
         window = layer.window(shape)

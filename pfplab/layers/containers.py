@@ -71,13 +71,11 @@ class Container(Layer):
         return Moments(mean, self.merge(ops, variances, power=2))
 
     def _shapes(self, shape: Shape) -> list[list[Shape]]:
-        shapes = []
-        for name, route in self.routes().items():
-            try:
-                shapes.append(shapes_through(route, shape))
-            except InputError as error:
-                raise InputError(f"in its {name}, l{str(error)[1:]}") from None
-        return shapes
+        """The shapes along each route. They are kept, or the time would grow exponentially with the nesting."""
+        known = vars(self).setdefault("_known_shapes", {})
+        if shape not in known:
+            known[shape] = [_shapes_along(name, route, shape) for name, route in self.routes().items()]
+        return known[shape]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,6 +215,13 @@ class Concat(_Listed):
 
     def join(self, ops: Backend, parts: list[Tensor]) -> Tensor:
         return ops.concat(parts, self.axis % len(parts[0].shape))
+
+
+def _shapes_along(name: str, route: Branch, shape: Shape) -> list[Shape]:
+    try:
+        return shapes_through(route, shape)
+    except InputError as error:
+        raise InputError(f"in its {name}, {str(error).replace('Layer', 'layer', 1)}") from None
 
 
 def _with_rank(ops: Backend, x: Tensor, rank: int) -> Tensor:

@@ -1,22 +1,60 @@
 """Layers that only rearrange entries."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.checks import Shape
+from pfplab.checks import Shape, as_shape
+from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Flatten(Layer):
-    """Join all axes but the batch, in row-major order. Exact."""
+class Reshaping(Layer):
+    """Gives the entries of an example another shape, in row-major order."""
 
-    def output_shape(self, shape: Shape) -> Shape:
-        return (math.prod(shape),)
+    @abstractmethod
+    def output_shape(self, shape: Shape) -> Shape: ...
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.reshape(x, (x.shape[0], *self.output_shape(tuple(x.shape[1:]))))
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
         return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flatten(Reshaping):
+    """Join all axes but the batch, in row-major order. Exact."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (math.prod(shape),)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reshape(Reshaping):
+    """Give each example another shape, in row-major order. Exact.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The shape of one example, without the batch axis. One length may be -1, for whatever is left.
+    """
+
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        self._set(shape=as_shape(self.shape, "Reshape's shape", minimum=-1))
+        if 0 in self.shape or self.shape.count(-1) > 1:
+            raise InputError(f"Reshape's shape takes positive lengths and at most one -1, but is {self.shape}.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        size, given = math.prod(shape), abs(math.prod(self.shape))
+        result = tuple(size // given if length == -1 else length for length in self.shape)
+        if math.prod(result) != size:
+            raise InputError(f"{size} entries do not fill the shape {self.shape}, which leaves out the batch axis")
+        return result
+
+    def __repr__(self) -> str:
+        return f"Reshape(shape={self.shape})"  # the base class would shorten (4, 4) to 4

@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 from pfplab.backend import Tensor
 from pfplab.checks import as_array, as_int, as_number, check_size, first_index
 from pfplab.errors import InputError
-from pfplab.network import Network, as_batch, as_network, run_forward
+from pfplab.network import Network, as_batch, as_network, layer_inputs, run_forward
 from pfplab.noise import INPUT_SITE, Noise
+from pfplab.probabilities import without_softmax
 from pfplab.training.backend import TorchBackend
 from pfplab.training.posterior import Posterior
 from pfplab.training.result import TrainingResult
@@ -41,7 +42,7 @@ def train(
     Parameters
     ----------
     net : Network
-        The starting point, which is not changed. Its outputs are the logits of the classes.
+        The starting point, which is not changed. Its outputs are the logits of the classes, or their `Softmax`.
     x : array_like or Gaussian
         The examples. A Gaussian is drawn anew each time.
     y : array_like
@@ -73,12 +74,13 @@ def train(
     learning_rate, prior_std = _as_positive(learning_rate, "learning_rate"), _as_positive(prior_std, "prior_std")
     kl_weight, noise = as_number(kl_weight, "kl_weight", minimum=0), Noise(seed)
     freeze_after = None if freeze_after is None else as_int(freeze_after, "freeze_after", minimum=0)
-    activations = sum(math.prod(shape) for shape in net.shapes)
+    activations = sum(math.prod(layer.output_shape(shape)) for layer, shape in layer_inputs(net, net.input_shape))
     check_size((batch_size, activations), "A batch's activations", itemsize=4, remedy="Lower batch_size.")
 
     posterior = Posterior(net)
     if not posterior.factors:
         raise InputError("The network has no parameters to train. Add a layer such as Dense.")
+    to_logits = without_softmax(posterior.template).layers
     rng = np.random.default_rng(seed)
     ops = TorchBackend(posterior.lookup, torch.Generator().manual_seed(int(rng.integers(1 << 63))))
     optimiser = torch.optim.Adam(posterior.parameters(), learning_rate, fused=True)
@@ -94,7 +96,7 @@ def train(
             batches = np.array_split(rng.permutation(size), steps_an_epoch)
             for step, rows in enumerate(batches, epoch * steps_an_epoch):
                 inputs = ops.constant(noise.values(INPUT_SITE, range(step, step + 1), x[rows])[0])
-                logits = run_forward(ops, posterior.template.layers, inputs)
+                logits = run_forward(ops, to_logits, inputs)
                 nll, kl = torch.nn.functional.cross_entropy(logits, labels[rows]), posterior.kl(prior_std) / size
                 loss = nll + kl_weight * kl
                 _check_finite(loss, epoch)

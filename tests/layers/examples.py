@@ -60,6 +60,11 @@ def normalize(shape, mean, std):
     return Example(layers.Normalize(mean, std), shape, twin)
 
 
+def pick(*entries):
+    """A layer that keeps some of the four entries on the last axis."""
+    return layers.Dense(np.eye(4)[list(entries)])
+
+
 EXAMPLES = {
     "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),
     "normalize": normalize((5,), 0.1307, 0.3081),
@@ -86,4 +91,23 @@ EXAMPLES = {
     "avg-pool-uncounted-padding": avg_pool((2, 4, 5), kernel_size=(3, 2), padding=1, count_include_pad=False),
     "global-avg-pool": Example(layers.GlobalAvgPool2d(), (3, 4, 5), lambda x: functional.adaptive_avg_pool2d(x, 1)),
     "flatten": Example(layers.Flatten(), (2, 3, 4), lambda x: x.flatten(1)),
+    "reshape": Example(layers.Reshape((4, -1, 2)), (2, 3, 4), lambda x: x.reshape(-1, 4, 3, 2)),
+    # With p > 0 nothing is ordinary at zero variance: see test_dropout.py.
+    "dropout-of-nothing": Example(layers.Dropout(0), (2, 3), lambda x: functional.dropout(x, 0)),
+    "softmax-classes": Example(layers.Softmax(), (10,), lambda x: x.softmax(1), error=0.15),
+    "softmax-channels": Example(layers.Softmax(), (3, 2, 5), lambda x: x.softmax(1), error=0.15),
+    "softmax-last-axis": Example(layers.Softmax(-1), (2, 5), lambda x: x.softmax(-1), error=0.15),
+    # The branches of these read different entries, so that they are independent, as the rule assumes.
+    "residual": Example(
+        layers.Residual([pick(0, 1), layers.ReLU()], [pick(2, 3)], scale=-0.5),
+        (3, 4),
+        lambda x: x[..., 2:] - 0.5 * x[..., :2].relu(),
+    ),
+    "add-broadcast": Example(
+        layers.Add([[pick(0, 1), layers.Reshape((2, 1))], [pick(2), layers.ReLU()], [pick(3)]], scales=[2, -1, 0.5]),
+        (4,),
+        lambda x: 2 * x[:, :2, None] - x[:, 2, None, None].relu() + 0.5 * x[:, 3, None, None],
+    ),
+    "concat": Example(layers.Concat([[layers.ReLU()], []]), (3, 2, 2), lambda x: torch.cat([x.relu(), x], 1)),
+    "concat-last-axis": Example(layers.Concat([[pick(3)], []], -1), (2, 4), lambda x: x[..., [3, 0, 1, 2, 3]]),
 }
