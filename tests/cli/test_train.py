@@ -29,6 +29,14 @@ def test_writes_what_the_library_trains(tmp_path, capsys, few_examples):
     assert "accuracy" in capsys.readouterr().out
 
 
+def test_the_resnet_learns_garments_by_default(tmp_path, monkeypatch, few_examples):
+    monkeypatch.setattr(pfp.datasets, "load", lambda name, split: {"fashion-mnist": few_examples}[name])
+    assert run("resnet", "--out", tmp_path / "model", "--epochs=1", "--freeze-after=0") == 0
+    norm = pfp.load(tmp_path / "model")[2]
+    assert (norm.running_var == 1).all()
+    assert (norm.weight != 1).all()
+
+
 def test_starts_from_a_saved_model(tmp_path):
     path, start = tmp_path / "model.safetensors", pfp.models.mlp(seed=5)
     pfp.save(start, path)
