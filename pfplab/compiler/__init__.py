@@ -2,5 +2,6 @@
 
 from pfplab.compiler.model import CompiledModel, compile
 from pfplab.compiler.sampler import CompiledSampler, compile_sampler
+from pfplab.compiler.te_rule import TeRule
 
-__all__ = ["CompiledModel", "CompiledSampler", "compile", "compile_sampler"]
+__all__ = ["CompiledModel", "CompiledSampler", "TeRule", "compile", "compile_sampler"]

@@ -21,6 +21,8 @@ class WeightedSum:
         For each input, of shape (draws, out, ...).
     bias : ndarray of shape (draws, out)
     geometry : (window, groups), or None for a dense layer
+    of_variances : bool
+        Whether the first term's weights are variances.
     """
 
     inputs: tuple[Node, ...]
@@ -28,23 +30,25 @@ class WeightedSum:
     bias: np.ndarray
     geometry: tuple[Window, int] | None
     label: str
+    of_variances: bool
 
 
-def fuse_contractions(users: dict[Node, list[Node]], outputs: set[Node]) -> dict[Node, WeightedSum]:
+def fuse_contractions(users: dict[Node, list[Node]], outputs: set[Node], join: bool) -> dict[Node, WeightedSum]:
     """Fold sums of contractions, and constant shifts and scales of their channels, into weighted sums.
 
     That makes one loop of a variance's two terms and its bias, and folds a batch norm into the
-    layer before it. Absorbed nodes are left out of the result.
+    layer before it. Without `join`, each sum keeps one term. Absorbed nodes are left out of the result.
     """
     sums: dict[Node, WeightedSum] = {}
     for node in users:
         if node.op == "contract":
             x, weight = node.args
-            sums[node] = WeightedSum((x,), (weight.attrs,), np.zeros((1, weight.shape[0])), node.attrs, node.label)
+            bias, of_variances = np.zeros((1, weight.shape[0])), weight in node.tracer.variances
+            sums[node] = WeightedSum((x,), (weight.attrs,), bias, node.attrs, node.label, of_variances)
         elif node.op in ("add", "subtract", "multiply"):
             free = [arg for arg in node.inputs if arg in sums and len(users[arg]) == 1 and arg not in outputs]
             fused = _fuse(node, {arg: sums[arg] for arg in free if arg.shape == node.shape})
-            if fused:
+            if fused and (join or len(fused.inputs) == 1):
                 for arg in free:
                     del sums[arg]
                 sums[node] = fused

@@ -8,6 +8,7 @@ import numpy as np
 from pfplab.backend import Window
 from pfplab.checks import Shape
 from pfplab.compiler.fusion import WeightedSum
+from pfplab.compiler.options import Options
 from pfplab.compiler.stages import Contraction
 from pfplab.compiler.tiling import best_tile, round_up
 
@@ -15,9 +16,10 @@ from pfplab.compiler.tiling import best_tile, round_up
 BATCH_TILES = (12, 4)
 
 
-def choose_kernels(shape: Shape, weighted: WeightedSum, lanes: int, registers: int) -> list[Contraction]:
+def choose_kernels(shape: Shape, weighted: WeightedSum, options: Options) -> list[Contraction]:
     """The kernel for one example's input of (rows, channels, height, width), then those for several."""
     rows, channels, *size = shape
+    lanes, registers = options.lanes, options.cpu.registers
     window, groups = weighted.geometry or (Window((1, 1)), 1)
     outputs = weighted.bias.shape[1] // groups
     groups_in_lanes = outputs * round_up(groups, lanes) < groups * round_up(outputs, lanes)
@@ -51,7 +53,8 @@ def choose_kernels(shape: Shape, weighted: WeightedSum, lanes: int, registers: i
     kernel = Contraction(
         rows, height, width, outer, vectors, lanes, terms, depth, unpadded, groups_in_lanes, input_size, tile
     )
-    return [replace(kernel, rows=extents[0], tile=tile) for extents, tile in versions]
+    half = weighted.weights[0].dtype == np.float16
+    return [replace(kernel, rows=extents[0], tile=tile, half=half) for extents, tile in versions]
 
 
 def pack_channels(values: np.ndarray, kernel: Contraction, groups: int) -> np.ndarray:
@@ -59,7 +62,7 @@ def pack_channels(values: np.ndarray, kernel: Contraction, groups: int) -> np.nd
     draws, channels, *rest = values.shape
     grouped = values.reshape(draws, groups, channels // groups, *rest)
     grouped = grouped.swapaxes(1, 2) if kernel.groups_in_lanes else grouped
-    blocked = np.zeros((draws, kernel.outer, kernel.vectors * kernel.lanes, *rest))
+    blocked = np.zeros((draws, kernel.outer, kernel.vectors * kernel.lanes, *rest), values.dtype)
     blocked[:, :, : grouped.shape[2]] = grouped
     return np.moveaxis(blocked.reshape(draws, kernel.outer, kernel.vectors, kernel.lanes, *rest), 3, -1)
 

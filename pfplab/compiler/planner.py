@@ -13,9 +13,10 @@ from pfplab.backend import NumpyBackend, Window
 from pfplab.checks import Shape
 from pfplab.compiler.fusion import WeightedSum, cluster_elementwise, fuse_contractions
 from pfplab.compiler.graph import ELEMENTWISE, Node, in_order, users_of
+from pfplab.compiler.half import halve
 from pfplab.compiler.layout import choose_kernels, pack_channels, pack_weights
+from pfplab.compiler.options import Options
 from pfplab.compiler.stages import Stage, is_costly, loop_stage, merge_axes
-from pfplab.compiler.target import Cpu
 from pfplab.compiler.views import Apply, Buffer, Expr, View, layout_of, map_views, packed, reindex
 
 # A costly rule needs runs of about this many vectors to keep the core busy.
@@ -25,14 +26,14 @@ _LONG_RUN = 8
 class Planner:
     """Plans the `stages` that compute the named outputs."""
 
-    def __init__(self, outputs: dict[str, Node], cpu: Cpu, dtype: str) -> None:
+    def __init__(self, outputs: dict[str, Node], options: Options) -> None:
         self.stages: list[Stage] = []
-        self._lanes, self._registers = cpu.lanes(dtype), cpu.registers
+        self._options, self._half = options, options.precision == "float16"
         self._values: dict[Node, Expr] = {}
         self._label = ""
         self._outputs = set(outputs.values())
         self._users = users_of(in_order(outputs.values()))
-        self._sums = fuse_contractions(self._users, self._outputs)
+        self._sums = fuse_contractions(self._users, self._outputs, join=not self._half)
         for step in cluster_elementwise(self._live_nodes(), self._sums):
             self._plan(step)
         for name, node in outputs.items():
@@ -103,7 +104,7 @@ class Planner:
     def _in_long_runs(self, view: View, like: View) -> View:
         """`view`, or a copy laid out as `like` if it would cut the vector loop short. Copies are cheap."""
         extents, (strides, _) = merge_axes([view, like], like.order)
-        if abs(strides[-1]) <= 1 and (len(extents) == 1 or extents[-1] >= _LONG_RUN * self._lanes * 2):
+        if abs(strides[-1]) <= 1 and (len(extents) == 1 or extents[-1] >= _LONG_RUN * self._options.lanes * 2):
             return view
         return self._store(packed(like.shape, like.order), view)
 
@@ -112,7 +113,8 @@ class Planner:
         source = weighted.inputs[0].shape
         example = source[-3:] if weighted.geometry else (source[-1], 1, 1)
         rows, (_, height, width) = math.prod(source) // math.prod(example), example
-        kernel, *batched = choose_kernels((rows, *example), weighted, self._lanes, self._registers)
+        weighted, *scale = (halve(weighted) if self._half else None) or (weighted,)
+        kernel, *batched = choose_kernels((rows, *example), weighted, self._options)
         self._label = weighted.label
 
         def by_group(array: np.ndarray, count: int) -> np.ndarray:
@@ -129,7 +131,7 @@ class Planner:
             self._store(inside, self._reshape(self._values[node], source, inside.shape))
 
         weight = _constant(pack_weights(weighted, kernel, groups))
-        bias = _constant(pack_channels(weighted.bias, kernel, groups))
+        bias = _constant(np.stack([pack_channels(v, kernel, groups) for v in (weighted.bias, *scale)], axis=1))
         out = packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes))
         operands = tuple((view.buffer, 0) for view in (x, weight, bias, out))
         self.stages.append(Stage(kernel, operands, self._label, tuple(batched)))

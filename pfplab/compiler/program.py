@@ -10,6 +10,7 @@ import numpy as np
 
 from pfplab.checks import Shape, check_size
 from pfplab.compiler.graph import Node
+from pfplab.compiler.options import Options
 from pfplab.compiler.planner import Planner
 from pfplab.compiler.stages import Contraction, Loop, Stage
 from pfplab.compiler.target import Cpu
@@ -76,11 +77,11 @@ class Program:
         return sum(call.kernel.work for call in self.calls)
 
 
-def assemble(inputs: Sequence[Node], outputs: dict[str, Node], cpu: Cpu) -> tuple[Program, np.ndarray]:
+def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options) -> tuple[Program, np.ndarray]:
     """The program for a traced pass, and its weights as one row of bytes for each draw."""
-    dtype = inputs[0].tracer.dtype
+    dtype, cpu = options.dtype, options.cpu
     itemsize = np.dtype(dtype).itemsize
-    stages = Planner(outputs, cpu, dtype).stages
+    stages = Planner(outputs, options).stages
     segments = [list(run) for _, run in itertools.groupby(stages, lambda stage: stage if stage.batched else None)]
     chunk = max((kernel.rows for stage in stages for kernel in stage.batched), default=1)
     places, workspace_bytes = _place_workspace(segments, chunk, itemsize)
@@ -138,16 +139,22 @@ def _place_workspace(segments: list[list[Stage]], chunk: int, itemsize: int) -> 
 
 def _place_weights(constants: list[Buffer], dtype: str, places: dict[Buffer, Address]) -> np.ndarray:
     """Pack the constants one after another, and add their addresses to `places`."""
-    arrays = [buffer.values for buffer in constants if buffer.values is not None]
-    limits, itemsize = np.finfo(dtype), np.dtype(dtype).itemsize
-    starts = [0, *itertools.accumulate(round_up(buffer.size * itemsize, ALIGNMENT) for buffer in constants)]
-    weights = aligned_bytes((max(map(len, arrays), default=1), starts[-1]))
-    numbers = weights.view(dtype)
     with np.errstate(over="ignore"):
-        for buffer, values, start in zip(constants, arrays, starts, strict=False):
-            numbers[:, start // itemsize :][:, : buffer.size] = values
-            places[buffer] = Address("weights", start, 0)
-    if not np.isfinite(numbers).all():
-        raise InputError(f"A parameter, or its square, is too large for {dtype}.")
-    numbers[np.abs(numbers) < limits.tiny] = 0  # denormal numbers are slow on many processors
+        arrays = [_as_stored(buffer.values, dtype) for buffer in constants if buffer.values is not None]
+    starts = [0, *itertools.accumulate(round_up(values[0].nbytes, ALIGNMENT) for values in arrays)]
+    weights = aligned_bytes((max(map(len, arrays), default=1), starts[-1]))
+    for buffer, values, start in zip(constants, arrays, starts, strict=False):
+        weights[:, start : start + values[0].nbytes] = values.view(np.uint8)
+        places[buffer] = Address("weights", start, 0)
     return weights
+
+
+def _as_stored(values: np.ndarray, dtype: str) -> np.ndarray:
+    if values.dtype == np.float16:
+        return np.ascontiguousarray(values)
+    values = values.astype(dtype, order="C")
+    magnitudes = np.abs(values)
+    if not np.isfinite(magnitudes.max(initial=0)):
+        raise InputError(f"A parameter, or its square, is too large for {dtype}.")
+    values[magnitudes < np.finfo(dtype).tiny] = 0  # denormal numbers are slow on many processors
+    return values

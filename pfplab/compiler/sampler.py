@@ -7,11 +7,12 @@ import numpy as np
 from pfplab.checks import as_int, check_size
 from pfplab.compiler.kernel import Kernel, as_operand
 from pfplab.compiler.lowering import lower_forward
-from pfplab.compiler.target import host
+from pfplab.compiler.options import Options
 from pfplab.compiler.tracer import SamplingTracer
 from pfplab.gaussian import Gaussian
 from pfplab.network import Network, as_batch, as_network
 from pfplab.noise import INPUT_SITE, Noise
+from pfplab.probabilities import SoftmaxDraws, without_softmax
 from pfplab.sampling import draw_ranges, draws_at_once
 
 _KEPT_BYTES = 1 << 29
@@ -44,8 +45,10 @@ class CompiledSampler:
 
     def __init__(self, net: Network, threads: int) -> None:
         self.net, self.threads = net, threads
-        self._dtype = "float32"
-        program, _ = lower_forward(SamplingTracer(self._dtype, Noise(0), range(1)), net, host())
+        self._options = Options()
+        self._dtype = self._options.dtype
+        self._logits = without_softmax(net)
+        program, _ = lower_forward(SamplingTracer(self._dtype, Noise(0), range(1)), self._logits, self._options)
         self._kernel = Kernel(program, threads)
         self._step = min(draws_at_once(net), _MOST_DRAWS_AT_ONCE)
         self._shape = net.output_shape
@@ -73,14 +76,14 @@ class CompiledSampler:
                 inputs = as_operand(noise.values(INPUT_SITE, draws, batch), self._dtype)
             self._kernel.repeat(weights, inputs, out[draws.start : draws.stop])
         self._kept = kept
-        return out
+        return out if self._logits is self.net else SoftmaxDraws.of(out)
 
     def _draw(self, noise: Noise, draws: range) -> np.ndarray:
-        _, weights = lower_forward(SamplingTracer(self._dtype, noise, draws), self.net, host())
+        _, weights = lower_forward(SamplingTracer(self._dtype, noise, draws), self._logits, self._options)
         return weights if len(weights) == len(draws) else weights.repeat(len(draws), axis=0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledSampler, (self.net, self.threads)
 
     def __repr__(self) -> str:
-        return f"CompiledSampler({self.net.input_shape} -> {self._shape}, threads={self.threads}, cpu={host().mcpu!r})"
+        return f"CompiledSampler({self.net.input_shape} -> {self._shape}, threads={self.threads})"

@@ -44,8 +44,13 @@ def normal_tail(a: Node) -> tuple[Node, Node]:
     """Φ(-a) and φ(a). Switched-off units with huge variances need both to a small relative error."""
     scaled = [coefficient / math.sqrt(2 * math.pi) for coefficient in _EXP2_SHORT]
     density = a.tracer.where(a < TAIL_LIMIT, _exp2(a * a * (-0.5 * _LOG2_E), scaled), 0.0)
+    return density * mills_ratio(a), density
+
+
+def mills_ratio(a: Node) -> Node:
+    """Φ(-a)/φ(a) for 0 <= a <= `TAIL_LIMIT`."""
     t = 1 / (a + _MILLS_SHIFT)
-    return density * (t * _horner(t, _MILLS)), density
+    return t * _horner(t, _MILLS)
 
 
 def _exp2(x: Node, coefficients: Sequence[float]) -> Node:

@@ -61,7 +61,7 @@ class Contraction:
         x       (rows, terms, height', width', outer, depth)    or, if `groups_in_lanes`,
                 (rows, terms, height', width', depth, vectors·L)
         weight  (outer, vectors, terms, kernel rows, kernel columns, depth, L)
-        bias    (outer, vectors, L)
+        bias    (1, outer, vectors, L)    and, if the weights are `half`, a second row that scales the sums
         out     (rows, height, width, outer, vectors, L)
 
     The lanes hold a group's output channels and `outer` counts the groups. Where groups have too
@@ -85,6 +85,7 @@ class Contraction:
     groups_in_lanes: bool
     input_size: Shape
     tile: Shape
+    half: bool = False
 
     @property
     def x_shape(self) -> Shape:

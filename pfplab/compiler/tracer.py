@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, NumpyBackend, Parameter, Tensor, Window
+from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor, Window
 from pfplab.checks import Shape
 from pfplab.compiler import special
 from pfplab.compiler.graph import Node
@@ -24,10 +24,13 @@ class Tracer(Backend):
     ----------
     label : str
         What new nodes are charged to.
+    variances : set of Node
+        The constants that are a parameter's variances.
     """
 
     def __init__(self, dtype: str = "float32") -> None:
         self.dtype = dtype
+        self.variances: set[Node] = set()
         self.label = "input"
         self.tail_limit, self.tiny = (special.TAIL_LIMIT, 1e-30) if self._single else (_NUMPY.tail_limit, _NUMPY.tiny)
         self._known: dict[tuple[object, ...], Node] = {}
@@ -49,6 +52,12 @@ class Tracer(Backend):
 
     def constant(self, array: np.ndarray) -> Tensor:
         return self.constants(np.asarray(array)[None])
+
+    def read(self, parameter: Parameter) -> Moments:
+        moments = super().read(parameter)
+        if moments.var is not None:
+            self.variances.add(moments.var)
+        return moments
 
     def apply(self, op: str, *operands: Any) -> Any:
         """An elementwise operation."""

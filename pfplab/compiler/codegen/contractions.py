@@ -11,8 +11,8 @@ from pfplab.compiler.stages import Contraction
 def define(kernel: Contraction, dtype: str) -> Any:
     """The unscheduled function of (x, weight, bias, out). Its blocks are "sum" and "out"."""
     x = te.placeholder(kernel.x_shape, dtype, "x")
-    weight = te.placeholder(kernel.weight_shape, dtype, "weight")
-    bias = te.placeholder(kernel.out_shape[3:], dtype, "bias")
+    weight = te.placeholder(kernel.weight_shape, "float16" if kernel.half else dtype, "weight")
+    bias = te.placeholder((1 + kernel.half, *kernel.out_shape[3:]), dtype, "bias")
     window = kernel.window
     lengths = {"term": kernel.terms, "r": window.kernel[0], "s": window.kernel[1], "c": kernel.depth}
     term, r, s, c = axes = [te.reduce_axis((0, length), name) for name, length in lengths.items()]
@@ -20,11 +20,14 @@ def define(kernel: Contraction, dtype: str) -> Any:
     def weighted_sum(n: Any, h: Any, w: Any, g: Any, v: Any, lane: Any) -> Any:
         row, column = h * window.stride[0] + r * window.dilation[0], w * window.stride[1] + s * window.dilation[1]
         channel = (c, v * kernel.lanes + lane) if kernel.groups_in_lanes else (g, c)
-        return te.sum(x[(n, term, row, column, *channel)] * weight[g, v, term, r, s, c, lane], axis=axes)
+        return te.sum(x[(n, term, row, column, *channel)] * weight[g, v, term, r, s, c, lane].astype(dtype), axis=axes)
 
     total = te.compute(kernel.out_shape, weighted_sum, "sum")
-    out = te.compute(kernel.out_shape, lambda *i: total[i] + bias[i[3:]], "out")
-    return te.create_prim_func([x, weight, bias, out])
+
+    def finish(*i: Any) -> Any:
+        return (total[i] * bias[(1, *i[3:])] if kernel.half else total[i]) + bias[(0, *i[3:])]
+
+    return te.create_prim_func([x, weight, bias, te.compute(kernel.out_shape, finish, "out")])
 
 
 def schedule(function: Any, kernel: Contraction) -> Any:

@@ -21,7 +21,9 @@ def loop_function(name: str, kernel: Loop, cpu: Cpu, dtype: str) -> Any:
     arrays = [tir.array(f"a{number}", [1 << 30], dtype) for number in range(len(pointers))]
     declarations = [tirx.DeclBuffer(array, data=data) for array, data in zip(arrays, pointers, strict=True)]
     emitter = _Emitter(kernel, arrays, dtype)
-    body = emitter.reduction(cpu.lanes(dtype)) if kernel.reducer else emitter.elementwise(cpu.lanes(dtype))
+    vectors = _INTERLEAVED if kernel.costly or kernel.reducer else 1
+    width = 1 if any(op == "erfc" for op, _ in kernel.instructions) else vectors * cpu.lanes(dtype)  # a C function
+    body = emitter.reduction(width) if kernel.reducer else emitter.elementwise(width)
     return tir.c_function(name, pointers, tir.sequence([*declarations, body]))
 
 
@@ -29,7 +31,7 @@ class _Emitter:
     def __init__(self, kernel: Loop, arrays: Sequence[Any], dtype: str) -> None:
         self._kernel, self._arrays, self._dtype = kernel, arrays, dtype
 
-    def elementwise(self, lanes: int) -> Any:
+    def elementwise(self, width: int) -> Any:
         kernel = self._kernel
         *outer, length = kernel.extents
 
@@ -39,10 +41,9 @@ class _Emitter:
                 statements.append(tirx.BufferStore(self._arrays[operand], result, [self._index(operand, indices)]))
             return tir.sequence(statements)
 
-        width = lanes * (_INTERLEAVED if kernel.costly else 1)
         return tir.nest(outer, lambda i: _runs(length, width, lambda j, n: _vector(n, lambda k: store([*i, j + k]))))
 
-    def reduction(self, lanes: int) -> Any:
+    def reduction(self, width: int) -> Any:
         kernel = self._kernel
         assert kernel.reducer
         *outer, length = kernel.extents
@@ -70,7 +71,7 @@ class _Emitter:
                 ]
             )
 
-        return tir.nest(outer[reduced:], lambda kept: _runs(length, 4 * lanes, lambda j, n: reduce(kept, j, n)))
+        return tir.nest(outer[reduced:], lambda kept: _runs(length, width, lambda j, n: reduce(kept, j, n)))
 
     def _index(self, operand: int, indices: Sequence[Any]) -> Any:
         steps = zip(indices, self._kernel.strides[operand], strict=True)

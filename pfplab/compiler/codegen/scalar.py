@@ -42,8 +42,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": tirx.Div,
-    "maximum": tirx.Max,
-    "minimum": tirx.Min,
+    # These give their second argument for NaN, so rules that clip a value pass its NaN on.
+    "maximum": lambda x, bound: tirx.Max(bound, x),
+    "minimum": lambda x, bound: tirx.Min(bound, x),
     "abs": tirx.abs,
     "sqrt": tirx.sqrt,
     "exp": tirx.exp,

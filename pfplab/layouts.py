@@ -1,0 +1,46 @@
+"""Other orders for the axes of a batch of images."""
+
+from typing import Any
+
+import numpy as np
+
+from pfplab.checks import as_array, as_int, check_size
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers import Permute
+from pfplab.network import Network, as_network
+
+__all__ = ["channels_last", "from_blocked", "to_blocked"]
+
+
+def channels_last(net: Network) -> Network:
+    """The same network for NHWC input. Its output keeps its order."""
+    if len(as_network(net).input_shape) != 3:
+        raise InputError(f"NHWC is a layout for images, but the network takes shape {net.input_shape}.")
+    channels, height, width = net.input_shape
+    return Network([Permute((0, 3, 1, 2)), *net.layers], (height, width, channels))
+
+
+def to_blocked(x: Any, block: int = 8) -> Any:
+    """An array or a Gaussian of shape (N, C, ...) as (N, ⌈C/block⌉, ..., block), padded with zeros."""
+    if isinstance(x, Gaussian):
+        return Gaussian(to_blocked(x.mean, block), to_blocked(x.var, block))
+    x, block = as_array(x, "The input"), as_int(block, "block")
+    if x.ndim < 2:
+        raise InputError(f"The input must have a batch axis and a channel axis, but has shape {x.shape}.")
+    batch, channels, *rest = x.shape
+    shape = (batch, -(-channels // block), block, *rest)
+    check_size(shape, "The blocked array", x.itemsize)
+    padded = np.pad(x, [(0, 0), (0, -channels % block), *[(0, 0)] * len(rest)])
+    return np.ascontiguousarray(np.moveaxis(padded.reshape(shape), 2, -1))
+
+
+def from_blocked(x: Any, channels: int) -> Any:
+    """Undo `to_blocked` for an input that had `channels` channels."""
+    if isinstance(x, Gaussian):
+        return Gaussian(from_blocked(x.mean, channels), from_blocked(x.var, channels))
+    x, channels = as_array(x, "The input"), as_int(channels, "channels", minimum=0)
+    if x.ndim < 3 or not 0 <= x.shape[1] * x.shape[-1] - channels < x.shape[-1]:
+        raise InputError(f"An array of shape {x.shape} is not the blocked form of {channels} channels.")
+    batch, blocks, *rest, block = x.shape
+    return np.ascontiguousarray(np.moveaxis(x, -1, 2).reshape(batch, blocks * block, *rest)[:, :channels])
