@@ -1,26 +1,81 @@
 """What every layer has: an output shape, an ordinary forward pass and a moment rule."""
 
+import copy
 import dataclasses
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor
 from pfplab.checks import Shape, as_array, check_size
 from pfplab.errors import InputError
-from pfplab.gaussian import Gaussian
+from pfplab.gaussian import Gaussian, unchecked
+from pfplab.layers.custom import explained, make_dataclass
+
+# Entries in the largest array of a layer that is called alone.
+_CHUNK_ENTRIES = 1 << 20
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Layer(ABC):
-    """Base class of all layers. A layer is a frozen dataclass whose fields are its arguments."""
+class _LayerType(ABCMeta):
+    """Makes every layer immutable and checks its parameters, however its class was written."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if missing := sorted(cls.__abstractmethods__):
+            raise InputError(f"{cls.__name__} must define {' and '.join(missing)}: see the docstring of its base.")
+        make_dataclass(cls)
+        layer = super().__call__(*args, **kwargs)
+        layer._seal()
+        return layer
+
+
+class Layer(metaclass=_LayerType):
+    """Base class of all layers. A layer is an immutable dataclass whose fields are its arguments.
+
+    A subclass writes ``forward(self, ops, x)``, ``moments(self, ops, x)`` and, if it changes the
+    shape, `output_shape`. It may leave out the dataclass decorator.
+    """
+
+    if TYPE_CHECKING:  # the base is no dataclass itself, so that a subclass may be a frozen one or a plain one
+        __dataclass_fields__: ClassVar[dict[str, Any]]
 
     #: The fields that hold a `Gaussian`, a plain array or None, and that training fits.
     parameter_names: ClassVar[tuple[str, ...]] = ()
     #: The fields that hold a tuple of layers, or None.
     branch_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("pfplab."):
+            for name in vars(cls).keys() & {"forward", "moments", "rule"}:
+                setattr(cls, name, explained(getattr(cls, name)))
+
+    def __call__(self, x: Any) -> Gaussian:
+        """Apply the rule without a network, in float64 NumPy.
+
+        Parameters
+        ----------
+        x : Gaussian or array_like
+            The first axis is the batch. A vector or an image that fits only as one example gets a
+            batch of one. Entries count as independent, and an array has no variance.
+
+        Returns
+        -------
+        Gaussian
+            Without `cov`.
+        """
+        x, name = as_input(x), type(self).__name__
+        try:
+            shape = self.output_shape(x.shape[1:]) if x.shape else None
+        except InputError as error:
+            if len(x.shape) in (1, 3) and self._fits(x.shape):
+                return self(x[None])
+            cause = str(error).rstrip(".")
+            raise InputError(f"{name} cannot take shape {x.shape}, whose first axis is the batch: {cause}.") from None
+        if shape is None:
+            raise InputError(f"{name} takes a batch, but got a single number. Give it a first axis for the batch.")
+        return self._apply(x, shape)
 
     def output_shape(self, shape: Shape) -> Shape:
         """The shape of one example after this layer.
@@ -51,35 +106,109 @@ class Layer(ABC):
 
     def with_branches(self, branches: dict[str, tuple["Layer", ...]]) -> "Layer":
         """A copy with other layers in the named branches."""
-        return dataclasses.replace(self, **branches)
+        return self.with_fields(branches)
+
+    def with_fields(self, fields: dict[str, Any]) -> "Layer":
+        """A copy with other values in the named fields."""
+        if "__dataclass_fields__" in vars(type(self)):
+            return dataclasses.replace(self, **fields)
+        layer = copy.copy(self)  # the arguments of a constructor written by hand are unknown
+        layer._set(**fields)
+        layer._seal()
+        return layer
+
+    def _fits(self, shape: Shape) -> bool:
+        try:
+            self.output_shape(shape)
+        except InputError:
+            return False
+        return True
+
+    def _apply(self, x: Parameter, shape: Shape) -> Gaussian:
+        """The rule over a checked batch, for outputs of `shape` each."""
+        name, size, working = type(self).__name__, x.shape[0], self.working_size(x.shape[1:])
+        check_size([working], f"{name}'s working array for one example")
+        check_size((size, *shape), "The result")
+        mean, var, ops = np.empty((size, *shape)), np.zeros((size, *shape)), NumpyBackend()
+        step = max(1, _CHUNK_ENTRIES // max(1, working))
+        for start in range(0, size, step):
+            rows = slice(start, start + step)
+            with np.errstate(all="ignore"):
+                out = self.moments(ops, ops.read(x[rows]))
+            mean[rows], var[rows] = out.mean, 0 if out.var is None else out.var
+        if not (np.isfinite(mean).all() and np.isfinite(var).all() and (var >= 0).all()):
+            raise InputError(
+                f"{name} gave NaN, infinity or a negative variance. Check the scale of the input and of the "
+                "parameters, and test a rule of your own with pfp.check_layer."
+            )
+        return unchecked(mean, var)
+
+    def _seal(self) -> None:
+        """Take read-only copies of the parameters that the constructor left unchecked, and allow no more changes."""
+        kind = type(self).__name__
+        if isinstance(self.parameter_names, str) or not all(hasattr(self, name) for name in self.parameter_names):
+            raise InputError(f"{kind}.parameter_names must be a tuple of its fields, but is {self.parameter_names!r}.")
+        for name, value in self.parameters().items():
+            if name not in vars(self) or not _is_frozen(value):
+                self._set(**{name: as_parameter(value, f"{kind}'s {name}")})
+        for name, value in vars(self).items():
+            if isinstance(value, Gaussian) and name not in self.parameter_names and "pfplab." not in self.__module__:
+                raise InputError(f"{kind}'s {name} is a Gaussian. Add parameter_names = ({name!r},) to the class.")
+        self._set(_sealed=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_sealed" in vars(self):
+            raise dataclasses.FrozenInstanceError(f"A layer is immutable. Make a new one with another {name}.")
+        super().__setattr__(name, value)
 
     def _set(self, **fields: Any) -> None:
         """Store checked arguments from ``__post_init__``."""
         vars(self).update(fields)
 
     def __repr__(self) -> str:
+        if "__dataclass_fields__" in vars(type(self)):
+            defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        else:
+            defaults = {name: None for name in vars(self) if not name.startswith("_")}
         shown = (
-            f"{field.name}={_brief(value)}"
-            for field in dataclasses.fields(self)
-            if (value := getattr(self, field.name)) is not None and _brief(value) != _brief(field.default)
+            f"{name}={_brief(value)}"
+            for name, default in defaults.items()
+            if (value := getattr(self, name)) is not None and _brief(value) != _brief(default)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(Layer):
-    """A function of each entry alone. Subclasses write `forward` and `rule`."""
+    """A function of each entry alone. Subclasses write ``forward(self, ops, x)`` and ``rule(self, ops, mean, var)``."""
+
+    def __call__(self, x: Any) -> Gaussian:
+        """Apply the rule to a Gaussian or an array of any shape, which the result keeps."""
+        x = as_input(x)
+        if len(x.shape) >= 2:
+            return super().__call__(x)
+        out = super().__call__(x[:, None] if x.shape else x[None, None])
+        return unchecked(out.mean.reshape(x.shape), out.var.reshape(x.shape))
 
     @abstractmethod
     def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var)."""
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
-        if x.var is not None:
-            return Moments(*self.rule(ops, x.mean, x.var))
-        if self.parameters():
-            return Moments(*self.rule(ops, x.mean, 0 * x.mean))
-        return Moments(self.forward(ops, x.mean))
+        if x.var is None and not self.parameters():
+            return Moments(self.forward(ops, x.mean))
+        pair = self.rule(ops, x.mean, 0 * ops.abs(x.mean) if x.var is None else x.var)
+        shapes = [getattr(part, "shape", None) for part in pair] if isinstance(pair, tuple | list) else None
+        if shapes != [x.mean.shape] * 2:
+            raise InputError(
+                f"{type(self).__name__}.rule must return (mean, var), both of its input's shape {tuple(x.mean.shape)}. "
+                "Write a constant c as c + 0 * mean, and shape a parameter with ops.align."
+            )
+        return Moments(*pair)
+
+
+def as_input(x: Any) -> Parameter:
+    """A checked Gaussian or array. A Gaussian's arrays may have been edited since it was made."""
+    return Gaussian(x.mean, x.var) if isinstance(x, Gaussian) else as_array(x, "The input")
 
 
 def as_parameter(value: Any, what: str) -> Parameter:
@@ -130,6 +259,12 @@ def total(*terms: Tensor | None) -> Tensor | None:
     """The sum of the terms that are present, or None."""
     present = [term for term in terms if term is not None]
     return sum(present[1:], present[0]) if present else None
+
+
+def _is_frozen(value: Any) -> bool:
+    if isinstance(value, Gaussian):
+        return value.cov is None and _is_frozen(value.mean) and _is_frozen(value.var)
+    return isinstance(value, np.ndarray) and value.flags.owndata and not value.flags.writeable
 
 
 def _brief(value: Any) -> str:
