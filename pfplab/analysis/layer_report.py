@@ -1,0 +1,128 @@
+"""What `check_layer` found."""
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pfplab.checks import as_choice
+from pfplab.errors import InputError
+from pfplab.layers import Layer
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MOMENTS = ("mean", "variance")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerCheck:
+    """A rule beside sampling, over a grid of input means and variances.
+
+    Attributes
+    ----------
+    layer : Layer
+    means, variances : ndarray
+        The grid.
+    rule, sampled, noise : ndarray of shape (2, len(variances), len(means))
+        The output's mean and then its variance, by the rule and by sampling, and the half-width of
+        the noise band. Of a layer's several outputs, each point keeps the worst.
+    n : int
+    tolerance : float
+    """
+
+    layer: Layer
+    means: np.ndarray
+    variances: np.ndarray
+    rule: np.ndarray
+    sampled: np.ndarray
+    noise: np.ndarray
+    n: int
+    tolerance: float
+
+    @staticmethod
+    def worst_outputs(rule: np.ndarray, sampled: np.ndarray, noise: np.ndarray, tolerance: float) -> np.ndarray:
+        """Three arrays of shape (2, outputs) as one of shape (3, 2), with the worst output for each moment."""
+        worst = _badness(rule, sampled, noise + tolerance).argmax(axis=1)
+        return np.array([rule, sampled, noise])[:, [0, 1], worst]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every error is within the noise band plus the tolerance, and every variance is valid."""
+        return bool((self._badness <= 0).all())
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each moment at each point, the worst first."""
+        import pandas as pd
+
+        moment, var, mean = np.meshgrid(MOMENTS, self.variances, self.means, indexing="ij")
+        columns = {
+            **{"input_mean": mean, "input_var": var, "moment": moment, "rule": self.rule, "sampled": self.sampled},
+            **{"error": self.rule - self.sampled, "noise": self.noise, "passed": self._badness <= 0},
+        }
+        order = np.argsort(-self._badness, axis=None, kind="stable")
+        return pd.DataFrame({name: values.ravel()[order] for name, values in columns.items()})
+
+    @property
+    def worst(self) -> "pd.Series":
+        """The first row of `table`: the error furthest beyond its allowance, or else the nearest to it."""
+        return self.table.iloc[0]
+
+    def plot(self, moment: str | None = None, *, ax: "Axes | None" = None) -> Any:
+        """Map the error of the "mean" or the "variance", or of both in one figure. Errors within the noise are blank.
+
+        Returns
+        -------
+        Figure, or `ax` if one is given
+        """
+        from pfplab import plots
+
+        moments = MOMENTS if moment is None else (as_choice(moment, MOMENTS, "moment"),)
+        if ax is not None and moment is None:
+            raise InputError("One ax has room for one map. Pass moment='mean' or moment='variance'.")
+        axes = plots.figure(1, len(moments)).axes if ax is None else [ax]
+        for name, panel in zip(moments, axes, strict=True):
+            k = MOMENTS.index(name)
+            error = np.where(_is_valid(self.rule), self.rule - self.sampled, np.nan)[k]
+            plots.error_map(self.means, self.variances, error, noise=self.noise[k], ax=panel)
+            panel.set_title(f"Error of the {name}")
+        return axes[0].figure if ax is None else ax
+
+    @property
+    def _badness(self) -> np.ndarray:
+        return _badness(self.rule, self.sampled, self.noise + self.tolerance)
+
+    def _verdict(self) -> str:
+        failed = (self._badness > 0).any(axis=0)
+        found = "agrees with sampling at all" if self.passed else f"differs from sampling at {failed.sum()} of"
+        return f"{self.layer!r} {found} {failed.size} points ({self.n:,} draws each, tolerance {self.tolerance:g})."
+
+    def _worst_rows(self) -> "pd.DataFrame":
+        return self.table.drop_duplicates("moment")
+
+    def __repr__(self) -> str:
+        lines = (
+            f"Worst {row.moment}: at input mean {row.input_mean:g} and variance {row.input_var:g}, "
+            f"the rule gives {row.rule:.4g} and sampling {row.sampled:.4g} ± {row.noise:.2g}."
+            for row in self._worst_rows().itertuples()
+        )
+        return "\n".join([self._verdict(), *lines])
+
+    def _repr_html_(self) -> str:
+        table = self._worst_rows().to_html(border=0, index=False, float_format="{:.4g}".format)
+        return f"<p>{html.escape(self._verdict())} It is worst here:</p>{table}"
+
+
+def _is_valid(rule: np.ndarray) -> np.ndarray:
+    return np.isfinite(rule) & np.array([np.ones_like(rule[0], bool), rule[1] >= 0])
+
+
+def _badness(rule: np.ndarray, sampled: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """How far an error exceeds its allowance. Within it, the share that is used, less one: -1 to 0."""
+    error = np.abs(rule - sampled)
+    with np.errstate(all="ignore"):
+        badness = np.where(error > allowed, error - allowed, np.nan_to_num(error / allowed) - 1)
+    return np.where(_is_valid(rule), badness, np.inf)

@@ -1,0 +1,109 @@
+"""Move an input, and see a moment rule over sampling."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from matplotlib.figure import Figure
+
+from pfplab import layers, plots
+from pfplab.analysis import check_layer
+from pfplab.checks import as_int
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.network import Network
+from pfplab.sampling import sample
+from pfplab.widgets.live import LiveFigure
+
+_MAX_RULES = ("clark", "clark-sequential", "largest-mean", "shekhovtsov-flach", "exact")
+
+
+def explore_rules(rules: Any = None, *, n: int = 20_000, seed: int = 0) -> LiveFigure:
+    """A widget that draws an elementwise rule's Gaussian over sampling, beside maps of its error.
+
+    Parameters
+    ----------
+    rules : Elementwise, or a list or a mapping by name of them, optional
+        The default is the library's activations.
+    n : int
+        The number of draws.
+    seed : int
+
+    Returns
+    -------
+    LiveFigure
+        Its controls are "rule", "mean" and "variance".
+    """
+    named, n = _as_rules(rules), as_int(n, "n", minimum=1000)
+    checked = functools.cache(lambda rule: check_layer(named[rule], (1,), n=n, seed=seed, progress=False))
+
+    def draw(figure: Figure, rule: str, mean: float, variance: float) -> None:
+        x, check = Gaussian([mean], variance), checked(rule)
+        left, *maps = figure.subplots(1, 3, width_ratios=[3, 2, 2])
+        draws = sample(Network([named[rule]], (1,)), x, n, seed, progress=False)
+        plots.rule_histogram({"Rule": named[rule](x)}, draws, ax=left)
+        left.set_title(f"{rule} of N({mean:g}, {variance:.3g})", parse_math=False)
+        place = [
+            np.interp(at, axis, range(len(axis))) for at, axis in ((mean, check.means), (variance, check.variances))
+        ]
+        for moment, ax in zip(("mean", "variance"), maps, strict=True):
+            check.plot(moment, ax=ax).plot(*place, "o", color="black", markerfacecolor="white")
+
+    controls = {
+        "rule": ipywidgets.Dropdown(options=list(named), description="Rule"),
+        "mean": _slider("Mean", 0.5, -10, 10),
+        "variance": _slider("Variance", 1, 0, 50),
+    }
+    return LiveFigure(draw, controls, size=(11.5, 3.6))
+
+
+def compare_max_rules(*, n: int = 50_000, seed: int = 0) -> LiveFigure:
+    """A widget that draws every rule of `MaxPool2d` over the sampled maximum of one square window.
+
+    All inputs are N(0, 1) but the first, whose mean and variance have sliders.
+
+    Parameters
+    ----------
+    n : int
+        The number of draws.
+    seed : int
+
+    Returns
+    -------
+    LiveFigure
+        Its controls are "size", "mean" and "variance".
+    """
+    n = as_int(n, "n", minimum=2)
+
+    def draw(figure: Figure, size: int, mean: float, variance: float) -> None:
+        means, variances = np.zeros((1, 1, size, size)), np.ones((1, 1, size, size))
+        means.flat[0], variances.flat[0] = mean, variance
+        x = Gaussian(means, variances)
+        rules = {rule: layers.MaxPool2d(size, rule=rule)(x) for rule in _MAX_RULES}
+        draws = sample(Network([layers.MaxPool2d(size)], x.shape[1:]), x, n, seed, progress=False)
+        ax = plots.rule_histogram(rules, draws, ax=figure.subplots())
+        ax.set_title(f"The maximum of one N({mean:g}, {variance:.3g}) and {size * size - 1} N(0, 1)")
+
+    controls = {
+        "size": ipywidgets.IntSlider(2, 2, 5, description="Window", continuous_update=False),
+        "mean": _slider("First mean", 0, -3, 6),
+        "variance": _slider("Its variance", 1, 0, 10),
+    }
+    return LiveFigure(draw, controls, size=(8, 4.4))
+
+
+def _slider(name: str, value: float, low: float, high: float) -> ipywidgets.FloatSlider:
+    return ipywidgets.FloatSlider(value, min=low, max=high, step=0.1, description=name, continuous_update=False)
+
+
+def _as_rules(rules: Any) -> dict[str, layers.Layer]:
+    if rules is None:
+        sigmoids = [layers.Sigmoid(), layers.Sigmoid(rule="published")]
+        rules = [layers.ReLU(), layers.LeakyReLU(0.1), layers.GELU(), *sigmoids, layers.Tanh(), layers.Sign()]
+    if not isinstance(rules, Mapping):
+        rules = {repr(rule): rule for rule in (rules if isinstance(rules, list | tuple) else [rules])}
+    if not rules or not all(isinstance(rule, layers.Elementwise) for rule in rules.values()):
+        raise InputError("explore_rules takes one or more elementwise layers, such as layers.ReLU().")
+    return {str(name): rule for name, rule in rules.items()}
