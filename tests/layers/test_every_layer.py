@@ -5,10 +5,15 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.backend import Moments
+from pfplab.network import run_forward
+from pfplab.propagation import run_moments
+from pfplab.training.backend import TorchBackend
 from tests.layers.examples import EXAMPLES
 from tests.support import assert_matches_draws, assert_near, assert_within_tolerance, random_gaussian, run_compiled
 
@@ -72,6 +77,67 @@ def test_empty_batch(net, x):
 def test_compiled_rule_matches_the_reference(net, x):
     for given in (x, pfp.Gaussian(x.mean, 0), pfp.Gaussian(1000 * x.mean, 1e-4 * x.var)):
         assert_within_tolerance(run_compiled(net, given), pfp.propagate(net, given), given.var.max())
+
+
+def parameters_within(layer):
+    inner = (p for branch in layer.branches().values() for child in branch for p in parameters_within(child))
+    return [*layer.parameters().values(), *inner]
+
+
+def differentiable(layer, x):
+    """The rule and the forward pass as functions of the input's and every parameter's moments, and those tensors."""
+    plain = TorchBackend(dtype=torch.float64)
+    parts = {id(value): plain.read(value) for value in [x, *parameters_within(layer)]}
+    leaves = [t.requires_grad_() for part in parts.values() for t in (part.mean, part.var) if t is not None]
+
+    def backend(tensors):
+        rest = iter(tensors)
+        given = {key: Moments(next(rest), None if part.var is None else next(rest)) for key, part in parts.items()}
+        return TorchBackend(lambda value: given.get(id(value)), dtype=torch.float64)
+
+    def rule(*tensors):
+        ops = backend(tensors)
+        out = run_moments(ops, [layer], ops.read(x))
+        return out.mean, out.var
+
+    def forward(*tensors):
+        return run_forward(backend(tensors), [layer], tensors[0])
+
+    return rule, forward, leaves
+
+
+def gradcheck(function, leaves):
+    return torch.autograd.gradcheck(function, leaves, atol=1e-7, rtol=1e-4, fast_mode=True)
+
+
+def test_pytorch_computes_the_reference(example, net, x):
+    rule, forward, leaves = differentiable(example.layer, x)
+    expected = pfp.propagate(net, x)
+    assert_allclose(torch.stack(rule(*leaves)).detach(), [expected.mean, expected.var], rtol=1e-9, atol=1e-12)
+    assert_allclose(forward(*leaves).detach(), example.run_twin(x.mean), atol=1e-12)
+
+
+def test_gradients_match_finite_differences(example, x):
+    rule, forward, leaves = differentiable(example.layer, x)
+    assert gradcheck(rule, leaves)
+    assert gradcheck(forward, leaves)
+
+
+@pytest.mark.parametrize("level", [0.0, 0.5])
+def test_gradients_where_all_means_tie(example, x, level):
+    rule, _, leaves = differentiable(example.layer, pfp.Gaussian(np.full(x.shape, level), x.var))
+    assert gradcheck(rule, leaves) if example.smooth_at_ties else has_finite_gradients(rule, leaves)
+
+
+@pytest.mark.parametrize("scale", [0, 1], ids=["tied", "apart"])
+def test_gradients_are_finite_at_zero_variance(net, x, scale):
+    rule, _, leaves = differentiable(net.rescale(0).layers[0], pfp.Gaussian(scale * x.mean, 0))
+    assert has_finite_gradients(rule, leaves)
+
+
+def has_finite_gradients(rule, leaves):
+    gradients = torch.autograd.grad(sum(out.sum() for out in rule(*leaves)), leaves, materialize_grads=True)
+    return all(gradient.isfinite().all() for gradient in gradients)
 
 
 def test_layer_is_immutable(example):
