@@ -120,7 +120,7 @@ def resnet(
             inputs, stride = net.output_shape[0], 2 if stage and not block else 1
             first, second = new.normalised_conv(outputs, inputs, 3, stride), new.normalised_conv(outputs, outputs, 3)
             shortcut = new.normalised_conv(outputs, inputs, 1, stride) if stride > 1 else None
-            net = _extended(net, layers.Residual([*first, activation, *second], shortcut), activation)
+            net = _extended(net, layers.Residual((*first, activation, *second), shortcut), activation)
     return _with_head(_extended(net, layers.GlobalAvgPool2d()), new, (), activation, classes)
 
 
@@ -137,10 +137,10 @@ class _Initialiser:
         var = np.float32(_INITIAL_STD**2)
         return Gaussian(weight, var), Gaussian(bias, var)
 
-    def normalised_conv(self, outputs: int, inputs: int, kernel: int, stride: int = 1) -> list[Layer]:
+    def normalised_conv(self, outputs: int, inputs: int, kernel: int, stride: int = 1) -> tuple[Layer, ...]:
         weight, _ = self.weight_and_bias(outputs, inputs, kernel, kernel)  # the batch norm would cancel a bias
         ones, zeros = np.ones(outputs, np.float32), np.zeros(outputs, np.float32)
-        return [layers.Conv2d(weight, stride=stride, padding=kernel // 2), layers.BatchNorm(ones, zeros, zeros, ones)]
+        return layers.Conv2d(weight, stride=stride, padding=kernel // 2), layers.BatchNorm(ones, zeros, zeros, ones)
 
 
 def _start(input_shape: Iterable[int], normalize: Any) -> Network:

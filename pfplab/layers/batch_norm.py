@@ -147,7 +147,7 @@ class BatchNorm(Layer):
             spread = 0 * ops.abs(x.mean)
         return Moments(total(centred * scale, aligned(bias.mean)), total(spread, aligned(bias.var)))
 
-    def _blended(self, mean: np.ndarray, unbiased_var: np.ndarray) -> dict[str, np.ndarray]:
+    def _blended(self, mean: np.ndarray, unbiased_var: np.ndarray) -> dict[str, Any]:
         """The running statistics after a batch."""
         pairs = {"running_mean": mean, "running_var": unbiased_var}
         return {name: (1 - self.momentum) * getattr(self, name) + self.momentum * new for name, new in pairs.items()}
