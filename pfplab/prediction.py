@@ -178,7 +178,8 @@ def _as_logits(result: Any) -> Gaussian | np.ndarray:
         return result  # no probability varies that much
     as_logits = "If they are logits, subtract 1 from all of them, which changes no prediction."
     if np.isin(values, (0, 1)).all():
-        warnings.warn(f"These zeros and ones count as logits, but may be probabilities. {as_logits}", stacklevel=3)
+        if not isinstance(result, Gaussian):  # a saturated softmax gives such draws
+            warnings.warn(f"These zeros and ones count as logits, but may be probabilities. {as_logits}", stacklevel=3)
         return result
     if isinstance(result, Gaussian):
         raise InputError(
