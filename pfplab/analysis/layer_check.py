@@ -8,7 +8,7 @@ import numpy as np
 
 from pfplab.analysis.layer_report import LayerCheck
 from pfplab.backend import NumpyBackend
-from pfplab.checks import Shape, as_array, as_int, as_number
+from pfplab.checks import Shape, as_array, as_int, as_number, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Elementwise, Layer
@@ -68,6 +68,8 @@ def check_layer(
         raise InputError(f"{type(layer).__name__} is not elementwise, so give the input_shape of one example.")
     net = Network([layer], _smallest_shape(layer) if input_shape is None else input_shape)
     n, tolerance = as_int(n, "n", minimum=1000), as_number(tolerance, "tolerance", minimum=0)
+    for shape in net.shapes:
+        check_size((n, *shape), "The array of draws", remedy="Lower n, or choose a smaller input_shape.")
     grid = _FINE_GRID if math.prod(net.input_shape) == 1 else _COARSE_GRID
     means, variances = _as_axis(means, grid[0], "means"), _as_axis(variances, grid[1], "variances")
     if variances[0] < 0:

@@ -57,8 +57,9 @@ class Layer(metaclass=_LayerType):
         Parameters
         ----------
         x : Gaussian or array_like
-            The first axis is the batch. A vector or an image that fits only as one example gets a
-            batch of one. Entries count as independent, and an array has no variance.
+            The first axis is the batch. A vector, or an image that fits only as one example, gets a
+            batch of one, unless the layer treats each entry alone. Entries count as independent, and
+            an array has no variance.
 
         Returns
         -------
@@ -66,15 +67,15 @@ class Layer(metaclass=_LayerType):
             Without `cov`.
         """
         x, name = as_input(x), type(self).__name__
+        if not x.shape:
+            raise InputError(f"{name} takes a batch, but got a single number. Give it a first axis for the batch.")
+        if self._is_one_example(x.shape):
+            x = x[None]
         try:
-            shape = self.output_shape(x.shape[1:]) if x.shape else None
+            shape = self.output_shape(x.shape[1:])
         except InputError as error:
-            if len(x.shape) in (1, 3) and self._fits(x.shape):
-                return self(x[None])
             cause = str(error).rstrip(".")
             raise InputError(f"{name} cannot take shape {x.shape}, whose first axis is the batch: {cause}.") from None
-        if shape is None:
-            raise InputError(f"{name} takes a batch, but got a single number. Give it a first axis for the batch.")
         return self._apply(x, shape)
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -117,12 +118,16 @@ class Layer(metaclass=_LayerType):
         layer._seal()
         return layer
 
-    def _fits(self, shape: Shape) -> bool:
-        try:
-            self.output_shape(shape)
-        except InputError:
-            return False
-        return True
+    def _is_one_example(self, shape: Shape) -> bool:
+        def output(example: Shape) -> Shape | None:
+            try:
+                return self.output_shape(example)
+            except InputError:
+                return None
+
+        if len(shape) == 1:
+            return (output(()), output(shape)) != ((), shape)
+        return len(shape) == 3 and output(shape[1:]) is None and output(shape) is not None
 
     def _apply(self, x: Parameter, shape: Shape) -> Gaussian:
         """The rule over a checked batch, for outputs of `shape` each."""

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+import pfplab as pfp
+from pfplab import layers, plots
+
+
+def legend(widget):
+    return [text.get_text() for text in widget.figure.axes[0].get_legend().get_texts()]
+
+
+def test_each_control_of_the_explorer_changes_the_picture():
+    widget = pfp.widgets.explore_rules({"ReLU": layers.ReLU(), "Sign": layers.Sign()}, n=1000)
+    widget.controls["mean"].value = 0
+    assert legend(widget)[1] == "Rule: mean 0.399, variance 0.341"
+    widget.controls["rule"].value = "Sign"
+    assert legend(widget)[1] == "Rule: mean 0, variance 1"
+    widget.controls["variance"].value = 0
+    assert legend(widget) == ["Sampling: mean 0, variance 0", "Rule: mean 0, variance 0"]
+    assert widget.figure.axes[1].lines[0].get_xydata().tolist() == [[20, 0]]
+
+
+def test_each_control_of_the_max_rules_changes_the_picture():
+    widget = pfp.widgets.compare_max_rules(n=1000)
+    assert {"exact: mean 1.03, variance 0.492", "largest-mean: mean 0, variance 1"} <= set(legend(widget))
+    widget.controls["size"].value = 3
+    assert "exact: mean 1.49, variance 0.357" in legend(widget)
+    widget.controls["mean"].value, widget.controls["variance"].value = 6, 0
+    assert "largest-mean: mean 6, variance 0" in legend(widget)
+
+
+@pytest.mark.parametrize("rules", [[], layers.ReLU, layers.Flatten(), {"a": "relu"}])
+def test_the_explorer_takes_only_elementwise_layers(rules):
+    with pytest.raises(pfp.PfpError, match="elementwise"):
+        pfp.widgets.explore_rules(rules)
+
+
+def test_a_point_mass_is_cut_off_and_labelled():
+    draws = np.maximum(np.random.default_rng(0).normal(size=100_000), 0)
+    ax = plots.rule_histogram({"Rule": pfp.Gaussian(0.4, 0.34)}, draws, ax=plots.figure().axes[0])
+    assert 50 <= int(ax.texts[0].get_text().rstrip("%")) <= 54
+    assert np.trapezoid(*ax.lines[0].get_xydata().T[::-1]) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_plots_refuse_wrong_shapes():
+    ax = plots.figure().axes[0]
+    with pytest.raises(pfp.PfpError, match="one output"):
+        plots.rule_histogram({}, np.ones((5, 2)), ax=ax)
+    with pytest.raises(pfp.PfpError, match="a row for each"):
+        plots.error_map([0, 1, 2], [0, 1], np.ones((3, 2)), ax=ax)
