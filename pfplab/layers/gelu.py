@@ -10,6 +10,9 @@ from pfplab.layers.base import Elementwise
 # Nodes and weights for ∫₀¹ u·f(u) du, fitted by least squares to the variance for v up to 50, where the
 # Gauss-Jacobi nodes miss a thin layer at u = 0. The weights add up to 1/2, which keeps the term in v² exact.
 _NODES = ((0.131483, 0.030139), (0.459227, 0.187086), (0.860117, 0.282775))
+# The Taylor series of (Φ(h) - 1/2)/h in h², highest power first, which has converged up to its limit.
+_SERIES = tuple((-0.5) ** k / (math.factorial(k) * (2 * k + 1) * math.sqrt(2 * math.pi)) for k in reversed(range(18)))
+_SERIES_LIMIT = 1.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,19 +29,28 @@ class GELU(Elementwise):
     """
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        tail, _ = ops.normal_tail(ops.minimum(magnitude(ops, x), ops.tail_limit))
+        tail, _ = _normal_tail(ops, ops.minimum(magnitude(ops, x), ops.tail_limit))
         return x * ops.where(x > 0, 1 - tail, tail)
 
     def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         shrink = 1 / ops.sqrt(1 + var)
         h = ops.minimum(magnitude(ops, mean) * shrink, ops.tail_limit)
-        tail, density = ops.normal_tail(h)
+        tail, density = _normal_tail(ops, h)
         falling = tail - h * density * (shrink * shrink)
         slope = ops.where(mean > 0, 1 - falling, falling)
         return (
             mean * ops.where(mean > 0, 1 - tail, tail) + var * shrink * density,
             var * (slope * slope + density * _curvature(ops, h, var, shrink * shrink)),
         )
+
+
+def _normal_tail(ops: Backend, h: Tensor) -> tuple[Tensor, Tensor]:
+    """Φ(-h) and φ(h). Here Φ counts at zero variance too, so near the centre it must hold to float32's rounding."""
+    tail, density = ops.normal_tail(h)
+    square, series = ops.minimum(h * h, _SERIES_LIMIT**2), _SERIES[0]
+    for coefficient in _SERIES[1:]:
+        series = series * square + coefficient
+    return ops.where(h < _SERIES_LIMIT, 0.5 - h * series, tail), density
 
 
 def _curvature(ops: Backend, h: Tensor, var: Tensor, inverse_s2: Tensor) -> Tensor:

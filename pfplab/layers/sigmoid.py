@@ -8,7 +8,7 @@ import numpy as np
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_choice
 from pfplab.layers.activation import magnitude
-from pfplab.layers.base import Elementwise, Layer
+from pfplab.layers.base import Elementwise
 
 # The three positive nodes z of six-point Gauss-Hermite quadrature, as (z², weight of ±z together).
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(6)
@@ -20,7 +20,7 @@ _SQUARE_MIXTURE = ((0.45492, 0.53262, 1.07273), (0.49371, 1.24979, 2.48778), (0.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sigmoid(Layer):
+class Sigmoid(Elementwise):
     """1/(1 + exp(-x)).
 
     Parameters
@@ -34,7 +34,8 @@ class Sigmoid(Layer):
             E[y] = sigmoid(m/√(1 + πv/8))        E[y²] = sigmoid(a(m - b)/√(1 + a²πv/8))
     """
 
-    rule: str = "accurate"
+    # The argument takes the place of the method of that name, so `moments` is written out below.
+    rule: str = "accurate"  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         as_choice(self.rule, _RULES, "Sigmoid's rule")

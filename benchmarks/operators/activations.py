@@ -1,0 +1,45 @@
+"""The activations' errors against quadrature of their forward passes."""
+
+import numpy as np
+
+import pfplab as pfp
+from pfplab import layers
+from pfplab.backend import NumpyBackend
+
+ACTIVATIONS = (
+    layers.ReLU(),
+    layers.LeakyReLU(),
+    layers.Sign(),
+    layers.GELU(),
+    layers.Sigmoid(),
+    layers.Tanh(),
+    layers.Sigmoid(rule="published"),
+)
+
+
+def grid(means: int, variances: int) -> pfp.Gaussian:
+    """A column of inputs with means in ±10 and variances from 1e-6 to 50."""
+    spreads = np.r_[1e-6, 1e-4, np.geomspace(1e-2, 50, variances - 2)]
+    return pfp.Gaussian(*(values.reshape(-1, 1) for values in np.meshgrid(np.linspace(-10, 10, means), spreads)))
+
+
+def quadrature(layer: layers.Layer, x: pfp.Gaussian) -> pfp.Gaussian:
+    """The moments for a column of inputs, by Gauss-Legendre quadrature on each side of a possible kink at zero."""
+    nodes, weights = np.polynomial.legendre.leggauss(100)
+    kink = np.clip(-x.mean / x.std, -9, 9)
+    sides = [((end + kink) / 2, np.abs(end - kink) / 2) for end in (-9, 9)]
+    z = np.hstack([middle + radius * nodes for middle, radius in sides])
+    mass = np.hstack([radius * weights for _, radius in sides]) * np.exp(-z * z / 2)
+    mass /= mass.sum(axis=1, keepdims=True)
+    y = layer.forward(NumpyBackend(), x.mean + x.std * z)
+    mean = (mass * y).sum(axis=1, keepdims=True)
+    return pfp.Gaussian(mean, (mass * (y - mean) ** 2).sum(axis=1, keepdims=True))
+
+
+def main() -> None:
+    x = grid(201, 60)
+    print(f"{'worst error of':28}{'mean':>9}{'variance':>10}{'relative, where the variance is over 1e-4':>43}")
+    for layer in ACTIVATIONS:
+        found, true = pfp.propagate(pfp.Network([layer], (1,)), x), quadrature(layer, x)
+        mean, var, sizeable = np.abs(found.mean - true.mean), np.abs(found.var - true.var), true.var > 1e-4
+        print(f"{layer!r:28}{mean.max():9.1e}{var.max():10.1e}{(var[sizeable] / true.var[sizeable]).max():43.1e}")
