@@ -40,8 +40,12 @@ def clark_tree(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:
 
 def clark_sequence(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:
     """Clark's maximum of two, folded from the first input to the last."""
-    inputs = ((mean[..., i], var[..., i]) for i in range(mean.shape[-1]))
-    return functools.reduce(lambda so_far, following: ops.gaussian_max(*so_far, *following), inputs)
+    so_far = mean[..., :1], var[..., :1]
+    for i in range(1, mean.shape[-1]):
+        # Indexing ends a compiled loop. One loop for the whole chain would take minutes to compile.
+        merged = ops.gaussian_max(so_far[0][..., 0], so_far[1][..., 0], mean[..., i], var[..., i])
+        so_far = merged[0][..., None], merged[1][..., None]
+    return tuple(part[..., 0] for part in so_far)
 
 
 def largest_mean(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:
