@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_number
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer, total
+from pfplab.layers.base import Layer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,4 +37,5 @@ class Dropout(Layer):
             return x
         if self.p == 1:
             return Moments(0 * x.mean)
-        return Moments(x.mean, 1 / (1 - self.p) * total(self.p * x.mean * x.mean, x.var))
+        added = self.p * x.mean * x.mean
+        return Moments(x.mean, 1 / (1 - self.p) * (added if x.var is None else added + x.var))
