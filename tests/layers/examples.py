@@ -65,6 +65,10 @@ def pick(*entries):
     return layers.Dense(np.eye(4)[list(entries)])
 
 
+def reduce(op, shape, twin, error=None, **options):
+    return Example(layers.Reduce(op, **options), shape, twin, error)
+
+
 EXAMPLES = {
     "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),
     "normalize": normalize((5,), 0.1307, 0.3081),
@@ -90,6 +94,14 @@ EXAMPLES = {
     "avg-pool-overhanging": avg_pool((2, 6, 5), kernel_size=3, stride=2, padding=1, ceil_mode=True),
     "avg-pool-uncounted-padding": avg_pool((2, 4, 5), kernel_size=(3, 2), padding=1, count_include_pad=False),
     "global-avg-pool": Example(layers.GlobalAvgPool2d(), (3, 4, 5), lambda x: functional.adaptive_avg_pool2d(x, 1)),
+    "reduce-sum": reduce("sum", (2, 3, 4), lambda x: x.sum((1, 3)), axis=(-1, 1)),
+    "reduce-mean-to-a-scalar": reduce("mean", (3, 5), lambda x: x.mean((1, 2))),
+    "reduce-prod": reduce("prod", (3, 2), lambda x: x.prod(1, keepdim=True), axis=1, keepdims=True),
+    "reduce-var": reduce("var", (5, 2), lambda x: x.var(1), axis=-2, ddof=1),
+    "reduce-std": reduce("std", (2, 5), lambda x: x.std(2, correction=0), error=0.1, axis=2),
+    "reduce-max": reduce("max", (2, 3), lambda x: x.amax((1, 2)), error=0.15),
+    "reduce-min-of-two": reduce("min", (2, 3), lambda x: x.amin(1), axis=1),
+    "reduce-median": reduce("median", (2, 6), lambda x: x.median(2).values, axis=-1),
     "flatten": Example(layers.Flatten(), (2, 3, 4), lambda x: x.flatten(1)),
     "reshape": Example(layers.Reshape((4, -1, 2)), (2, 3, 4), lambda x: x.reshape(-1, 4, 3, 2)),
     # With p > 0 nothing is ordinary at zero variance: see test_dropout.py.
