@@ -24,7 +24,7 @@ _COARSE_GRID = (-3, -1, 0, 1, 3), (0, 0.1, 1, 10)
 _FALSE_ALARM = 1e-4
 # An elementwise layer is sampled this many times too widely and reweighted, so that the draws reach its tails.
 _WIDENING = 2.0
-_ROUNDING = 1e-12
+_ROUNDING = 1e-14
 
 
 def check_layer(
@@ -83,7 +83,8 @@ def check_layer(
         var, mean = variances[point // len(means)], means[point % len(means)]
         x = Gaussian(mean + math.sqrt(var) * offsets, var * factors)
         rule, (sampled, standard_error) = _rule(layer, x), witness.moments(x)
-        noise = errors_allowed * standard_error + witness.unseen(var) + _ROUNDING * np.abs(sampled)
+        rounding = _ROUNDING * np.array([np.abs(sampled[0]), sampled[0] ** 2 + sampled[1]])
+        noise = errors_allowed * standard_error + witness.unseen(var) + rounding
         points.append(LayerCheck.worst_outputs(rule, sampled, noise, tolerance))
     rule, sampled, noise = np.moveaxis(points, 0, -1).reshape(3, 2, len(variances), len(means))
     return LayerCheck(layer, means, variances, rule, sampled, noise, n, tolerance)
