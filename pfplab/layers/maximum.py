@@ -69,8 +69,8 @@ def shekhovtsov_flach(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, 
     chance = _logistic_chances(ops, mean, var)
     contends = chance > 0
     wins = ops.where(contends, chance, 0.5)
-    loses = ops.maximum(1 - wins, math.exp(-_HOPELESS))
-    log_wins, log_loses = ops.log(wins), ops.log(loses)
+    loses = 1 - wins
+    log_wins, log_loses = ops.log(wins), ops.log(ops.where(loses > 0, loses, math.exp(-_HOPELESS)))
     # Dividing by 1 - loses instead of by wins cancels the rounding of a small chance.
     surprise = ops.where(loses < 1, loses * log_loses / ops.where(loses < 1, loses - 1, 1.0), 1.0) - log_wins
     winning = ops.where(contends, mean - top[..., None], 0.0) + ops.sqrt(var) * surprise * _LOGISTIC_SCALE
