@@ -1,5 +1,6 @@
 """A layer's rule against sampling of its forward pass, over the (mean, variance) plane."""
 
+import itertools
 import math
 from statistics import NormalDist
 from typing import Any
@@ -15,7 +16,7 @@ from pfplab.layers import Elementwise, Layer
 from pfplab.layers.base import as_layers
 from pfplab.network import Network
 from pfplab.noise import INPUT_SITE, Noise
-from pfplab.sampling import draw_ranges, sample
+from pfplab.sampling import sample
 
 # The means and variances for one entry, and fewer of them for a tensor.
 _FINE_GRID = np.linspace(-10, 10, 41), (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 25, 50)
@@ -63,6 +64,8 @@ def check_layer(
     -------
     LayerCheck
     """
+    from tqdm.auto import tqdm  # slow to import in a notebook
+
     (layer,) = as_layers([layer], "check_layer's argument")
     if input_shape is None and not isinstance(layer, Elementwise):
         raise InputError(f"{type(layer).__name__} is not elementwise, so give the input_shape of one example.")
@@ -79,14 +82,14 @@ def check_layer(
     errors_allowed = -NormalDist().inv_cdf(_FALSE_ALARM / 2 / comparisons)
 
     witness, points = _Witness(net, n, seed), []
-    for (point,) in draw_ranges(len(variances) * len(means), 1, progress):
-        var, mean = variances[point // len(means)], means[point % len(means)]
+    plane = list(itertools.product(variances, means))
+    for var, mean in tqdm(plane, unit="point", desc="Checking", delay=1, leave=False, disable=not progress):
         x = Gaussian(mean + math.sqrt(var) * offsets, var * factors)
         rule, (sampled, standard_error) = _rule(layer, x), witness.moments(x)
         rounding = _ROUNDING * np.array([np.abs(sampled[0]), sampled[0] ** 2 + sampled[1]])
         noise = errors_allowed * standard_error + witness.unseen(var) + rounding
         points.append(LayerCheck.worst_outputs(rule, sampled, noise, tolerance))
-    rule, sampled, noise = np.moveaxis(points, 0, -1).reshape(3, 2, len(variances), len(means))
+    rule, sampled, noise = np.stack(points, axis=-1).reshape(3, 2, len(variances), len(means))
     return LayerCheck(layer, means, variances, rule, sampled, noise, n, tolerance)
 
 
