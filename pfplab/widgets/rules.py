@@ -84,7 +84,9 @@ def compare_max_rules(*, n: int = 50_000, seed: int = 0) -> LiveFigure:
         rules = {rule: layers.MaxPool2d(size, rule=rule)(x) for rule in _MAX_RULES}
         draws = sample(Network([layers.MaxPool2d(size)], x.shape[1:]), x, n, seed, progress=False)
         ax = plots.rule_histogram(rules, draws, ax=figure.subplots())
-        ax.set_title(f"The largest of {size * size} inputs: the first is N({mean:g}, {variance:.3g}), the others N(0, 1)")
+        ax.set_title(
+            f"The largest of {size * size} inputs: the first is N({mean:g}, {variance:.3g}), the others N(0, 1)"
+        )
 
     controls = {
         "size": ipywidgets.IntSlider(2, 2, 5, description="Window", continuous_update=False),
