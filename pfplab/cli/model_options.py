@@ -22,10 +22,20 @@ Preprocessing = Annotated[
 ]
 Convention = Annotated[str | None, typer.Option(help=f"How to read a checkpoint's scales: {' or '.join(CONVENTIONS)}.")]
 Rescale = Annotated[float, typer.Option(help="A factor for the variance of every parameter.")]
+Data = Annotated[
+    str | None, typer.Option(help="The data set that the model learns.", show_default="mnist; for resnet fashion-mnist")
+]
 
 _CHOICES = (
     "--normalize mnist (mean {}, standard deviation {}), --normalize MEAN,STD, or --normalize none for pixels in 0..1"
 ).format(*MNIST_STATISTICS)
+
+
+def data_of(model: str, data: str | None) -> str:
+    """The data set that was asked for, or else the one that `model` is meant for."""
+    if data is not None:
+        return data
+    return "fashion-mnist" if model == "resnet" else "mnist"
 
 
 def open_model(

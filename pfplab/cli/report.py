@@ -17,7 +17,7 @@ from pfplab.propagation import COVARIANCES
 # Sampling's time grows with their product, and the demo should end within a minute.
 IMAGES, DRAWS = 1000, 300
 
-_DATA_SETS = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist"}
+_DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
 _DPI = 150
 
 Out = Annotated[Path, typer.Option(help="The folder for the plots.")]
@@ -34,29 +34,31 @@ def report(
     images: int,
     draws: int,
     seed: int,
+    data: str = "mnist",
     split: str = "sample",
     covariance: str = "output",
 ) -> None:
-    """Compare the pass with sampling on digits and garments, print the scores and write the plots to `out`."""
+    """Compare the pass with sampling on `data` and on the other set, print the scores and write the plots to `out`."""
     as_choice(covariance, COVARIANCES, "--covariance")
-    (digits, labels), (garments, _) = (pfplab.datasets.load(name, split) for name in _DATA_SETS.values())
-    if net.input_shape != digits.shape[1:] or net.output_shape != (10,):
+    (other,) = _DATA_SETS.keys() - {as_choice(data, _DATA_SETS, "--data")}
+    familiar, unfamiliar = _DATA_SETS[data], _DATA_SETS[other]
+    (x, labels), (x_unfamiliar, _) = (pfplab.datasets.load(name, split) for name in (data, other))
+    if net.input_shape != x.shape[1:] or net.output_shape != (10,):
         raise InputError(
-            f"MNIST needs a model from shape {digits.shape[1:]} to 10 logits, but {title} maps {net.input_shape} "
+            f"{familiar} needs a model from shape {x.shape[1:]} to 10 logits, but {title} maps {net.input_shape} "
             f"to {net.output_shape}. For other data, call pfp.compare from Python."
         )
-    if images > len(digits):
+    if images > len(x):
         remedy = " `pfplab compare --split test` has the full test sets." if split == "sample" else ""
-        raise InputError(f"--images is {images:,}, but the split {split!r} has {len(digits):,}.{remedy}")
+        raise InputError(f"--images is {images:,}, but the split {split!r} has {len(x):,}.{remedy}")
     out = _writable_folder(out)
 
     typer.echo("Compiling for this CPU (once; it is cached), then sampling...", err=True)
-    familiar, unfamiliar = _DATA_SETS
     result = pfplab.compare(
         net,
-        digits[:images],
+        x[:images],
         labels[:images],
-        unfamiliar=garments[:images],
+        unfamiliar=x_unfamiliar[:images],
         n=draws,
         seed=seed,
         covariance=covariance,
