@@ -70,7 +70,9 @@ def shekhovtsov_flach(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, 
     contends = chance > 0
     wins = ops.where(contends, chance, 0.5)
     loses = 1 - wins
-    log_wins, log_loses = ops.log(wins), ops.log(ops.where(loses > 0, loses, math.exp(-_HOPELESS)))
+    # Stacked, the logarithms get a compiled loop of their own. One loop for everything is slow to compile.
+    logs = ops.log(ops.concat([wins[..., None], ops.where(loses > 0, loses, math.exp(-_HOPELESS))[..., None]], -1))
+    log_wins, log_loses = logs[..., 0], logs[..., 1]
     # Dividing by 1 - loses instead of by wins cancels the rounding of a small chance.
     surprise = ops.where(loses < 1, loses * log_loses / ops.where(loses < 1, loses - 1, 1.0), 1.0) - log_wins
     winning = ops.where(contends, mean - top[..., None], 0.0) + ops.sqrt(var) * surprise * _LOGISTIC_SCALE
