@@ -74,8 +74,9 @@ class Reduce(Layer):
         mean, var = self._rule(ops, self._rows(ops, x.mean), self._rows(ops, x.var))
         return Moments(ops.reshape(mean, shape), ops.reshape(var, shape))
 
-    def _fits(self, shape: Shape) -> bool:
-        return False  # taking a refused batch as one example would move every axis by one, unnoticed
+    def _is_one_example(self, shape: Shape) -> bool:
+        # Taking a refused batch as one image would move every axis by one, unnoticed.
+        return len(shape) == 1 and super()._is_one_example(shape)
 
     def _axes(self, shape: Shape) -> Shape:
         """The reduced axes of a batch of examples of `shape`."""
