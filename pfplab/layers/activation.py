@@ -18,7 +18,7 @@ class ReLU(Elementwise):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.maximum(x, 0.0)
 
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         return ops.gaussian_max(mean, var, 0.0, 0.0)
 
 
@@ -41,7 +41,7 @@ class LeakyReLU(Elementwise):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.where(x > 0, x, self.negative_slope * x)
 
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         slope, bend, std = self.negative_slope, 1 - self.negative_slope, ops.sqrt(var)
         a = standard_distance(ops, mean, std)
         tail, density = ops.normal_tail(a)
@@ -62,7 +62,7 @@ class Sign(Elementwise):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.where(x > 0, 1.0, ops.where(x < 0, -1.0, 0 * x))
 
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         tail, _ = ops.normal_tail(standard_distance(ops, mean, ops.sqrt(var)))
         expected = ops.where(mean > 0, 1 - 2 * tail, 2 * tail - 1)
         return ops.where(var > 0, expected, self.forward(ops, mean)), 4 * tail * (1 - tail)

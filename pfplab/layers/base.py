@@ -48,7 +48,7 @@ class Layer(metaclass=_LayerType):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if not cls.__module__.startswith("pfplab."):
-            for name in vars(cls).keys() & {"forward", "moments", "rule"}:
+            for name in vars(cls).keys() & {"forward", "moments", "moment_rule"}:
                 setattr(cls, name, explained(getattr(cls, name)))
 
     def __call__(self, x: Any) -> Gaussian:
@@ -184,7 +184,10 @@ class Layer(metaclass=_LayerType):
 
 
 class Elementwise(Layer):
-    """A function of each entry alone. Subclasses write ``forward(self, ops, x)`` and ``rule(self, ops, mean, var)``."""
+    """A function of each entry alone.
+
+    Subclasses write ``forward(self, ops, x)`` and ``moment_rule(self, ops, mean, var)``.
+    """
 
     def __call__(self, x: Any) -> Gaussian:
         """Apply the rule to a Gaussian or an array of any shape, which the result keeps."""
@@ -195,18 +198,18 @@ class Elementwise(Layer):
         return unchecked(out.mean.reshape(x.shape), out.var.reshape(x.shape))
 
     @abstractmethod
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var)."""
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
         if x.var is None and not self.parameters():
             return Moments(self.forward(ops, x.mean))
-        pair = self.rule(ops, x.mean, 0 * ops.abs(x.mean) if x.var is None else x.var)
+        pair = self.moment_rule(ops, x.mean, 0 * ops.abs(x.mean) if x.var is None else x.var)
         shapes = [getattr(part, "shape", None) for part in pair] if isinstance(pair, tuple | list) else None
         if shapes != [x.mean.shape] * 2:
             raise InputError(
-                f"{type(self).__name__}.rule must return (mean, var), both of its input's shape {tuple(x.mean.shape)}. "
-                "Write a constant c as c + 0 * mean, and shape a parameter with ops.align."
+                f"{type(self).__name__}.moment_rule must return (mean, var), both of its input's shape "
+                f"{tuple(x.mean.shape)}. Write a constant c as c + 0 * mean, and shape a parameter with ops.align."
             )
         return Moments(*pair)
 

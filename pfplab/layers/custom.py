@@ -30,7 +30,7 @@ def make_dataclass(kind: type) -> None:
 
 
 def explained(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's `forward`, `rule` or `moments`, whose failures deep in a backend name the layer and the remedy."""
+    """A user's `forward`, `moment_rule` or `moments`, whose failures in a backend name the layer and the remedy."""
 
     @functools.wraps(method)
     def run(layer: Any, *args: Any, **kwargs: Any) -> Any:

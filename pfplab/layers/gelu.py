@@ -32,7 +32,7 @@ class GELU(Elementwise):
         tail, _ = _normal_tail(ops, ops.minimum(magnitude(ops, x), ops.tail_limit))
         return x * ops.where(x > 0, 1 - tail, tail)
 
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         shrink = 1 / ops.sqrt(1 + var)
         h = ops.minimum(magnitude(ops, mean) * shrink, ops.tail_limit)
         tail, density = _normal_tail(ops, h)

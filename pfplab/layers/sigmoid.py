@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_choice
 from pfplab.layers.activation import magnitude
 from pfplab.layers.base import Elementwise
@@ -34,8 +34,7 @@ class Sigmoid(Elementwise):
             E[y] = sigmoid(m/√(1 + πv/8))        E[y²] = sigmoid(a(m - b)/√(1 + a²πv/8))
     """
 
-    # The argument takes the place of the method of that name, so `moments` is written out below.
-    rule: str = "accurate"  # type: ignore[assignment]
+    rule: str = "accurate"
 
     def __post_init__(self) -> None:
         as_choice(self.rule, _RULES, "Sigmoid's rule")
@@ -43,10 +42,8 @@ class Sigmoid(Elementwise):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return _sigmoid(ops, x)
 
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        if x.var is None:
-            return Moments(self.forward(ops, x.mean))
-        return Moments(*_RULES[self.rule](ops, x.mean, x.var))
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+        return _RULES[self.rule](ops, mean, var)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +57,7 @@ class Tanh(Elementwise):
         far = ops.where(x > 0, 1 - decay, decay - 1) / (1 + decay)
         return ops.where(near_zero, small * _tanh_ratio(small * small), far)
 
-    def rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         shift, spread = _effect_of_noise(ops, 2 * mean, 4 * var)
         return self.forward(ops, mean) + 2 * shift, 4 * spread
 

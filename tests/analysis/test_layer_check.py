@@ -10,8 +10,8 @@ GRID = {"means": [-6, -4, -1, 0, 2, 5], "variances": [0, 0.1, 1, 9]}
 class Faulty(layers.ReLU):
     fault: object = None
 
-    def rule(self, ops, mean, var):
-        return self.fault(mean, var, *super().rule(ops, mean, var))
+    def moment_rule(self, ops, mean, var):
+        return self.fault(mean, var, *super().moment_rule(ops, mean, var))
 
 
 @pytest.mark.parametrize("seed", range(3))

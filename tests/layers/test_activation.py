@@ -60,7 +60,7 @@ def test_a_users_own_layer_propagates_and_samples():
         def forward(self, ops, x):
             return x * x
 
-        def rule(self, ops, mean, var):
+        def moment_rule(self, ops, mean, var):
             return mean * mean + var, 2 * var * (var + 2 * mean * mean)
 
     net, x = pfp.Network([Square()], (2,)), pfp.Gaussian([0, 3], [1, 0.25])

@@ -16,7 +16,7 @@ class Square(layers.Elementwise):
     def forward(self, ops, x):
         return x * x
 
-    def rule(self, ops, mean, var):
+    def moment_rule(self, ops, mean, var):
         return mean * mean + var, 2 * var * (var + 2 * mean * mean)
 
 
@@ -26,7 +26,7 @@ class Gain(layers.Elementwise):
     def forward(self, ops, x):
         return x * ops.align(ops.draw(self.gain), x)
 
-    def rule(self, ops, mean, var):
+    def moment_rule(self, ops, mean, var):
         gain = ops.read(self.gain)
         m = ops.align(gain.mean, mean)
         v = 0 if gain.var is None else ops.align(gain.var, mean)
@@ -160,13 +160,22 @@ def test_a_parameter_that_is_not_aligned_is_explained():
     ],
 )
 def test_a_malformed_rule_is_refused(rule, message):
-    layer = type("Mine", (Square,), {"rule": lambda self, ops, mean, var: rule(mean, var)})()
+    layer = type("Mine", (Square,), {"moment_rule": lambda self, ops, mean, var: rule(mean, var)})()
     with pytest.raises(pfp.PfpError, match=message):
         layer(X)
 
 
+def test_the_rule_of_a_layer_with_a_choice_of_rules_can_be_overridden():
+    class Certain(layers.Sigmoid):
+        def moment_rule(self, ops, mean, var):
+            return super().moment_rule(ops, mean, var)[0], 0 * var
+
+    out, published = Certain(rule="published")(X), layers.Sigmoid(rule="published")(X)
+    assert np.array_equal(out.mean, published.mean) and not out.var.any()
+
+
 def test_a_malformed_class_is_refused():
-    with pytest.raises(pfp.PfpError, match="Mine must define forward and rule"):
+    with pytest.raises(pfp.PfpError, match="Mine must define forward and moment_rule"):
         type("Mine", (layers.Elementwise,), {})()
     with pytest.raises(pfp.PfpError, match="tuple of its fields"):
         type("Mine", (Annotated,), {"parameter_names": "gain"})(GAIN)
