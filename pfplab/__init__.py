@@ -5,7 +5,7 @@ from typing import Any
 
 from pfplab import datasets, layers, layouts, metrics, models, moments, ranks
 from pfplab.analysis import Comparison, check_layer, compare
-from pfplab.compiler import compile, compile_sampler
+from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.importers import import_checkpoint
@@ -24,10 +24,12 @@ __all__ = [
     "Network",
     "PfpError",
     "Prediction",
+    "Schedule",
     "check_layer",
     "compare",
     "compile",
     "compile_sampler",
+    "compile_twin",
     "datasets",
     "import_checkpoint",
     "layers",

@@ -121,6 +121,7 @@ def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:
 def run_forward(ops: Backend, layers: Iterable[Layer], x: Tensor) -> Tensor:
     """The ordinary forward pass."""
     for layer in layers:
+        ops.enter(layer)
         x = layer.forward(ops, x)
     return x
 

@@ -1,6 +1,6 @@
 """The Probabilistic Forward Pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,17 +63,11 @@ def has_covariance(net: Network, covariance: str) -> bool:
     return covariance != "diagonal" and bool(net.layers) and _gives_covariance(net.layers[-1], len(net.output_shape))
 
 
-def run_moments(
-    ops: Backend,
-    layers: Sequence[Layer],
-    x: Moments,
-    covariance: str = "diagonal",
-    before_layer: Callable[[int], None] = lambda position: None,
-) -> Moments:
-    """The pass on any backend. `before_layer` is told the position of each layer as it starts."""
+def run_moments(ops: Backend, layers: Sequence[Layer], x: Moments, covariance: str = "diagonal") -> Moments:
+    """The pass on any backend."""
     last_input = x
-    for position, layer in enumerate(layers):
-        before_layer(position)
+    for layer in layers:
+        ops.enter(layer)
         last_input, x = x, layer.moments(ops, x)
     if covariance == "diagonal" or x.var is None or not layers:
         return x

@@ -38,6 +38,9 @@ class Backend(ABC):
     #: A divisor that stands in for zero where the quotient is capped afterwards.
     tiny = 1e-150
 
+    def enter(self, layer: object) -> None:  # noqa: B027
+        """Hear that `layer` runs next. The compiler names its kernels after it."""
+
     # Parameters
 
     @abstractmethod

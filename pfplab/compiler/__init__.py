@@ -1,7 +1,9 @@
 """Compiles networks with Apache TVM. docs/compiler.md describes the steps."""
 
 from pfplab.compiler.model import CompiledModel, compile
+from pfplab.compiler.options import Schedule
 from pfplab.compiler.sampler import CompiledSampler, compile_sampler
 from pfplab.compiler.te_rule import TeRule
+from pfplab.compiler.twin import compile_twin
 
-__all__ = ["CompiledModel", "CompiledSampler", "TeRule", "compile", "compile_sampler"]
+__all__ = ["CompiledModel", "CompiledSampler", "Schedule", "TeRule", "compile", "compile_sampler", "compile_twin"]

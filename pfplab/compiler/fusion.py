@@ -1,11 +1,13 @@
 """Passes that decide which operations share a loop."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pfplab.backend import Window
+from pfplab.checks import Shape
 from pfplab.compiler.graph import ELEMENTWISE, Node
 from pfplab.compiler.tracer import rows_of
 
@@ -23,6 +25,8 @@ class WeightedSum:
     geometry : (window, groups), or None for a dense layer
     of_variances : bool
         Whether the first term's weights are variances.
+    scale : ndarray of shape (draws, out), optional
+        Multiplies the sum of float16 weights.
     """
 
     inputs: tuple[Node, ...]
@@ -31,6 +35,22 @@ class WeightedSum:
     geometry: tuple[Window, int] | None
     label: str
     of_variances: bool
+    scale: np.ndarray | None = None
+
+    @property
+    def window(self) -> Window:
+        return self.geometry[0] if self.geometry else Window((1, 1))
+
+    @property
+    def groups(self) -> int:
+        return self.geometry[1] if self.geometry else 1
+
+    @property
+    def input_shape(self) -> Shape:
+        """Each input as (rows, channels, height, width), with all leading axes as rows."""
+        shape = self.inputs[0].shape
+        example = shape[-3:] if self.geometry else (shape[-1], 1, 1)
+        return (math.prod(shape) // math.prod(example), *example)
 
 
 def fuse_contractions(users: dict[Node, list[Node]], outputs: set[Node], join: bool) -> dict[Node, WeightedSum]:
@@ -84,21 +104,28 @@ def _per_channel(operand: Node | float, rank: int, axis: int) -> np.ndarray | No
     return values.reshape(len(values), -1) if values[0].size == values.shape[axis] else None
 
 
-def cluster_elementwise(nodes: list[Node], sums: dict[Node, WeightedSum]) -> list[list[Node]]:
-    """Split `nodes` into steps, each after all that it reads.
+def split_into_steps(nodes: list[Node], sums: dict[Node, WeightedSum]) -> list[list[Node]]:
+    """Group `nodes` into steps, each after all that it reads.
 
-    A step is one operation, or the elementwise operations of one shape that lie equally deep in the
-    graph and so can share a loop: the mean and variance of a ReLU, say.
+    A step holds operations that lie equally deep in the graph and can share a loop: the elementwise
+    ones of one shape, such as the mean and variance of a ReLU, or one layer's weighted sums.
     """
     depths: dict[Node, int] = {}
     steps: dict[object, list[Node]] = defaultdict(list)
 
-    def fusable(node: Node) -> bool:
-        return node.op in ELEMENTWISE and node not in sums
+    def turn(node: Node) -> int:
+        """At each depth come sums, then reindexing and reductions, then elementwise operations."""
+        return 0 if node in sums else 2 if node.op in ELEMENTWISE else 1
+
+    def must_wait(node: Node, source: Node) -> bool:
+        return turn(node) == 0 or (turn(source) == 2 and (turn(node) == 1 or source.shape != node.shape))
 
     for node in nodes:
-        sources = sums[node].inputs if node in sums else node.inputs
-        joins = (fusable(node) and fusable(source) and source.shape == node.shape for source in sources)
-        depths[node] = max((depths[s] + (not joined) for s, joined in zip(sources, joins, strict=True)), default=0)
-        steps[(depths[node], node.shape) if fusable(node) else node].append(node)
-    return sorted(steps.values(), key=lambda step: depths[step[0]])
+        weighted = sums.get(node)
+        sources = weighted.inputs if weighted else node.inputs
+        depth = depths[node] = max((depths[source] + must_wait(node, source) for source in sources), default=0)
+        if weighted:
+            steps[depth, node.shape, weighted.label, weighted.inputs[0].shape, weighted.geometry].append(node)
+        else:
+            steps[(depth, node.shape) if turn(node) == 2 else node].append(node)
+    return sorted(steps.values(), key=lambda step: (depths[step[0]], turn(step[0])))

@@ -10,11 +10,11 @@ from pfplab.compiler.fusion import WeightedSum
 _LARGEST = 2.0**15
 
 
-def halve(weighted: WeightedSum) -> tuple[WeightedSum, np.ndarray] | None:
+def halve(weighted: WeightedSum) -> WeightedSum:
     """A sum of one term with float16 weights, and the factor that restores each output channel.
 
     Each channel is scaled to the top of float16's range, so only its spread matters. Variances that
-    spread too far to keep their precision give a warning and None.
+    spread too far to keep their precision give a warning and stay as they are.
     """
     (weight,) = weighted.weights
     largest = np.abs(weight).max(axis=tuple(range(2, weight.ndim)), keepdims=True)
@@ -25,5 +25,5 @@ def halve(weighted: WeightedSum) -> tuple[WeightedSum, np.ndarray] | None:
             f"Layer {weighted.label} has weight variances that would underflow float16. They stay in float32.",
             stacklevel=2,
         )
-        return None
-    return replace(weighted, weights=(scaled.astype(np.float16),)), scale.reshape(scale.shape[:2])
+        return weighted
+    return replace(weighted, weights=(scaled.astype(np.float16),), scale=scale.reshape(scale.shape[:2]))

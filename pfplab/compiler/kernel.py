@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import addressof, c_char, c_int32
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from pfplab.checks import as_array, check_size
 from pfplab.compiler import library
 from pfplab.compiler.program import Program, aligned_bytes
 from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.network import as_batch
 
 # Waking a thread costs about as much as this many operations.
 _WORK_FOR_A_THREAD = 5_000_000
@@ -26,22 +29,9 @@ class Kernel:
         self.program, self.threads = program, threads
         self._run, self._repeat = library.load(program)
         self._dtype = np.dtype(program.dtype)
-        self._shapes = list(program.outputs.values())
         self._work = max(1, program.work)
-        self._few = (_WORK_FOR_A_CALL if threads == 1 else 2 * _WORK_FOR_A_THREAD) // self._work
         self._workspaces: list[tuple[int, c_int32]] = []
         self._pools: dict[int, ThreadPoolExecutor] = {}
-
-    def run(self, weights: int, *inputs: np.ndarray) -> list[np.ndarray]:
-        """New outputs for C-contiguous inputs of the program's type, given the address of its weights."""
-        examples = len(inputs[0])
-        if not 0 < examples <= self._few:
-            return self._run_in_parts(weights, inputs)
-        outputs = [np.empty((examples, *shape), self._dtype) for shape in self._shapes]
-        status = self._call(self._run, weights, *map(address_of, inputs), *map(address_of, outputs), examples)
-        if status:
-            raise self._error(inputs)
-        return outputs
 
     def repeat(self, weights: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
         """Fill `out`, of (draws, examples, ...), with one pass for each row of `weights`.
@@ -67,27 +57,11 @@ class Kernel:
         if failed:
             raise self._error([x])
 
-    def _run_in_parts(self, weights: int, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        examples = len(inputs[0])
-        for shape in self._shapes:
-            check_size((examples, *shape), "The result", self._dtype.itemsize)
-        outputs = [np.empty((examples, *shape), self._dtype) for shape in self._shapes]
-
-        def run_part(rows: range) -> int:
-            return self._call(
-                self._run, weights, *(address_of(a[rows.start :]) for a in (*inputs, *outputs)), len(rows)
-            )
-
-        if examples and self._share(examples, self._work, run_part):
-            raise self._error(inputs)
-        return outputs
-
     def _call(self, entry: Callable[..., None], weights: int, *args: int) -> int:
         try:
             workspace = self._workspaces.pop()
         except IndexError:
-            memory = aligned_bytes((self.program.workspace_bytes,))
-            workspace = (memory.ctypes.data, c_int32.from_buffer(memory.data))
+            workspace = _workspace(aligned_bytes((self.program.workspace_bytes,)))
         entry(weights, workspace[0], *args)
         status, workspace[1].value = workspace[1].value, 0
         self._workspaces.append(workspace)  # not after an interrupt, which may leave a status behind
@@ -122,6 +96,65 @@ class Kernel:
         return InputError(f"The pass overflowed {self._dtype}. Check the scale of the input and of the parameters.")
 
 
+class Pass(Kernel):
+    """A compiled program with one set of weights."""
+
+    def __init__(self, program: Program, weights: np.ndarray, threads: int) -> None:
+        super().__init__(program, threads)
+        self.weights, self._address = weights, weights.ctypes.data
+        self._shape, self._out_shapes = program.inputs["x"], list(program.outputs.values())
+        self._few = (_WORK_FOR_A_CALL if threads == 1 else 2 * _WORK_FOR_A_THREAD) // self._work
+
+    def run(self, x: Any) -> list[np.ndarray]:
+        """A new array for each output, given what a user passed as the input."""
+        dtype = self._dtype
+        # The usual call takes the shortest way. The kernel itself looks for NaN and infinity.
+        if type(x) is np.ndarray and x.dtype == dtype and x.shape[1:] == self._shape and x.ndim and x.flags.carray:
+            inputs = [x]
+        else:
+            batch = as_batch(x, self._shape)
+            inputs = [
+                as_operand(a, dtype) for a in ((batch.mean, batch.var) if isinstance(batch, Gaussian) else [batch])
+            ]
+        examples = len(inputs[0])
+        if not 0 < examples <= self._few:
+            return self._run_in_parts(inputs)
+        outputs = [np.empty((examples, *shape), dtype) for shape in self._out_shapes]
+        if self._call(self._run, self._address, *map(address_of, inputs + outputs), examples):
+            raise self._error(inputs)
+        return outputs
+
+    def clock(self, x: Any, repeats: int) -> dict[str, float]:
+        """The seconds that each layer of a timed program takes in `repeats` runs. For one caller at a time."""
+        memory, labels = aligned_bytes((self.program.workspace_bytes,)), self.program.labels
+        self._workspaces = [_workspace(memory)]
+        nanoseconds = memory.view(np.int64)[1 : 1 + len(labels)]
+        self.run(x)  # fills the caches
+        nanoseconds[:] = 0
+        for _ in range(repeats):
+            self.run(x)
+        return dict(zip(labels, (nanoseconds / 1e9).tolist(), strict=True))
+
+    def _run_in_parts(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        examples = len(inputs[0])
+        for shape in self._out_shapes:
+            check_size((examples, *shape), "The result", self._dtype.itemsize)
+        outputs = [np.empty((examples, *shape), self._dtype) for shape in self._out_shapes]
+
+        def run_part(rows: range) -> int:
+            addresses = (address_of(array[rows.start :]) for array in inputs + outputs)
+            return self._call(self._run, self._address, *addresses, len(rows))
+
+        if examples and self._share(examples, self._work, run_part):
+            raise self._error(inputs)
+        return outputs
+
+
+def _workspace(memory: np.ndarray) -> tuple[int, c_int32]:
+    """Its address, and its status, which keeps it alive."""
+    return memory.ctypes.data, c_int32.from_buffer(memory.data)
+
+
 def address_of(array: np.ndarray) -> int:
     """Where a contiguous array starts, in a third of the time of ``array.ctypes.data``."""
     try:
@@ -130,7 +163,7 @@ def address_of(array: np.ndarray) -> int:
         return array.ctypes.data
 
 
-def as_operand(array: np.ndarray, dtype: str) -> np.ndarray:
+def as_operand(array: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     """An array of finite numbers as kernels take it."""
     with np.errstate(over="raise"):
         try:

@@ -1,6 +1,7 @@
-"""How a weighted sum's input, weights and output lie in memory."""
+"""How the input, weights and output of weighted sums lie in memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,65 +11,95 @@ from pfplab.checks import Shape
 from pfplab.compiler.fusion import WeightedSum
 from pfplab.compiler.options import Options
 from pfplab.compiler.stages import Contraction
-from pfplab.compiler.tiling import best_tile, round_up
+from pfplab.compiler.tiling import Tiling, best_tile, round_up
 
 #: The numbers of examples that dense kernels take at once, besides one.
 BATCH_TILES = (12, 4)
 
 
-def choose_kernels(shape: Shape, weighted: WeightedSum, options: Options) -> list[Contraction]:
-    """The kernel for one example's input of (rows, channels, height, width), then those for several."""
-    rows, channels, *size = shape
-    lanes, registers = options.lanes, options.cpu.registers
-    window, groups = weighted.geometry or (Window((1, 1)), 1)
-    outputs = weighted.bias.shape[1] // groups
+def is_batched(weighted: WeightedSum) -> bool:
+    """Whether an example uses each weight just once, so that only a batch can share their loads."""
+    rows, _, height, width = weighted.input_shape
+    return rows * height * width == 1 and weighted.window == Window((1, 1))
+
+
+def ends_in_square(sums: Sequence[WeightedSum]) -> bool:
+    """Whether the last weights are the squares of the first, as those of a variance and its mean are."""
+    first, last = sums[0].weights[0], sums[-1].weights[-1]
+    return len(sums) > 1 and np.allclose(first * first, last, rtol=1e-12, atol=0)
+
+
+def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contraction]:
+    """The kernel that computes `sums` for one example, then any for several."""
+    first, lanes, schedule = sums[0], options.lanes, options.schedule
+    (rows, channels, *size), window, groups = first.input_shape, first.window, first.groups
+    outputs, terms = first.bias.shape[1] // groups, tuple(len(weighted.inputs) for weighted in sums)
     groups_in_lanes = outputs * round_up(groups, lanes) < groups * round_up(outputs, lanes)
     outer, across = (outputs, groups) if groups_in_lanes else (groups, outputs)
-    extents = (rows, *window.positions(shape), -(-across // lanes))
+    vectors, counts = -(-across // lanes), (1, *BATCH_TILES) if is_batched(first) else (rows,)
 
-    batched = math.prod(shape) == channels and window == Window((1, 1))
-    versions: list[tuple[Shape, Shape]]
-    if batched:  # all versions read the same weights, so they agree on the padding
-        counts = (1, *BATCH_TILES)
+    def joint(rows: int) -> bool:
+        return len(sums) > 1 and (rows == 1 or schedule.loops == "one")
 
-        def tilings(vectors: int) -> list[tuple[float, Shape]]:
-            return [best_tile((n, 1, 1, vectors), registers, (0, 3), not groups_in_lanes) for n in counts]
+    def tiling(extents: Shape, exact: Shape) -> Tiling:
+        registers = options.cpu.registers if schedule.blocking else 1
+        return best_tile(extents, registers, exact, not groups_in_lanes, sum(terms) if joint(extents[0]) else 1)
 
+    if is_batched(first):  # all versions read the same weights, so they agree on the padding
         vectors = min(
-            range(extents[3], extents[3] + 4),
-            key=lambda v: sum(cycles / n for (cycles, _), n in zip(tilings(v), counts, strict=True)),
+            range(vectors, vectors + 4), key=lambda v: sum(tiling((n, 1, 1, v), (0, 3)).cycles / n for n in counts)
         )
-        versions = [((n, 1, 1, vectors), tile) for n, (_, tile) in zip(counts, tilings(vectors), strict=True)]
+        tiles = [tiling((n, 1, 1, vectors), (0, 3)).tile for n in counts]
+        height = width = 1
     else:
-        _, tile = best_tile(extents, registers, (), not groups_in_lanes)
-        versions = [(tuple(map(round_up, extents, tile)), tile)]
+        extents = (rows, *window.positions(first.input_shape), vectors)
+        tiles = [tiling(extents, ()).tile]
+        padded_rows, height, width, vectors = map(round_up, extents, tiles[0])
+        counts = (padded_rows,)
 
-    (rows, height, width, vectors), tile = versions[0]
-    reach = (
-        (n - 1) * stride + span for n, stride, span in zip((height, width), window.stride, window.span, strict=True)
-    )
-    input_size = tuple(map(max, reach, window.padded(tuple(size))))
-    unpadded = replace(window, padding=((0, 0), (0, 0)))
-    terms, depth = len(weighted.inputs), channels // groups
+    reach = ((n - 1) * step + span for n, step, span in zip((height, width), window.stride, window.span, strict=True))
     kernel = Contraction(
-        rows, height, width, outer, vectors, lanes, terms, depth, unpadded, groups_in_lanes, input_size, tile
+        rows=1,
+        height=height,
+        width=width,
+        outer=outer,
+        vectors=vectors,
+        lanes=lanes,
+        terms=terms,
+        depth=channels // groups,
+        window=replace(window, padding=((0, 0), (0, 0))),
+        input_size=tuple(map(max, reach, window.padded(tuple(size)))),
+        tile=tiles[0],
+        groups_in_lanes=groups_in_lanes,
+        packed=schedule.packing,
+        half=first.scale is not None,
     )
-    half = weighted.weights[0].dtype == np.float16
-    return [replace(kernel, rows=extents[0], tile=tile, half=half) for extents, tile in versions]
+    squares = ends_in_square(sums)
+    return [
+        replace(kernel, rows=n, tile=tile, joint=joint(n), squares=squares and joint(n))
+        for n, tile in zip(counts, tiles, strict=True)
+    ]
 
 
-def pack_channels(values: np.ndarray, kernel: Contraction, groups: int) -> np.ndarray:
-    """Move the output channels of (draws, channels, ...) into lanes: (draws, outer, vectors, ..., lanes)."""
+def pack_weights(sums: Sequence[WeightedSum], kernel: Contraction) -> np.ndarray:
+    """All terms' weights as (draws, *kernel.weight_shape)."""
+    stacked = np.stack(np.broadcast_arrays(*(weight for weighted in sums for weight in weighted.weights)), axis=2)
+    stacked = np.moveaxis(stacked.reshape(*stacked.shape[:4], *kernel.window.kernel), 3, -1)
+    blocked = _block_channels(stacked, kernel, sums[0].groups)
+    return np.moveaxis(blocked, 3, -1) if kernel.packed else blocked
+
+
+def pack_biases(sums: Sequence[WeightedSum], kernel: Contraction) -> np.ndarray:
+    """Each sum's bias and then any scales, as (draws, *kernel.bias_shape)."""
+    rows = [*(weighted.bias for weighted in sums), *(w.scale for w in sums if w.scale is not None)]
+    return np.stack([_block_channels(row, kernel, sums[0].groups) for row in np.broadcast_arrays(*rows)], axis=1)
+
+
+def _block_channels(values: np.ndarray, kernel: Contraction, groups: int) -> np.ndarray:
+    """Split the output channels of (draws, channels, ...) into (draws, outer, vectors, lanes, ...)."""
     draws, channels, *rest = values.shape
     grouped = values.reshape(draws, groups, channels // groups, *rest)
     grouped = grouped.swapaxes(1, 2) if kernel.groups_in_lanes else grouped
-    blocked = np.zeros((draws, kernel.outer, kernel.vectors * kernel.lanes, *rest), values.dtype)
+    blocked = np.zeros((draws, kernel.outer, math.prod(kernel.out_shape[4:]), *rest), values.dtype)
     blocked[:, :, : grouped.shape[2]] = grouped
-    return np.moveaxis(blocked.reshape(draws, kernel.outer, kernel.vectors, kernel.lanes, *rest), 3, -1)
-
-
-def pack_weights(weighted: WeightedSum, kernel: Contraction, groups: int) -> np.ndarray:
-    """All terms' weights as (draws, *kernel.weight_shape)."""
-    stacked = np.stack(np.broadcast_arrays(*weighted.weights), axis=2)
-    stacked = stacked.reshape(*stacked.shape[:4], *kernel.window.kernel)
-    return pack_channels(np.moveaxis(stacked, 3, -1), kernel, groups)
+    return blocked.reshape(draws, *kernel.out_shape[3:], *rest)

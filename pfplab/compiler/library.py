@@ -113,7 +113,10 @@ def _open_llvm(code: bytes) -> Library:
 def _linker() -> list[str] | None:
     if os.name != "posix":
         return None
-    commands = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
+    try:
+        commands = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
+    except ValueError as error:
+        raise CompileError(f"The variable CC is not a command: {error}.") from error
     return next((command for command in commands if command and shutil.which(command[0])), None)
 
 

@@ -1,21 +1,38 @@
 """From a network to a program."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 
 from pfplab.backend import Moments
 from pfplab.compiler.options import Options
+from pfplab.compiler.predicting import trace_prediction
 from pfplab.compiler.program import Program, assemble
+from pfplab.compiler.raw_moments import with_raw_moments
 from pfplab.compiler.tracer import Tracer
-from pfplab.network import Network
+from pfplab.layers import Normalize
+from pfplab.network import Network, run_forward
 from pfplab.propagation import has_covariance, run_moments
+
+# Beyond this many standard deviations from zero, float32 resolves an input to less than 1e-3 of one.
+_LARGEST_OFFSET = 1e4
 
 
 def lower_moments(
-    ops: Tracer, net: Network, covariance: str, uncertain: bool, options: Options
+    net: Network, covariance: str, options: Options, *, uncertain: bool = False, predict: bool = False
 ) -> tuple[Program, np.ndarray]:
-    """The probabilistic pass and its weights. An `uncertain` input has variances as a second port."""
+    """The probabilistic pass and its weights.
+
+    An `uncertain` input has variances as a second port. With `predict`, the outputs are the fields
+    of a `Prediction` instead of those of a `Gaussian`.
+    """
+    net = with_raw_moments(net) if options.schedule.moments == "raw" else net
+    ops = _following(Tracer(options.dtype), net)
     inputs = [ops.input(name, net.input_shape) for name in (("x", "x_var") if uncertain else ("x",))]
-    out = run_moments(ops, net.layers, Moments(*inputs), covariance, lambda position: _charge(ops, net, position))
+    out = run_moments(ops, net.layers, Moments(*inputs), covariance)
+    if predict:
+        return assemble(inputs, trace_prediction(ops, out), options)
     outputs = {"mean": out.mean, "var": ops.constant(np.zeros(out.mean.shape)) if out.var is None else out.var}
     if has_covariance(net, covariance):
         size = out.mean.shape[1]
@@ -25,12 +42,21 @@ def lower_moments(
 
 def lower_forward(ops: Tracer, net: Network, options: Options) -> tuple[Program, np.ndarray]:
     """The ordinary pass, with a row of weights for each draw that `ops` makes."""
-    x = out = ops.input("x", net.input_shape)
-    for position, layer in enumerate(net.layers):
-        _charge(ops, net, position)
-        out = layer.forward(ops, out)
-    return assemble([x], {"out": out}, options)
+    x = _following(ops, net).input("x", net.input_shape)
+    # Sharing a loop depends on the weights' values, and all draws must fit one program.
+    options = replace(options, schedule=replace(options.schedule, loops="two"))
+    return assemble([x], {"out": run_forward(ops, net.layers, x)}, options)
 
 
-def _charge(ops: Tracer, net: Network, position: int) -> None:
-    ops.label = f"{position} {type(net.layers[position]).__name__}"
+def _following(ops: Tracer, net: Network) -> Tracer:
+    """Tell `ops` the name of each layer, and warn of one that its type cannot serve."""
+    for path, layer in net.walk():
+        label = f"{'.'.join(map(str, path))} {type(layer).__name__}"
+        ops.labels.setdefault(id(layer), []).append(label)
+        coarse = isinstance(layer, Normalize) and (np.abs(layer.mean) > _LARGEST_OFFSET * layer.std).any()
+        if coarse and ops.dtype == "float32":
+            remedy = "Subtract the mean from the data beforehand, or compile in float64."
+            warnings.warn(
+                f"Layer {label} has a mean so far above its std that float32 blurs the input. {remedy}", stacklevel=2
+            )
+    return ops

@@ -1,24 +1,31 @@
 """The compiled Probabilistic Forward Pass."""
 
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pfplab.checks import as_choice, as_int
-from pfplab.compiler.kernel import Kernel, as_operand
+from pfplab.compiler.kernel import Pass
 from pfplab.compiler.lowering import lower_moments
-from pfplab.compiler.options import DTYPES, Options
-from pfplab.compiler.tracer import Tracer
+from pfplab.compiler.options import DTYPES, Options, Schedule
+from pfplab.compiler.predicting import MAX_CLASSES
+from pfplab.compiler.program import Program
+from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, unchecked
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_batch, as_network
+from pfplab.prediction import Prediction, predict
 from pfplab.probabilities import SoftmaxGaussian, without_softmax
 from pfplab.propagation import COVARIANCES
 
 
 def compile(
-    net: Network, covariance: str = "output", threads: int = 1, *, dtype: Any = "float32", layout: str = "NCHW"
+    net: Network,
+    covariance: str = "output",
+    threads: int = 1,
+    *,
+    dtype: Any = "float32",
+    layout: str = "NCHW",
+    schedule: Schedule | None = None,
 ) -> "CompiledModel":
     """Compile the pass of `pfplab.propagate` for this CPU.
 
@@ -35,14 +42,20 @@ def compile(
         "float16" stores the weights of dense and convolution layers in it, and computes in float32.
     layout : {"NCHW", "NHWC"}
         The order of the input's axes.
+    schedule : Schedule, optional
+        Switches steps of the default schedule off, to study them.
     """
     net = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
-    options = Options(as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype"))
+    if not isinstance(schedule, Schedule | None):
+        raise InputError(f"schedule must be a pfp.Schedule, such as pfp.Schedule.none(), but is {schedule!r}.")
+    options = Options(as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype"), schedule or Schedule())
     return CompiledModel(net, as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads"), options)
 
 
 class CompiledModel:
     """What `compile` returns. Call it as `pfplab.propagate`, from any thread; each result is new.
+
+    The first Gaussian input, and the first call of `predict`, each compile one more kernel.
 
     Attributes
     ----------
@@ -53,37 +66,53 @@ class CompiledModel:
 
     def __init__(self, net: Network, covariance: str, threads: int, options: Options) -> None:
         self.net, self.covariance, self.threads = net, covariance, threads
-        self._options, self._dtype = options, np.dtype(options.dtype)
-        self._shape, self._logits = net.input_shape, without_softmax(net)
+        self._options, self._logits = options, without_softmax(net)
         self._result = unchecked if self._logits is net else SoftmaxGaussian
-        self._certain = self._compile(uncertain=False)
+        shape = self._logits.output_shape
+        self._predicts_in_kernel = len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES
+        self._passes: dict[tuple[bool, bool], Pass] = {}
+        self._pass(False, False)
 
     def __call__(self, x: Any) -> Gaussian:
-        """The output's Gaussian, for a batch or one example. The first Gaussian input compiles a second kernel."""
-        if not self._is_ready(x):
-            batch = as_batch(x, self._shape)
-            if isinstance(batch, Gaussian):
-                kernel, weights, _ = self._uncertain
-                return self._result(
-                    *kernel.run(weights, *(as_operand(a, self._dtype.name) for a in (batch.mean, batch.var)))
-                )
-            x = as_operand(batch, self._dtype.name)
-        kernel, weights, _ = self._certain
-        return self._result(*kernel.run(weights, x))
+        """The output's Gaussian, for a batch or one example."""
+        return self._result(*self._pass(isinstance(x, Gaussian), False).run(x))
 
-    def _is_ready(self, x: Any) -> bool:
-        """Whether `x` can go to the kernel as it is. The kernel itself looks for NaN and infinity."""
-        return type(x) is np.ndarray and x.dtype == self._dtype and x.shape[1:] == self._shape and x.flags.carray
+    def predict(self, x: Any) -> Prediction:
+        """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes."""
+        if not self._predicts_in_kernel:
+            return predict(self(x))
+        return Prediction(*self._pass(isinstance(x, Gaussian), True).run(x))
 
-    @cached_property
-    def _uncertain(self) -> tuple[Kernel, int, np.ndarray]:
-        return self._compile(uncertain=True)
+    def tir(self) -> str:
+        """The scheduled TIR, as TVMScript."""
+        from pfplab.compiler.codegen.build import scheduled_module
 
-    def _compile(self, uncertain: bool) -> tuple[Kernel, int, np.ndarray]:
-        program, weights = lower_moments(
-            Tracer(self._dtype.name), self._logits, self.covariance, uncertain, self._options
-        )
-        return Kernel(program, self.threads), weights.ctypes.data, weights
+        return scheduled_module(self._program).script()
+
+    def assembly(self) -> str:
+        """The machine code, as assembly."""
+        from pfplab.compiler.codegen.build import build
+
+        return build(self._program).inspect_source("asm")
+
+    def layer_seconds(self, x: Any, repeats: int = 1) -> dict[str, float]:
+        """The time of each layer in `repeats` passes over `x`, on one thread, from a clock inside the code.
+
+        Cheap arithmetic, such as `Normalize`, is done by the layer that reads its result and counts there.
+        """
+        batch, options = as_batch(x, self.net.input_shape), replace(self._options, timed=True)
+        lowered = lower_moments(self._logits, self.covariance, options, uncertain=isinstance(batch, Gaussian))
+        return Pass(*lowered, threads=1).clock(batch, as_int(repeats, "repeats"))
+
+    @property
+    def _program(self) -> Program:
+        return self._pass(False, False).program
+
+    def _pass(self, uncertain: bool, predict: bool) -> Pass:
+        if (uncertain, predict) not in self._passes:
+            lowered = lower_moments(self._logits, self.covariance, self._options, uncertain=uncertain, predict=predict)
+            self._passes[uncertain, predict] = Pass(*lowered, self.threads)
+        return self._passes[uncertain, predict]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModel, (self.net, self.covariance, self.threads, self._options)

@@ -1,10 +1,70 @@
 """Everything besides the network that decides what code is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+from pfplab.checks import as_choice, as_flag
 from pfplab.compiler.target import Cpu, host
 
 DTYPES = ("float32", "float64", "float16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Switches for studying what makes the code fast. The defaults are the fastest.
+
+    Parameters
+    ----------
+    reorder : bool
+        In dense and convolution layers, run the sum outside the loops over outputs.
+    vectorize : bool
+        Put their output channels in vector lanes.
+    blocking : bool
+        Compute a tile of outputs at a time, sized for the CPU's registers.
+    unroll : bool
+        Unroll the tile, so that it stays in those registers.
+    packing : bool
+        Store the weights in the order in which they are read.
+    pooling, elementwise : {"vectorised", "generic"}
+        Lay pooling, and all other rules, out in long runs of vectors; or leave plain loops to LLVM.
+    loops : {"auto", "one", "two"}
+        Whether a layer's mean and variance share a loop. "auto" shares it where that saves loads: in
+        a dense layer that gets one example.
+    moments : {"variance", "raw"}
+        "raw" is the published form, E[w²]·E[x²] - M²·m². It cancels in float32, so it keeps no
+        promise of accuracy.
+    """
+
+    reorder: bool = True
+    vectorize: bool = True
+    blocking: bool = True
+    unroll: bool = True
+    packing: bool = True
+    pooling: str = "vectorised"
+    elementwise: str = "vectorised"
+    loops: str = "auto"
+    moments: str = "variance"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in _CHOICES:
+                as_choice(value, _CHOICES[field.name], field.name)
+            else:
+                vars(self)[field.name] = as_flag(value, field.name)
+
+    @classmethod
+    def none(cls) -> "Schedule":
+        """Every step switched off: the loops as the rules define them."""
+        steps = dict.fromkeys(("reorder", "vectorize", "blocking", "unroll", "packing"), False)
+        return cls(pooling="generic", elementwise="generic", loops="two", moments="variance", **steps)
+
+
+_CHOICES = {
+    "pooling": ("vectorised", "generic"),
+    "elementwise": ("vectorised", "generic"),
+    "loops": ("auto", "one", "two"),
+    "moments": ("variance", "raw"),
+}
 
 
 @dataclass(frozen=True)
@@ -15,12 +75,17 @@ class Options:
     ----------
     precision : {"float32", "float64", "float16"}
         "float16" applies to the weights of dense and convolution layers alone.
+    schedule : Schedule
     target : Cpu, optional
         The default is the machine that compiles, so that a pickled model suits the one that loads it.
+    timed : bool
+        Make the code clock each layer.
     """
 
     precision: str = "float32"
+    schedule: Schedule = Schedule()
     target: Cpu | None = None
+    timed: bool = False
 
     @property
     def cpu(self) -> Cpu:

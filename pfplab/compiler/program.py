@@ -4,16 +4,15 @@ import enum
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pfplab.checks import Shape, check_size
 from pfplab.compiler.graph import Node
 from pfplab.compiler.options import Options
-from pfplab.compiler.planner import Planner
+from pfplab.compiler.planner import plan
 from pfplab.compiler.stages import Contraction, Loop, Stage
-from pfplab.compiler.target import Cpu
 from pfplab.compiler.tiling import round_up
 from pfplab.compiler.views import Buffer
 from pfplab.errors import InputError
@@ -58,14 +57,22 @@ class Program:
         in the cache. A batched call is a segment of its own, and takes the chunk at once.
     """
 
-    cpu: Cpu
-    dtype: str
+    options: Options
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
     chunk: int
     segments: tuple[tuple[Call, ...], ...]
     workspace_bytes: int
     weight_bytes: int
+
+    @property
+    def dtype(self) -> str:
+        return self.options.dtype
+
+    @property
+    def labels(self) -> list[str]:
+        """The layers that have kernels. A timed program adds up nanoseconds for each, as int64 after the status."""
+        return list(dict.fromkeys(call.label for call in self.calls))
 
     @property
     def calls(self) -> list[Call]:
@@ -79,12 +86,13 @@ class Program:
 
 def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options) -> tuple[Program, np.ndarray]:
     """The program for a traced pass, and its weights as one row of bytes for each draw."""
-    dtype, cpu = options.dtype, options.cpu
+    dtype, options = options.dtype, replace(options, target=options.cpu)
     itemsize = np.dtype(dtype).itemsize
-    stages = Planner(outputs, options).stages
+    stages = plan(outputs, options)
     segments = [list(run) for _, run in itertools.groupby(stages, lambda stage: stage if stage.batched else None)]
     chunk = max((kernel.rows for stage in stages for kernel in stage.batched), default=1)
-    places, workspace_bytes = _place_workspace(segments, chunk, itemsize)
+    header = round_up(8 * (1 + options.timed * len(stages)), ALIGNMENT)
+    places, workspace_bytes = _place_workspace(segments, chunk, itemsize, header)
     constants = list(dict.fromkeys(b for stage in stages for b, _ in stage.operands if b.values is not None))
     weights = _place_weights(constants, dtype, places)
     if max(workspace_bytes, weights.shape[1]) >= 1 << 31:
@@ -100,7 +108,7 @@ def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options)
     )
     input_shapes = {node.attrs: node.shape[1:] for node in inputs}
     output_shapes = {name: node.shape[1:] for name, node in outputs.items()}
-    return Program(cpu, dtype, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1]), weights
+    return Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1]), weights
 
 
 def aligned_bytes(shape: Shape) -> np.ndarray:
@@ -111,8 +119,10 @@ def aligned_bytes(shape: Shape) -> np.ndarray:
     return memory[start : start + math.prod(shape)].reshape(shape)
 
 
-def _place_workspace(segments: list[list[Stage]], chunk: int, itemsize: int) -> tuple[dict[Buffer, Address], int]:
-    """Give each buffer the lowest address that is free for as long as it lives."""
+def _place_workspace(
+    segments: list[list[Stage]], chunk: int, itemsize: int, header: int
+) -> tuple[dict[Buffer, Address], int]:
+    """Give each buffer the lowest address that is free, after the `header`, for as long as it lives."""
     uses: dict[Buffer, list[tuple[int, int]]] = {}
     for segment, stages in enumerate(segments):
         for position, stage in enumerate(stages):
@@ -128,13 +138,13 @@ def _place_workspace(segments: list[list[Stage]], chunk: int, itemsize: int) -> 
         if crosses:  # it holds the whole chunk, and outlives every example's turn in these segments
             first, last = (first[0], 0), (last[0], len(segments[last[0]]))
         size = round_up(buffer.size * itemsize * (chunk if crosses else 1), ALIGNMENT)
-        start = ALIGNMENT  # after the status
+        start = header
         for other_start, other_end, born, dies in sorted(taken):
             if born <= last and first <= dies and other_start < start + size:
                 start = max(start, other_end)
         taken.append((start, start + size, first, last))
         places[buffer] = Address("workspace", start, buffer.size * itemsize if crosses else 0)
-    return places, max((end for _, end, _, _ in taken), default=ALIGNMENT)
+    return places, max((end for _, end, _, _ in taken), default=header)
 
 
 def _place_weights(constants: list[Buffer], dtype: str, places: dict[Buffer, Address]) -> np.ndarray:

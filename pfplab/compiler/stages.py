@@ -17,7 +17,7 @@ _CHEAP_INSTRUCTIONS = 14
 
 @dataclass(frozen=True)
 class Loop:
-    """A nest of loops that computes entry by entry. The last loop is vectorised.
+    """A nest of loops that computes entry by entry. The last loop is vectorised by `lanes`.
 
     Attributes
     ----------
@@ -36,7 +36,8 @@ class Loop:
     strides: tuple[Shape, ...]
     instructions: tuple[Instruction, ...]
     results: tuple[int | float, ...]
-    reducer: str | None = None
+    lanes: int
+    reducer: str | None
 
     @property
     def inputs(self) -> int:
@@ -52,25 +53,31 @@ class Loop:
         return math.prod(self.extents) * (len(self.instructions) + len(self.strides))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Contraction:
-    """A convolution with channels in vector lanes; a dense layer has one position and a 1×1 window.
+    """Convolutions with channels in vector lanes; a dense layer has one position and a 1×1 window.
 
-    The operands, with L the lanes::
+    The operands, with L the lanes and T all terms::
 
-        x       (rows, terms, height', width', outer, depth)    or, if `groups_in_lanes`,
-                (rows, terms, height', width', depth, vectors·L)
-        weight  (outer, vectors, terms, kernel rows, kernel columns, depth, L)
-        bias    (1, outer, vectors, L)    and, if the weights are `half`, a second row that scales the sums
-        out     (rows, height, width, outer, vectors, L)
+        x        (rows, T, height', width', outer, depth)    or, if `groups_in_lanes`,
+                 (rows, T, height', width', depth, vectors·L)
+        weight   (outer, vectors, T, kernel rows, kernel columns, depth, L); L is third unless `packed`
+        bias     (outputs, outer, vectors, L), followed by as many scales if the weights are `half`
+        outputs  (rows, height, width, outer, vectors, L) each
 
     The lanes hold a group's output channels and `outer` counts the groups. Where groups have too
     few channels for that, as in a depthwise convolution, the two swap.
 
     Attributes
     ----------
+    terms : tuple of int
+        How many convolutions are added up in each output.
     tile : (rows, height, width, vectors)
         The outputs that stay in registers. Each length divides its axis.
+    joint : bool
+        All outputs share one loop.
+    squares : bool
+        The last term's weights are computed by squaring the first's, instead of being loaded.
     """
 
     rows: int
@@ -79,22 +86,30 @@ class Contraction:
     outer: int
     vectors: int
     lanes: int
-    terms: int
+    terms: Shape
     depth: int
     window: Window
-    groups_in_lanes: bool
     input_size: Shape
     tile: Shape
-    half: bool = False
+    groups_in_lanes: bool
+    packed: bool
+    half: bool
+    joint: bool = False
+    squares: bool = False
 
     @property
     def x_shape(self) -> Shape:
         channels = (self.depth, self.vectors * self.lanes) if self.groups_in_lanes else (self.outer, self.depth)
-        return (self.rows, self.terms, *self.input_size, *channels)
+        return (self.rows, sum(self.terms), *self.input_size, *channels)
 
     @property
     def weight_shape(self) -> Shape:
-        return (self.outer, self.vectors, self.terms, *self.window.kernel, self.depth, self.lanes)
+        products = (sum(self.terms), *self.window.kernel, self.depth)
+        return (self.outer, self.vectors, *((*products, self.lanes) if self.packed else (self.lanes, *products)))
+
+    @property
+    def bias_shape(self) -> Shape:
+        return (len(self.terms) * (1 + self.half), *self.out_shape[3:])
 
     @property
     def out_shape(self) -> Shape:
@@ -103,7 +118,7 @@ class Contraction:
     @property
     def work(self) -> int:
         """Multiply-adds, padding included."""
-        return math.prod(self.out_shape) * self.terms * math.prod(self.window.kernel) * self.depth
+        return math.prod(self.out_shape) * sum(self.terms) * math.prod(self.window.kernel) * self.depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +145,7 @@ def is_costly(exprs: Sequence[Expr]) -> bool:
     return sum(isinstance(part, Apply) for part in parts_of(exprs)) > _CHEAP_INSTRUCTIONS
 
 
-def loop_stage(outputs: Sequence[View], exprs: Sequence[Expr], label: str, reducer: str | None = None) -> Stage:
+def loop_stage(outputs: Sequence[View], exprs: Sequence[Expr], label: str, lanes: int, reducer: str | None) -> Stage:
     """The stage that stores `exprs` in `outputs`, in the first output's order."""
     parts = parts_of(exprs)
     inputs = [part for part in parts if isinstance(part, View)]
@@ -144,7 +159,8 @@ def loop_stage(outputs: Sequence[View], exprs: Sequence[Expr], label: str, reduc
     views = [*inputs, *outputs]
     extents, strides = merge_axes(views, outputs[0].order)
     instructions = tuple((part.op, tuple(map(number, part.args))) for part in operations)
-    kernel = Loop(extents, strides, instructions, tuple(map(number, exprs)), reducer)
+    lanes = 1 if any(op == "erfc" for op, _ in instructions) else lanes  # a C function, which takes one number
+    kernel = Loop(extents, strides, instructions, tuple(map(number, exprs)), lanes, reducer)
     return Stage(kernel, tuple((view.buffer, view.offset) for view in views), label)
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from typing import NamedTuple
 
 from pfplab.checks import Shape
 
@@ -12,39 +13,49 @@ _PORTS, _LATENCY = 2, 4
 _WEIGHT_LOAD = 2
 
 
+class Tiling(NamedTuple):
+    """A tile, and the cycles in which it adds one product to every output."""
+
+    cycles: float
+    tile: Shape
+
+
 def round_up(length: int, step: int) -> int:
     return -(-length // step) * step
 
 
 @functools.cache
-def best_tile(extents: Shape, registers: int, exact: Shape = (), shared_input: bool = True) -> tuple[float, Shape]:
-    """The cheapest tile for outputs of (rows, height, width, vectors), and its cycles for one product each.
+def best_tile(extents: Shape, registers: int, exact: Shape = (), shared_input: bool = True, terms: int = 1) -> Tiling:
+    """The cheapest tile for outputs of (rows, height, width, vectors).
 
-    Axes are padded to whole tiles, except those listed in `exact`. With `shared_input`, all vectors
-    of a position multiply the same input value.
+    Parameters
+    ----------
+    exact : tuple of int
+        The axes that the tile must divide. The others are padded to whole tiles.
+    shared_input : bool
+        Whether all vectors of a position multiply the same input value.
+    terms : int
+        The sums that each output keeps apart in one loop.
     """
+
+    def loads(tile: Shape) -> int:
+        *positions, vectors = tile
+        return _WEIGHT_LOAD * vectors + math.prod(positions) * (1 if shared_input else vectors)
+
+    def cycles(tile: Shape) -> float:
+        count = math.prod(-(-extent // length) for extent, length in zip(extents, tile, strict=True))
+        # Half a cycle for the loop itself favours large tiles.
+        return count * (max(math.prod(tile) / _PORTS, loads(tile) / _PORTS, _LATENCY / terms) + 0.5 / terms)
+
+    def fits(tile: Shape) -> bool:
+        *positions, vectors = tile
+        weights = vectors if math.prod(positions) > 1 else 1
+        return math.prod(tile) == 1 or terms * (math.prod(tile) + weights + 1) <= registers
+
     lengths = (
         [n for n in range(1, min(extent, registers) + 1) if axis not in exact or extent % n == 0]
         for axis, extent in enumerate(extents)
     )
-    tiles = (tile for tile in itertools.product(*lengths) if _registers_needed(tile) <= registers)
     # Among equals, take the tile that loads least and reads its input in the longest runs.
-    best = min(tiles, key=lambda t: (_cycles(t, extents, shared_input), _loads(t, shared_input) / math.prod(t), -t[2]))
-    return _cycles(best, extents, shared_input), best
-
-
-def _registers_needed(tile: Shape) -> int:
-    *positions, vectors = tile
-    weights = vectors if math.prod(positions) > 1 else 1
-    return math.prod(tile) + weights + 1
-
-
-def _loads(tile: Shape, shared_input: bool) -> int:
-    *positions, vectors = tile
-    return _WEIGHT_LOAD * vectors + math.prod(positions) * (1 if shared_input else vectors)
-
-
-def _cycles(tile: Shape, extents: Shape, shared_input: bool) -> float:
-    count = math.prod(-(-extent // length) for extent, length in zip(extents, tile, strict=True))
-    # Half a cycle for the loop itself favours large tiles.
-    return count * (max(math.prod(tile) / _PORTS, _loads(tile, shared_input) / _PORTS, _LATENCY) + 0.5)
+    best = min(filter(fits, itertools.product(*lengths)), key=lambda t: (cycles(t), loads(t) / math.prod(t), -t[2]))
+    return Tiling(cycles(best), best)

@@ -24,6 +24,8 @@ class Tracer(Backend):
     ----------
     label : str
         What new nodes are charged to.
+    labels : dict
+        The labels that each layer, by its id, will take in turn.
     variances : set of Node
         The constants that are a parameter's variances.
     """
@@ -32,6 +34,7 @@ class Tracer(Backend):
         self.dtype = dtype
         self.variances: set[Node] = set()
         self.label = "input"
+        self.labels: dict[int, list[str]] = {}
         self.tail_limit, self.tiny = (special.TAIL_LIMIT, 1e-30) if self._single else (_NUMPY.tail_limit, _NUMPY.tiny)
         self._known: dict[tuple[object, ...], Node] = {}
 
@@ -45,6 +48,14 @@ class Tracer(Backend):
         if key not in self._known:
             self._known[key] = Node(self, op, args, shape, attrs, self.label)
         return self._known[key]
+
+    def store(self, x: Node) -> Node:
+        """`x`, computed once and kept in row-major order even if it is cheap."""
+        return x if _is_known(x) else self.node("store", (x,), x.shape)
+
+    def enter(self, layer: object) -> None:
+        if waiting := self.labels.get(id(layer)):
+            self.label = waiting.pop(0)
 
     def constants(self, values: np.ndarray) -> Node:
         """A constant with one row of `values` for each draw, or one row for all."""

@@ -75,6 +75,12 @@ def packed(shape: Shape, order: Sequence[int] | None = None, buffer: Buffer | No
     return View(buffer or Buffer(size), shape, tuple(strides))
 
 
+def constant(values: np.ndarray) -> View:
+    """A view of a new constant with one row of `values` for each draw."""
+    rows = values.reshape(len(values), -1)
+    return packed(values.shape[1:], buffer=Buffer(rows.shape[1], values=rows))
+
+
 def parts_of(exprs: Iterable[Expr]) -> list[View | Apply]:
     """The views and operations in `exprs`, each once and after its arguments."""
     done: dict[View | Apply, None] = {}

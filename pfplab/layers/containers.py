@@ -59,11 +59,11 @@ class Container(Layer):
         return max([math.prod(self.output_shape(shape)), *inner])
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        outputs = [functools.reduce(lambda y, f: f.forward(ops, y), route, x) for route in self.routes().values()]
+        outputs = [_run(ops, route, "forward", x) for route in self.routes().values()]
         return self.merge(ops, outputs)
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
-        outputs = [functools.reduce(lambda y, f: f.moments(ops, y), route, x) for route in self.routes().values()]
+        outputs = [_run(ops, route, "moments", x) for route in self.routes().values()]
         mean = self.merge(ops, [out.mean for out in outputs])
         if all(out.var is None for out in outputs):
             return Moments(mean)
@@ -215,6 +215,13 @@ class Concat(_Listed):
 
     def join(self, ops: Backend, parts: list[Tensor]) -> Tensor:
         return ops.concat(parts, self.axis % len(parts[0].shape))
+
+
+def _run(ops: Backend, route: Branch, method: str, x: Any) -> Any:
+    for layer in route:
+        ops.enter(layer)
+        x = getattr(layer, method)(ops, x)
+    return x
 
 
 def _shapes_along(name: str, route: Branch, shape: Shape) -> list[Shape]:

@@ -46,16 +46,20 @@ class Linear(Layer):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         weight = ops.read(self.weight)
         mean = self.contract(ops, x.mean, weight.mean)
-        var = total(
-            None if weight.var is None else self.contract(ops, total(x.mean * x.mean, x.var), weight.var),
-            None if x.var is None else self.contract(ops, x.var, weight.mean * weight.mean),
-        )
+        var = self.weighted_variance(ops, x, weight)
         if self.bias is None:
             return Moments(mean, var)
         bias = ops.read(self.bias)
         if bias.var is not None:
             var = (0 * ops.abs(mean) if var is None else var) + self.align_bias(ops, bias.var, mean)
         return Moments(mean + self.align_bias(ops, bias.mean, mean), var)
+
+    def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> Tensor | None:
+        """The variance of the weighted sums, or None if nothing in them is random."""
+        return total(
+            None if weight.var is None else self.contract(ops, total(x.mean * x.mean, x.var), weight.var),
+            None if x.var is None else self.contract(ops, x.var, weight.mean * weight.mean),
+        )
 
     def _set_parameters(self, axes: tuple[str, ...]) -> None:
         name = type(self).__name__

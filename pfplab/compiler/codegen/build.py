@@ -25,7 +25,7 @@ def scheduled_module(program: Program) -> Any:
 
 def build(program: Program, packed: bool = False) -> Any:
     """The program as an LLVM module. With `packed`, TVM's own loader can call it too."""
-    target = tvm.target.Target({**program.cpu.tvm_config(), **_LLVM_OPTIONS})
+    target = tvm.target.Target({**program.options.cpu.tvm_config(), **_LLVM_OPTIONS})
     bind = tirx.transform.BindTarget(target.with_host(target))
     module = _lower(bind(scheduled_module(program)))
     if packed:
@@ -59,5 +59,6 @@ def _module(*functions: Any) -> Any:
 
 def _function(name: str, kernel: Loop | Contraction, program: Program) -> Any:
     if isinstance(kernel, Loop):
-        return loops.loop_function(name, kernel, program.cpu, program.dtype)
-    return contractions.as_c_function(name, contractions.schedule(contractions.define(kernel, program.dtype), kernel))
+        return loops.loop_function(name, kernel, program.dtype)
+    function = contractions.define(kernel, program.dtype)
+    return contractions.as_c_function(name, contractions.schedule(function, kernel, program.options.schedule))

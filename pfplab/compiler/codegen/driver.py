@@ -10,7 +10,9 @@
 TVM's functions can only return 0, so both add `Status` flags to the workspace's first int32.
 """
 
+import itertools
 import math
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,7 +25,8 @@ from pfplab.compiler.program import Address, Call, Program, Status
 
 def entry_points(program: Program, names: Mapping[Any, str]) -> list[Any]:
     """The driver's functions, given the name of each kernel."""
-    return [_check_finite(program.dtype), _run(program, names), _repeat(program)]
+    clock = [_tick()] if program.options.timed else []
+    return [_check_finite(program.dtype), *clock, _run(program, names), _repeat(program)]
 
 
 def packed_entry(program: Program) -> Any:
@@ -46,16 +49,26 @@ def _run(program: Program, names: Mapping[Any, str]) -> Any:
     def invoke(kernel: Any, call: Call, row: Any) -> Any:
         return _call(names[kernel], *(locate(address, row) for address in call.addresses))
 
+    def clocked(label: str, statements: list[Any]) -> Any:
+        if not program.options.timed:
+            return tir.sequence(statements)
+        total = locate(Address("workspace", 8 * (1 + program.labels.index(label)), 0), 0)
+        return tir.sequence([_call("pfp_tick", total, -1), *statements, _call("pfp_tick", total, 1)])
+
+    def run_example(calls: Sequence[Call], row: Any) -> Any:
+        layers = itertools.groupby(calls, lambda call: call.label)
+        return tir.sequence([clocked(label, [invoke(c.kernel, c, row) for c in some]) for label, some in layers])
+
     def run_segment(calls: Sequence[Call]) -> Any:
         if not calls[0].batched:
-            return tir.loop(rows, lambda row: tir.sequence([invoke(c.kernel, c, row) for c in calls]), dtype="int64")
+            return tir.loop(rows, lambda row: run_example(calls, row), dtype="int64")
         (call,), done, loops = calls, tirx.const(0, "int64"), []
         for kernel in (*call.batched, call.kernel):
             size = kernel.rows  # type: ignore[union-attr]
             count = (rows - done) // size
             loops.append(tir.loop(count, lambda i: invoke(kernel, call, done + i * size), dtype="int64"))  # noqa: B023
             done = rows // size * size
-        return tir.sequence(loops)
+        return clocked(call.label, loops)
 
     def require_finite(ports: Mapping[str, Sequence[int]], status: Status) -> list[Any]:
         checks = []
@@ -122,6 +135,19 @@ def _check_finite(dtype: str) -> Any:
         tirx.IfThenElse(largest[0] >= infinity, tirx.BufferStore(status, status[0] | flag, [0]), None),
     ]
     return tir.c_function("pfp_check_finite", [data, count, status_data, flag], tir.sequence(body))
+
+
+def _tick() -> Any:
+    """Add the time in nanoseconds, times `sign`, to a total."""
+    data, sign = tir.pointer("data", "int64"), tirx.Var("sign", "int32")
+    total, now = tir.array("total", [1], "int64"), tir.array("now", [2], "int64", "local")
+    body = [
+        tirx.DeclBuffer(total, data=data),
+        tirx.AllocBuffer(now),
+        _call("clock_gettime", time.CLOCK_MONOTONIC, tirx.address_of(now[0])),
+        tirx.BufferStore(total, total[0] + (now[0] * 10**9 + now[1]) * sign.astype("int64"), [0]),
+    ]
+    return tir.c_function("pfp_tick", [data, sign], tir.sequence(body))
 
 
 def _bases(program: Program) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def _define(node: Node, sources: list[Reader], dtype: str) -> Reader:
     shape = node.inputs[0].shape
     match node.op:
         case "contract":
-            return lambda index: _contract(node, *sources, index)  # type: ignore[call-arg]
+            return lambda index: _contract(node, *sources, index)  # type: ignore[call-arg, arg-type]
         case "sum" | "max":
             return lambda index: _reduce(node, sources[0], index)
         case "windows":

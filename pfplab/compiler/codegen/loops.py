@@ -1,62 +1,100 @@
 """Vectorised code for elementwise rules, copies and reductions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tvm import tirx
 
 from pfplab.compiler.codegen import scalar, tir
+from pfplab.compiler.phases import cut_into_phases
 from pfplab.compiler.stages import Loop
-from pfplab.compiler.target import Cpu
 
 _IDENTITY = {"add": 0.0, "maximum": -math.inf}
-# A costly rule takes this many registers at a time, which hides its long chain of dependent steps.
-_INTERLEAVED = 3
+# Vectors at a time: in a costly rule and in a reduction, where each step waits for the one before.
+_IN_A_RULE, _IN_A_REDUCTION = 2, 4
+# A pipeline takes a few steps to fill, so shorter loops are better without.
+_STEPS_FOR_A_PIPELINE = 16
 
 
-def loop_function(name: str, kernel: Loop, cpu: Cpu, dtype: str) -> Any:
+def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
     """A C function with one pointer for each operand."""
     pointers = [tir.pointer(f"p{number}", dtype) for number in range(len(kernel.strides))]
     arrays = [tir.array(f"a{number}", [1 << 30], dtype) for number in range(len(pointers))]
     declarations = [tirx.DeclBuffer(array, data=data) for array, data in zip(arrays, pointers, strict=True)]
-    emitter = _Emitter(kernel, arrays, dtype)
-    vectors = _INTERLEAVED if kernel.costly or kernel.reducer else 1
-    width = 1 if any(op == "erfc" for op, _ in kernel.instructions) else vectors * cpu.lanes(dtype)  # a C function
-    body = emitter.reduction(width) if kernel.reducer else emitter.elementwise(width)
-    return tir.c_function(name, pointers, tir.sequence([*declarations, body]))
+    vectors = _IN_A_REDUCTION if kernel.reducer else _IN_A_RULE if kernel.costly else 1
+    width = vectors * kernel.lanes if kernel.lanes > 1 else 1
+    values = tir.array("values", [max(1, kernel.inputs + len(kernel.instructions)), width], dtype, "local")
+    emitter = _Emitter(kernel, arrays, values, dtype)
+    if kernel.reducer:
+        body = emitter.reduction(kernel.reducer, width)
+    elif kernel.costly and width > 1 and kernel.extents[-1] >= _STEPS_FOR_A_PIPELINE * width:
+        body = emitter.in_phases(width)
+    else:
+        body = emitter.elementwise(width)
+    return tir.c_function(name, pointers, tir.sequence([*declarations, tirx.AllocBuffer(values), body]))
 
 
 class _Emitter:
-    def __init__(self, kernel: Loop, arrays: Sequence[Any], dtype: str) -> None:
+    def __init__(self, kernel: Loop, arrays: Sequence[Any], values: Any, dtype: str) -> None:
         self._kernel, self._arrays, self._dtype = kernel, arrays, dtype
+        self._values = values
 
     def elementwise(self, width: int) -> Any:
+        *outer, length = self._kernel.extents
+
+        def store(indices: list[Any], lane: Any) -> Any:
+            entry = self._entry(indices, lane)
+            return entry.then(self._store_results(entry, indices))
+
+        return tir.nest(outer, lambda i: _runs(length, width, lambda j, n: _vector(n, lambda k: store([*i, j + k], k))))
+
+    def in_phases(self, width: int) -> Any:
+        """Each step runs the first phase on a new vector, the second on the one before it, and so on."""
         kernel = self._kernel
         *outer, length = kernel.extents
+        handed_on = cut_into_phases(kernel)
+        waiting = [{n: tir.array(f"s{n}", [width], self._dtype, "local") for n in sorted(cut)} for cut in handed_on]
 
-        def store(indices: list[Any]) -> Any:
-            statements, results = self._compute(indices)
-            for operand, result in enumerate(results, kernel.inputs):
-                statements.append(tirx.BufferStore(self._arrays[operand], result, [self._index(operand, indices)]))
-            return tir.sequence(statements)
+        def run_phase(phase: int, indices: list[Any], lane: Any) -> Any:
+            entry = self._entry(
+                indices, lane, {n: array[lane] for n, array in waiting[phase - 1].items()} if phase else {}
+            )
+            if phase == len(waiting):
+                return entry.then(self._store_results(entry, indices))
+            return entry.then([tirx.BufferStore(array, entry.value(n), [lane]) for n, array in waiting[phase].items()])
 
-        return tir.nest(outer, lambda i: _runs(length, width, lambda j, n: _vector(n, lambda k: store([*i, j + k]))))
+        def step(i: list[Any], count: Any, phase: int) -> Any:
+            # Until the pipeline is full, late phases store rubbish in the first vector, which is then overwritten.
+            start = tirx.Var("start", "int32")
+            position = tirx.Bind(start, tirx.max(tirx.min((count - phase) * width, length - width), 0))
+            return tir.sequence([position, _vector(width, lambda lane: run_phase(phase, [*i, start + lane], lane))])
 
-    def reduction(self, width: int) -> Any:
+        phases = range(len(waiting), -1, -1)
+        steps = -(-length // width) + len(waiting)
+        arrays = [array for cut in waiting for array in cut.values()]
+        one = scalar.constant(1, self._dtype)
+        return tir.sequence(
+            [
+                *map(tirx.AllocBuffer, arrays),
+                *(_vector(width, lambda lane: tirx.BufferStore(array, one, [lane])) for array in arrays),  # noqa: B023
+                tir.nest(outer, lambda i: tir.loop(steps, lambda n: tir.sequence([step(i, n, p) for p in phases]))),
+            ]
+        )
+
+    def reduction(self, reducer: str, most: int) -> Any:
         kernel = self._kernel
-        assert kernel.reducer
         *outer, length = kernel.extents
         reduced = sum(stride == 0 for stride in kernel.strides[-1][:-1])  # these loops come first
+        identity = scalar.constant(_IDENTITY[reducer], self._dtype)
 
         def reduce(kept: list[Any], start: Any, width: int) -> Any:
             total = tir.array("total", [width], self._dtype, "local")
-            identity = scalar.constant(_IDENTITY[str(kernel.reducer)], self._dtype)
 
             def update(indices: list[Any], lane: Any) -> Any:
-                statements, (value,) = self._compute([*indices, *kept, start + lane])
-                new = scalar.operation(str(kernel.reducer), [total[lane], value], self._dtype)
-                return tir.sequence([*statements, tirx.BufferStore(total, new, [lane])])
+                entry = self._entry([*indices, *kept, start + lane], lane)
+                new = scalar.operation(reducer, [entry.value(kernel.results[0]), total[lane]], self._dtype)
+                return entry.then([tirx.BufferStore(total, new, [lane])])
 
             def store(lane: Any) -> Any:
                 index = self._index(kernel.inputs, [0] * reduced + [*kept, start + lane])
@@ -71,36 +109,21 @@ class _Emitter:
                 ]
             )
 
-        return tir.nest(outer[reduced:], lambda kept: _runs(length, width, lambda j, n: reduce(kept, j, n)))
+        return tir.nest(outer[reduced:], lambda kept: _runs(length, most, lambda j, n: reduce(kept, j, n)))
+
+    def _entry(self, indices: Sequence[Any], lane: Any, waiting: Mapping[int, Any] | None = None) -> scalar.Entry:
+        loads = {n: self._arrays[n][self._index(n, indices)] for n in range(self._kernel.inputs)}
+        return scalar.Entry(self._kernel, {**loads, **(waiting or {})}, self._values, lane)
+
+    def _store_results(self, entry: scalar.Entry, indices: Sequence[Any]) -> list[Any]:
+        return [
+            tirx.BufferStore(self._arrays[operand], entry.value(result), [self._index(operand, indices)])
+            for operand, result in enumerate(self._kernel.results, self._kernel.inputs)
+        ]
 
     def _index(self, operand: int, indices: Sequence[Any]) -> Any:
         steps = zip(indices, self._kernel.strides[operand], strict=True)
         return sum((index * stride for index, stride in steps if stride), tirx.const(0, "int32"))
-
-    def _compute(self, indices: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The statements that compute one entry, and its results. Each value is named, so none is repeated."""
-        kernel, dtype = self._kernel, self._dtype
-        statements: list[Any] = []
-        values: list[Any] = []
-        truths: dict[int, Any] = {}
-
-        def name(value: Any) -> None:
-            values.append(tirx.Var(f"v{len(values)}", dtype))
-            statements.append(tirx.Bind(values[-1], value))
-
-        def value_of(arg: int | float) -> Any:
-            return scalar.constant(arg, dtype) if isinstance(arg, float) else values[arg]
-
-        for operand in range(kernel.inputs):
-            name(self._arrays[operand][self._index(operand, indices)])
-        for op, numbers in kernel.instructions:
-            args = [value_of(number) for number in numbers]
-            if op in scalar.COMPARISONS:
-                truths[len(values)] = scalar.COMPARISONS[op](*args)
-            elif op == "where" and isinstance(numbers[0], int):
-                args[0] = truths.get(numbers[0], args[0])
-            name(scalar.operation(op, args, dtype))
-        return statements, [value_of(result) for result in kernel.results]
 
 
 def _vector(width: int, body: Callable[[Any], Any]) -> Any:

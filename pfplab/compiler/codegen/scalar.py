@@ -2,15 +2,62 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tvm import tirx
+
+from pfplab.compiler.stages import Instruction, Loop
 
 COMPARISONS: dict[str, Callable[..., Any]] = {"less": tirx.LT, "less_equal": tirx.LE, "equal": tirx.EQ}
 
 # Subtracting the bits of √½ splits a float32 so that its mantissa lies in [√½, √2).
 _SQRT_HALF_BITS = 0x3F3504F3
+
+
+class Entry:
+    """The statements that compute one entry of a loop. Each value is computed once.
+
+    It is kept in its row of `values`, which LLVM turns into registers. TVM would expand a variable
+    into its definition, in time that grows exponentially with a rule's length.
+    """
+
+    def __init__(self, kernel: Loop, loads: Mapping[int, Any], values: Any, lane: Any) -> None:
+        self._kernel, self._loads, self._values, self._lane = kernel, loads, values, lane
+        self._dtype = str(values.dtype)
+        self._names: dict[int, Any] = {}
+        self._truths: dict[int | float, Any] = {}
+        self._statements: list[Any] = []
+
+    def value(self, number: int | float) -> Any:
+        """A value of the kernel, loaded or computed here if it is not yet."""
+        if isinstance(number, float):
+            return constant(number, self._dtype)
+        needed = {number}
+        for candidate in range(number, self._kernel.inputs - 1, -1):
+            if candidate in needed and candidate not in self._loads and candidate not in self._names:
+                needed.update(arg for arg in self._instruction(candidate)[1] if isinstance(arg, int))
+        for new in sorted(needed - self._names.keys()):
+            value = self._loads[new] if new in self._loads else self._compute(new)
+            self._names[new] = self._values[new, self._lane]
+            self._statements.append(tirx.BufferStore(self._values, value, [new, self._lane]))
+        return self._names[number]
+
+    def then(self, stores: Sequence[Any]) -> Any:
+        """All statements so far, followed by `stores`."""
+        return tirx.stmt_seq(*self._statements, *stores)
+
+    def _instruction(self, number: int) -> Instruction:
+        return self._kernel.instructions[number - self._kernel.inputs]
+
+    def _compute(self, number: int) -> Any:
+        op, numbers = self._instruction(number)
+        args = [constant(arg, self._dtype) if isinstance(arg, float) else self._names[arg] for arg in numbers]
+        if op in COMPARISONS:
+            self._truths[number] = COMPARISONS[op](*args)
+        elif op == "where" and isinstance(numbers[0], int):
+            args[0] = self._truths.get(numbers[0], args[0])
+        return operation(op, args, self._dtype)
 
 
 def constant(value: float, dtype: str) -> Any:

@@ -1,0 +1,115 @@
+"""Appends the stages that copy, rearrange, reduce and contract."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pfplab.backend import NumpyBackend, Window
+from pfplab.checks import Shape
+from pfplab.compiler.fusion import WeightedSum
+from pfplab.compiler.layout import choose_kernels, pack_biases, pack_weights
+from pfplab.compiler.options import Options
+from pfplab.compiler.stages import Stage, loop_stage, merge_axes
+from pfplab.compiler.views import Expr, View, constant, layout_of, map_views, packed, reindex
+
+# A costly rule needs runs of about this many vectors to keep the core busy.
+_LONG_RUN = 16
+
+
+class Builder:
+    """The `stages` so far. New ones are charged to `label`."""
+
+    def __init__(self, options: Options) -> None:
+        self.stages: list[Stage] = []
+        self.label = ""
+        self._options = options
+
+    def store(self, out: View, expr: Expr) -> View:
+        self._loop([out], [expr])
+        return out
+
+    def compute(self, exprs: Sequence[Expr], shape: Shape, order: Sequence[int]) -> list[View]:
+        """Store the results of a costly rule, with their axes in `order`."""
+        outputs = [packed(shape, order) for _ in exprs]
+        if self._vectorised:
+            exprs = map_views(exprs, lambda view: self._in_long_runs(view, outputs[0]))
+        self._loop(outputs, exprs)
+        return outputs
+
+    def reshape(self, expr: Expr, old: Shape, new: Shape) -> Expr:
+        try:
+            return reindex(expr, lambda array: array.reshape(new, copy=False))
+        except ValueError:  # no strides can express it
+            return self.reshape(self.store(packed(old), expr), old, new)
+
+    def windows(self, expr: Expr, shape: Shape, window: Window, fill: float) -> Expr:
+        if window.padded(shape) != shape[-2:]:
+            (top, _), (left, _) = window.padding
+            padded = self.store(packed((*shape[:-2], *window.padded(shape)), layout_of([expr], len(shape))), fill)
+            self.store(padded[..., top : top + shape[-2], left : left + shape[-1]], expr)
+            expr = padded
+        unpadded = Window(window.kernel, window.stride, window.dilation)
+        return reindex(expr, lambda array: NumpyBackend().windows(array, unpadded, fill))
+
+    def concat(self, parts: Sequence[Expr], lengths: Sequence[int], shape: Shape, axis: int) -> View:
+        out, start = packed(shape, layout_of(parts, len(shape))), 0
+        for part, length in zip(parts, lengths, strict=True):
+            self.store(out[(*[slice(None)] * axis, slice(start, start + length))], part)
+            start += length
+        return out
+
+    def reduce(self, expr: Expr, shape: Shape, axes: Shape, reducer: str) -> View:
+        order = layout_of([expr], len(shape))
+        inner, run = order[-1] if order else None, 2 * self._options.lanes
+        if inner in axes and shape[inner] > run and shape[inner] % run == 0:
+            # Along contiguous memory, reduce whole vectors first and their lanes last.
+            split = (*shape[:inner], shape[inner] // run, run, *shape[inner + 1 :])
+            others = tuple(axis + (axis > inner) for axis in axes)
+            lanes = self.reduce(self.reshape(expr, shape, split), split, others, reducer)
+            return self.reduce(lanes, lanes.shape, (inner - sum(axis < inner for axis in axes),), reducer)
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        out = packed(tuple(shape[axis] for axis in kept), [kept.index(axis) for axis in order if axis in kept])
+        self._loop([out.through(lambda array: np.broadcast_to(np.expand_dims(array, axes), shape))], [expr], reducer)
+        return out
+
+    def contract(self, sums: Sequence[WeightedSum], inputs: Sequence[Expr], out_shape: Shape) -> list[Expr]:
+        """Compute `sums`, which have one geometry, from the `inputs` of all their terms."""
+        kernel, *batched = choose_kernels(sums, self._options)
+        first = sums[0]
+        (rows, _, height, width), window, groups = first.input_shape, first.window, first.groups
+
+        def by_group(view: View, count: int) -> View:
+            """(rows, height, width, a, b) as (rows, groups, `count` channels, height, width)."""
+            axes = (0, 4, 3, 1, 2) if kernel.groups_in_lanes else (0, 3, 4, 1, 2)
+            return view.through(lambda array: array.transpose(axes)[:rows, :groups, :count])
+
+        x = packed(kernel.x_shape)
+        if window.padded(first.input_shape) != (height, width):
+            self.store(x, 0.0)
+        (top, _), (left, _) = window.padding
+        for term, expr in enumerate(inputs):
+            inside = by_group(x[:, term, top : top + height, left : left + width], kernel.depth)
+            self.store(inside, self.reshape(expr, first.inputs[0].shape, inside.shape))
+
+        outputs = [packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes)) for _ in sums]
+        views = (x, constant(pack_weights(sums, kernel)), constant(pack_biases(sums, kernel)), *outputs)
+        self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label, tuple(batched)))
+        out_height, out_width = window.positions(first.input_shape)
+        results = (by_group(out[:, :out_height, :out_width], first.bias.shape[1] // groups) for out in outputs)
+        return [self.reshape(result, result.shape, out_shape) for result in results]
+
+    @property
+    def _vectorised(self) -> bool:
+        schedule = self._options.schedule
+        return (schedule.pooling if self.label.endswith("Pool2d") else schedule.elementwise) == "vectorised"
+
+    def _loop(self, outputs: Sequence[View], exprs: Sequence[Expr], reducer: str | None = None) -> None:
+        lanes = self._options.lanes if self._vectorised else 1
+        self.stages.append(loop_stage(outputs, exprs, self.label, lanes, reducer))
+
+    def _in_long_runs(self, view: View, like: View) -> View:
+        """`view`, or a copy laid out as `like` if it would cut the vector loop short. Copies are cheap."""
+        extents, (strides, _) = merge_axes([view, like], like.order)
+        if abs(strides[-1]) <= 1 and (len(extents) == 1 or extents[-1] >= _LONG_RUN * self._options.lanes):
+            return view
+        return self.store(packed(like.shape, like.order), view)

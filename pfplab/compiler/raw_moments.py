@@ -1,0 +1,32 @@
+"""The published form of the linear rule, which is here to be timed."""
+
+from dataclasses import dataclass, fields
+
+from pfplab.backend import Backend, Moments
+from pfplab.layers import Conv2d, Dense, Layer
+from pfplab.layers.base import total
+from pfplab.layers.linear import Linear
+from pfplab.network import Network
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Raw(Linear):
+    def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> object:
+        if x.var is None or weight.var is None:
+            return super().weighted_variance(ops, x, weight)
+        x_square, weight_square = x.mean * x.mean, weight.mean * weight.mean
+        raw = self.contract(ops, total(x_square, x.var), weight_square + weight.var)
+        return ops.maximum(raw + self.contract(ops, x_square, -weight_square), 0.0)
+
+
+_RAW = {kind: type(kind.__name__, (kind, _Raw), {}) for kind in (Dense, Conv2d)}
+
+
+def with_raw_moments(net: Network) -> Network:
+    """`net` with variances computed as E[w²]·E[x²] - M²·m²."""
+
+    def change(_: object, layer: Layer) -> Layer:
+        raw = _RAW.get(type(layer))  # type: ignore[arg-type]
+        return raw(**{field.name: getattr(layer, field.name) for field in fields(layer)}) if raw else layer
+
+    return net.map_layers(change)
