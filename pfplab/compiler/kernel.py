@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.checks import as_array, check_size
+from pfplab.checks import Shape, as_array, check_size
 from pfplab.compiler import library
 from pfplab.compiler.program import Program, aligned_bytes
 from pfplab.errors import InputError
@@ -27,7 +27,7 @@ class Kernel:
 
     def __init__(self, program: Program, threads: int) -> None:
         self.program, self.threads = program, threads
-        self._run, self._repeat = library.load(program)
+        self._run, self._repeat, self._bind = library.load(program)
         self._dtype = np.dtype(program.dtype)
         self._work = max(1, program.work)
         self._workspaces: list[tuple[int, c_int32]] = []
@@ -103,11 +103,27 @@ class Pass(Kernel):
         super().__init__(program, threads)
         self.weights, self._address = weights, weights.ctypes.data
         self._shape, self._out_shapes = program.inputs["x"], list(program.outputs.values())
+        self._one_shape: Shape = (1, *self._shape)
+        self._benches: list[tuple[Any, ...]] = []
         self._few = (_WORK_FOR_A_CALL if threads == 1 else 2 * _WORK_FOR_A_THREAD) // self._work
 
     def run(self, x: Any) -> list[np.ndarray]:
         """A new array for each output, given what a user passed as the input."""
         dtype = self._dtype
+        if type(x) is np.ndarray and x.dtype is dtype and x.shape == self._one_shape:
+            # The weights push Python out of the cache, so each of its steps costs a few per cent here.
+            try:
+                bench = self._benches.pop()
+            except IndexError:
+                bench = self._new_bench()
+            staged, run, status, results = bench
+            staged[...] = x
+            run()
+            if status.value:
+                raise self._error([x])
+            outputs = list(map(np.ndarray.copy, results))
+            self._benches.append(bench)
+            return outputs
         # The usual call takes the shortest way. The kernel itself looks for NaN and infinity.
         if type(x) is np.ndarray and x.dtype == dtype and x.shape[1:] == self._shape and x.ndim and x.flags.carray:
             inputs = [x]
@@ -127,13 +143,19 @@ class Pass(Kernel):
     def clock(self, x: Any, repeats: int) -> dict[str, float]:
         """The seconds that each layer of a timed program takes in `repeats` runs. For one caller at a time."""
         memory, labels = aligned_bytes((self.program.workspace_bytes,)), self.program.labels
-        self._workspaces = [_workspace(memory)]
+        self._workspaces, self._one_shape = [_workspace(memory)], (-1,)
         nanoseconds = memory.view(np.int64)[1 : 1 + len(labels)]
         self.run(x)  # fills the caches
         nanoseconds[:] = 0
         for _ in range(repeats):
             self.run(x)
         return dict(zip(labels, (nanoseconds / 1e9).tolist(), strict=True))
+
+    def _new_bench(self) -> tuple[Any, ...]:
+        """Arrays for one example, and a call that has their addresses already."""
+        address, status = _workspace(aligned_bytes((self.program.workspace_bytes,)))
+        staged, *results = arrays = [np.empty((1, *shape), self._dtype) for shape in (self._shape, *self._out_shapes)]
+        return staged, self._bind(self._address, address, *map(address_of, arrays), 1), status, results
 
     def _run_in_parts(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         examples = len(inputs[0])

@@ -30,6 +30,8 @@ class Library(NamedTuple):
 
     run: Callable[..., None]
     repeat: Callable[..., None]
+    #: Takes the arguments of `run`, and returns the quickest call with them.
+    bind: Callable[..., Callable[[], None]]
 
 
 def load(program: Program) -> Library:
@@ -97,7 +99,12 @@ def _open_shared(code: bytes, pointers: int) -> Library:
     for function, counts in ((library.pfp_run, 1), (library.pfp_repeat, 4)):
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * counts
         function.restype = None
-    return Library(library.pfp_run, library.pfp_repeat)
+
+    def bind(*args: int) -> Callable[[], None]:
+        unchecked = library["pfp_run"]  # a fresh function without argtypes converts nothing
+        return functools.partial(unchecked, *map(ctypes.c_void_p, args[:-1]), ctypes.c_int64(args[-1]))
+
+    return Library(library.pfp_run, library.pfp_repeat, bind)
 
 
 @functools.cache
@@ -107,7 +114,9 @@ def _open_llvm(code: bytes) -> Library:
     with _scratch() as folder:
         (folder / "kernel.ll").write_bytes(code)
         repeat = tvm.runtime.load_module(str(folder / "kernel.ll"))["pfp_packed"]
-    return Library(lambda *args: repeat(*args, 1, 0, 0), repeat)
+    return Library(
+        lambda *args: repeat(*args, 1, 0, 0), repeat, lambda *args: functools.partial(repeat, *args, 1, 0, 0)
+    )
 
 
 def _linker() -> list[str] | None:

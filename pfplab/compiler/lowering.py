@@ -55,8 +55,9 @@ def _following(ops: Tracer, net: Network) -> Tracer:
         ops.labels.setdefault(id(layer), []).append(label)
         coarse = isinstance(layer, Normalize) and (np.abs(layer.mean) > _LARGEST_OFFSET * layer.std).any()
         if coarse and ops.dtype == "float32":
-            remedy = "Subtract the mean from the data beforehand, or compile in float64."
             warnings.warn(
-                f"Layer {label} has a mean so far above its std that float32 blurs the input. {remedy}", stacklevel=2
+                f"Layer {label} has a mean so far above its std that float32 blurs the input. "
+                "Subtract the mean from the data beforehand, or compile in float64.",
+                stacklevel=2,
             )
     return ops

@@ -71,11 +71,11 @@ class CompiledModel:
         shape = self._logits.output_shape
         self._predicts_in_kernel = len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES
         self._passes: dict[tuple[bool, bool], Pass] = {}
-        self._pass(False, False)
+        self._run = self._pass(False, False).run
 
     def __call__(self, x: Any) -> Gaussian:
         """The output's Gaussian, for a batch or one example."""
-        return self._result(*self._pass(isinstance(x, Gaussian), False).run(x))
+        return self._result(*(self._pass(True, False).run if isinstance(x, Gaussian) else self._run)(x))
 
     def predict(self, x: Any) -> Prediction:
         """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes."""

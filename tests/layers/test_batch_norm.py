@@ -11,7 +11,7 @@ from pfplab import layers
 from pfplab.backend import Moments
 from pfplab.compiler.lowering import lower_forward, lower_moments
 from pfplab.compiler.options import Options
-from pfplab.compiler.tracer import SamplingTracer, Tracer
+from pfplab.compiler.tracer import SamplingTracer
 from pfplab.layers import BatchNorm
 from pfplab.moments import Accumulator
 from pfplab.noise import Noise
@@ -71,7 +71,7 @@ def test_compiling_folds_it_into_the_layer_before(shape):
     net = pfp.Network([linear, batch_norm((5,), "deterministic", "gaussian").layer, layers.ReLU()], shape)
 
     def kernels(network):
-        moments, _ = lower_moments(Tracer(), network, "diagonal", True, Options())
+        moments, _ = lower_moments(network, "diagonal", Options(), uncertain=True)
         forward, _ = lower_forward(SamplingTracer("float32", Noise(0), range(2)), network, Options())
         return [call.kernel for segment in moments.segments + forward.segments for call in segment]
 
