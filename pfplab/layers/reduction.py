@@ -8,7 +8,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_choice, as_flag, as_int
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.maximum import clark_tree, fold_as_tree
+from pfplab.layers.maximum import clark_tree, entries_per_input, exact_maximum, fold_as_tree
 from pfplab.layers.median import GRID, median, median_moments
 from pfplab.moments import as_axis, centre, check_count, moments_over, reduced_shape, resolve_axes
 
@@ -23,8 +23,8 @@ class Reduce(Layer):
     """Reduce axes of each example, as the NumPy function named `op` does.
 
     The rules of "sum", "mean", "prod" and "var" are exact. "std" takes the variance as a gamma variable
-    (Patnaik, 1949), "max" and "min" fold Clark's (1961) maximum as a tree, and "median" is integrated
-    numerically. docs/operators.md has the equations and the errors.
+    (Patnaik, 1949), and "max", "min" and "median" are integrated numerically. docs/operators.md has the
+    equations and the errors.
 
     Parameters
     ----------
@@ -61,7 +61,10 @@ class Reduce(Layer):
         return reduced_shape((1, *shape), self._axes(shape), self.keepdims)[1:]
 
     def working_size(self, shape: Shape) -> int:
-        return math.prod(shape) * (2 * len(GRID) * self._count(shape) if self.op == "median" else 1)
+        size, count = math.prod(shape), self._count(shape)
+        if self.op in ("max", "min") and count > 2:
+            return size * entries_per_input("exact", count)
+        return size * (2 * len(GRID) * count if self.op == "median" else 1)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         shape = (x.shape[0], *self.output_shape(tuple(x.shape[1:])))
@@ -126,10 +129,11 @@ class Reduce(Layer):
         if self.op in ("var", "std"):
             expected, dispersion = (value / (count - self.ddof) for value in _sum_of_squares(ops, mean, var))
             return (expected, expected * dispersion) if self.op == "var" else _gamma_root(ops, expected, dispersion)
+        maximum = clark_tree if count <= 2 else exact_maximum  # Clark's closed form is exact only for two
         if self.op == "max":
-            return clark_tree(ops, mean, var)
+            return maximum(ops, mean, var)
         if self.op == "min" or count <= 2:  # the lower median of two is their minimum
-            negated, var = clark_tree(ops, -mean, var)
+            negated, var = maximum(ops, -mean, var)
             return -negated, var
         return median_moments(ops, mean, var)
 

@@ -59,7 +59,7 @@ def test_without_variance_it_is_numpy(case, ties):
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
-@given(cases(("sum", "mean", "var", "median")))
+@given(cases(("sum", "mean", "var", "max", "min", "median")))
 def test_rule_matches_numpy_on_draws(case):
     layer, x, axes = case
     draws = np.random.default_rng(0).normal(x.mean, x.std, (5000, *x.shape))
@@ -80,7 +80,7 @@ def test_compiled_sampler_gives_the_same_scalars(op):
     assert_allclose(sample_compiled(net, x, n=4), pfp.sample(net, x, n=4), rtol=1e-4)
 
 
-@pytest.mark.parametrize("op", ["std", "median"])
+@pytest.mark.parametrize("op", ["std", "max", "median"])
 def test_float32_holds_far_from_zero_and_at_any_scale(op):
     x = random_gaussian(np.random.default_rng(0), (4, 7))
     net, some_certain = alone(Reduce(op), x), x.var * (x.mean > 0)
@@ -107,11 +107,13 @@ def test_spread_of_identical_entries_follows_the_chi_distribution(count):
     assert_allclose([std.mean[0], std.var[0]], stats.chi(count - 1, scale=2 / (count - 1) ** 0.5).stats(), rtol=1e-4)
 
 
+@pytest.mark.parametrize("op", ["min", "median", "max"])
 @pytest.mark.parametrize("count", [3, 4, 9, 200])
-def test_median_of_identical_entries_is_the_order_statistic(count):
-    below = stats.beta((count + 1) // 2, count // 2 + 1)
+def test_identical_entries_give_the_order_statistic(op, count):
+    rank = {"min": 1, "median": (count + 1) // 2, "max": count}[op]
+    below = stats.beta(rank, count + 1 - rank)
     first, second = (integrate.quad(lambda p, k=k: stats.norm.ppf(below.ppf(p)) ** k, 0, 1)[0] for k in (1, 2))
-    out = Reduce("median")(filled((1, count), 0, 1.0))
+    out = Reduce(op)(filled((1, count), 0, 1.0))
     assert_allclose([out.mean[0], out.second_moment[0]], [first, second], rtol=1e-4, atol=1e-5)
 
 
