@@ -1,12 +1,13 @@
 """A network's deterministic twin in ONNX Runtime: the yardstick for speed."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from pfplab import layers
-from pfplab.backend import Parameter
+from pfplab.backend import Parameter, Window
 from pfplab.checks import Shape
 from pfplab.errors import InputError, UnavailableError
 from pfplab.gaussian import Gaussian
@@ -59,14 +60,19 @@ class _Graph:
                 return self.add("Mul", self.add("Sub", x, mean), 1 / std)
             case layers.Dense() if len(shape) == 1:
                 return self.add("Gemm", x, layer.weight, layer.bias, transB=1)
+            case layers.Dense():
+                out = self.add("MatMul", x, self.add("Transpose", layer.weight))
+                return out if layer.bias is None else self.add("Add", out, layer.bias)
             case layers.Conv2d():
                 return self.add("Conv", x, layer.weight, layer.bias, group=layer.groups, **_geometry(layer.window))
             case layers.MaxPool2d():
-                return self.add("MaxPool", x, **_geometry(layer.window(shape)))
+                return self._max_pool(x, layer.window(shape))
             case layers.AvgPool2d():
                 return self._average_pool(layer, x, shape)
             case layers.GlobalAvgPool2d():
                 return self.add("GlobalAveragePool", x)
+            case layers.Reduce():
+                return self._reduce(layer, x, shape)
             case layers.Permute():
                 return self.add("Transpose", x, perm=layer.dims)
             case layers.BatchNorm():
@@ -98,7 +104,7 @@ class _Graph:
                 return self.add("Concat", *(self.chain(part, x, shape) for part in layer.parts), axis=layer.axis)
             case layers.Residual() | layers.Add():
                 return self._sum(layer, x, shape)
-        raise InputError(f"{type(layer).__name__} on shape {shape} has no twin in ONNX Runtime.")
+        raise InputError(f"{type(layer).__name__} has no twin in ONNX Runtime.")
 
     def _sum(self, layer: layers.Residual | layers.Add, x: str, shape: Shape) -> str:
         out = ""
@@ -109,6 +115,28 @@ class _Graph:
             term = term if scale == 1 else self.add("Mul", term, np.array([scale]))
             out = self.add("Add", out, term) if out else term
         return out
+
+    def _reduce(self, layer: layers.Reduce, x: str, shape: Shape) -> str:
+        axes, last = layer._axes(shape), np.array([-1])
+        count = math.prod(shape[axis - 1] for axis in axes)
+        x = self.add("Transpose", x, perm=[*(axis for axis in range(1 + len(shape)) if axis not in axes), *axes])
+        x = self.add("Reshape", x, np.array([0, *layer.output_shape(shape), count]))
+        if layer.op in ("var", "std"):
+            deviations = self.add("Sub", x, self.add("ReduceMean", x, last))
+            squares = self.add("ReduceSumSquare", deviations, last, keepdims=0)
+            var = self.add("Mul", squares, np.array([1 / (count - layer.ddof)]))
+            return var if layer.op == "var" else self.add("Sqrt", var)
+        if layer.op == "median":
+            lower_half = self.add("TopK", x, np.array([(count + 1) // 2]), largest=0)
+            self.nodes[-1].output.append(f"{lower_half}_indices")
+            return self.add("ReduceMax", lower_half, last, keepdims=0)
+        return self.add(f"Reduce{layer.op.title()}", x, last, keepdims=0)
+
+    def _max_pool(self, x: str, window: Window) -> str:
+        geometry = _geometry(window)
+        if any(max(pads) >= size for pads, size in zip(window.padding, window.kernel, strict=True)):  # ONNX refuses
+            x = self.add("Pad", x, np.array(geometry.pop("pads")), np.array(-np.inf), np.array([2, 3]))
+        return self.add("MaxPool", x, **geometry)
 
     def _average_pool(self, layer: layers.AvgPool2d, x: str, shape: Shape) -> str:
         window = layer.window(shape)
@@ -126,7 +154,7 @@ class _Graph:
         return self.constants[-1].name
 
 
-def _geometry(window: Any) -> dict[str, Any]:
+def _geometry(window: Window) -> dict[str, Any]:
     (top, bottom), (left, right) = window.padding
     pads = [top, left, bottom, right]
     return {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation, "pads": pads}

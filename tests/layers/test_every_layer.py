@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.analysis.onnx_twin import onnx_session
 from pfplab.backend import Moments
 from pfplab.network import run_forward
 from pfplab.propagation import run_moments
@@ -46,6 +47,18 @@ def test_forward_pass_is_pytorchs(example, net, x):
     assert net.output_shape == expected.shape[1:]
     for draw in pfp.sample(net.rescale(0), x.mean, n=2):
         assert_allclose(draw, expected, atol=1e-12)
+
+
+def test_onnx_twin_is_the_forward_pass(example, net, x):
+    assert_allclose(onnx_session(net)(x.mean), example.run_twin(x.mean), atol=1e-5)
+
+
+def test_layer_survives_a_file(net, x, tmp_path):
+    pfp.save(net, tmp_path / "net")
+    loaded = pfp.load(tmp_path / "net")
+    assert repr(loaded) == repr(net)
+    before, after = pfp.propagate(net, x), pfp.propagate(loaded, x)
+    assert np.array_equal([before.mean, before.var], [after.mean, after.var])
 
 
 def test_zero_variance_gives_the_ordinary_layer(example, net, x):
