@@ -134,6 +134,13 @@ def test_bad_input_is_refused(change, message):
         train(**{"net": NET, "x": X, "y": Y, **change})
 
 
+def test_activations_inside_a_container_count_towards_the_limit():
+    wide = [layers.Add([[layers.Reshape((-1, 1))], []]), layers.Reduce("sum", 1)]  # 2,000² entries in between
+    net = pfp.Network([layers.Residual(wide), layers.Dense(np.ones((2, 2000)))], (2000,))
+    with pytest.raises(pfp.PfpError, match="Lower batch_size"):
+        train(net, np.zeros((1000, 2000)), np.zeros(1000), batch_size=1000)
+
+
 def test_without_torch_the_error_names_the_extra():
     code = "import sys; sys.modules['torch'] = None; import pfplab; print('imported'); pfplab.training"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
