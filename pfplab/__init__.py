@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from pfplab import datasets, layers, layouts, metrics, models, moments, ranks
-from pfplab.analysis import Comparison, check_layer, compare
-from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin
+from pfplab.analysis import Benchmark, Comparison, benchmark, check_layer, compare, profile
+from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin, tune
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.importers import import_checkpoint
@@ -19,12 +19,14 @@ from pfplab.storage import save
 __version__ = "0.1.0"
 
 __all__ = [
+    "Benchmark",
     "Comparison",
     "Gaussian",
     "Network",
     "PfpError",
     "Prediction",
     "Schedule",
+    "benchmark",
     "check_layer",
     "compare",
     "compile",
@@ -39,10 +41,12 @@ __all__ = [
     "models",
     "moments",
     "predict",
+    "profile",
     "propagate",
     "ranks",
     "sample",
     "save",
+    "tune",
 ]
 
 

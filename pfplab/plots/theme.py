@@ -16,7 +16,18 @@ PFP, SAMPLING = "PFP", "Sampling"
 MAX_SHOWN = 10
 
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, _BROWN, _PINK, _GREY, _, _SKY = sns.color_palette("colorblind").as_hex()
-_COLORS = {PFP: _RED, SAMPLING: _BLUE, "Prediction": _GREY}
+_COLORS = {
+    PFP: _RED,
+    SAMPLING: _BLUE,
+    "Prediction": _GREY,
+    "Deterministic twin": _GREEN,
+    "Unscheduled PFP": _ORANGE,
+    "unscheduled": _GREY,
+    "ONNX Runtime": _GREY,
+    "PyTorch": _BROWN,
+    "PyTorch sampling": _SKY,
+    "Pyro": _PURPLE,
+}
 _SPARE_COLORS = (_GREEN, _PURPLE, _ORANGE, _SKY, _BROWN, _PINK)
 _WHITEGRID = sns.axes_style("whitegrid")
 _PANEL_INCHES = (4.8, 3.6)

@@ -1,0 +1,1 @@
+"""Tools for studying speed. docs/benchmarking.md describes them."""

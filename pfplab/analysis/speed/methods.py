@@ -1,0 +1,102 @@
+"""The methods that a benchmark times, each with its check against the float64 reference."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pfplab.analysis.onnx_twin import onnx_session
+from pfplab.analysis.speed.inputs import relative_error, require_match
+from pfplab.backend import NumpyBackend
+from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin
+from pfplab.errors import PfpError, UnavailableError
+from pfplab.network import Network, run_forward
+from pfplab.propagation import propagate
+from pfplab.sampling import sample
+
+_CHECKED_DRAWS = 300
+_STANDARD_ERRORS = 6
+
+
+class Method(NamedTuple):
+    label: str
+    kind: str
+    package: str | None = None
+
+
+METHODS = {
+    "pfp": Method("PFP", "moments"),
+    "twin": Method("Deterministic twin", "forward"),
+    "unscheduled": Method("Unscheduled PFP", "moments"),
+    "sampling": Method("Sampling", "draws"),
+    "onnxruntime": Method("ONNX Runtime", "forward", "onnxruntime"),
+    "torch": Method("PyTorch", "forward", "torch"),
+    "torch-sampling": Method("PyTorch sampling", "draws", "torch"),
+    "pyro": Method("Pyro", "draws", "pyro-ppl"),
+}
+
+Call = Callable[[np.ndarray], Any]
+
+
+class Contest(contextlib.ExitStack):
+    """Makes the calls for one network. On exit, PyTorch has its threads and its random state back."""
+
+    def __init__(self, net: Network, x: np.ndarray, covariance: str, threads: int, schedule: Schedule | None) -> None:
+        super().__init__()
+        self._net, self._x, self._threads = net, x, threads
+        self._covariance, self._schedule = covariance, schedule
+
+    def calls(self, method: str, draws: Sequence[int]) -> Iterator[tuple[int | None, Call]]:
+        """The checked call, or one for each number of draws."""
+        net, x, (label, kind, _) = self._net, self._x, METHODS[method]
+        call = self._build(method)
+        if kind == "moments":
+            require_match(label, relative_error(call(x), propagate(net, x, covariance=self._covariance)))
+        elif kind == "forward":
+            require_match(label, relative_error(call(x), run_forward(NumpyBackend(), net.layers, x.astype(float))))
+        elif method == "sampling":
+            require_match(label, relative_error(call(x, n=2), sample(net, x, 2, progress=False)))
+        else:
+            require_same_distribution(label, call(x[:1], n=_CHECKED_DRAWS), self._reference_draws)
+        if kind != "draws":
+            yield None, call
+            return
+        for n in draws:  # a sampler keeps the weights for one number of draws, so each gets its own
+            yield n, functools.partial(self._build(method), n=n)
+
+    def _build(self, method: str) -> Callable[..., Any]:
+        net, threads = self._net, self._threads
+        match method:
+            case "pfp" | "unscheduled":
+                schedule = self._schedule if method == "pfp" else Schedule.none()
+                return compile(net, self._covariance, threads, schedule=schedule)
+            case "twin":
+                return compile_twin(net, threads)
+            case "sampling":
+                return functools.partial(compile_sampler(net, threads), progress=False)
+            case "onnxruntime":
+                return onnx_session(net, threads)
+        try:
+            from pfplab.analysis.speed import torch_peers
+
+            self.enter_context(torch_peers.settings(threads))
+            return torch_peers.PEERS[method](net)
+        except (ImportError, UnavailableError) as error:
+            package = METHODS[method].package
+            raise UnavailableError(f"This needs {package}. Install pfplab with its `bench` extra.") from error
+
+    @functools.cached_property
+    def _reference_draws(self) -> np.ndarray:
+        return sample(self._net, self._x[:1], _CHECKED_DRAWS, progress=False)
+
+
+def require_same_distribution(name: str, found: np.ndarray, reference: np.ndarray) -> None:
+    """Refuse draws whose mean or variance is further from the reference's than chance and rounding allow."""
+    centre, rounding = (found.mean(axis=0) + reference.mean(axis=0)) / 2, 1e-4 * np.abs(reference).max()
+    for power in (1, 2):
+        ours, theirs = (found - centre) ** power, (reference - centre) ** power
+        error = np.sqrt(ours.var(axis=0) / len(ours) + theirs.var(axis=0) / len(theirs))
+        if not (np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) <= _STANDARD_ERRORS * error + rounding**power).all():
+            raise PfpError(f"{name} draws from another distribution than the reference, so it is not timed.")

@@ -1,0 +1,136 @@
+"""What a benchmark found."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pfplab.analysis.speed.methods import METHODS
+from pfplab.analysis.speed.printing import Printed, digits, in_milliseconds, timing_cells
+from pfplab.analysis.timing import Timing
+from pfplab.checks import as_choice
+from pfplab.errors import InputError
+from pfplab.formats.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+    from pfplab.analysis.speed.ablating import Ablation
+    from pfplab.analysis.speed.profiling import Profile
+
+_KINDS = ("latency", "speedup")
+
+
+class Measurement(NamedTuple):
+    """One method at one batch size. The time and the multiply-adds are those of a whole call."""
+
+    method: str
+    batch_size: int
+    timing: Timing
+    draws: int | None = None
+    multiply_adds: int | None = None
+
+    @property
+    def name(self) -> str:
+        return METHODS[self.method].label if self.method in METHODS else self.method
+
+    @property
+    def label(self) -> str:
+        return self.name if self.draws is None else f"{self.name}, {self.draws:,} draw{'s' * (self.draws > 1)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Benchmark(Printed):
+    """What `benchmark` returns.
+
+    Attributes
+    ----------
+    model, cpu : str
+    threads : int
+    versions : dict of str to str
+    measurements : tuple of Measurement
+    peak : float or None
+        The measured peak of float32 multiply-adds a second, on all `threads` together.
+    skipped : dict of str to str
+        The methods that could not run, with the reason.
+    profile, ablation : Profile or None, Ablation or None
+        From ``pfplab bench --profile --ablation``.
+    """
+
+    model: str
+    cpu: str
+    threads: int
+    versions: dict[str, str]
+    measurements: tuple[Measurement, ...]
+    peak: float | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    profile: "Profile | None" = None
+    ablation: "Ablation | None" = None
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each measurement. ``speedup`` is its time over PFP's at the same batch size."""
+        import pandas as pd
+
+        rows = [
+            {"method": m.method, "draws": m.draws, "batch_size": m.batch_size, **in_milliseconds(m.timing)}
+            | {"speedup": self._speedup(m), "fraction_of_peak": self._fraction(m)}
+            for m in self.measurements
+        ]
+        return pd.DataFrame(rows).astype({"draws": "Int64", "fraction_of_peak": float})
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> Any:
+        """Draw "latency" or "speedup" against batch size, or both. Returns a new figure, or `ax` if it was given."""
+        from pfplab import plots
+        from pfplab.plots.timings import Curve, by_batch_size, side_legend
+
+        kinds = _KINDS if kind is None else (as_choice(kind, _KINDS, "kind"),)
+        if ax is not None and kind is None:
+            raise InputError(f"One ax takes one plot. Choose a kind: {' or '.join(_KINDS)}.")
+        axes = [ax] if ax is not None else plots.figure(1, len(kinds), size=(2.4 + 4.2 * len(kinds), 3.8)).axes
+        for shown, panel in zip(kinds, axes, strict=True):
+            curves: dict[str, Curve] = {}
+            for m in self.measurements:
+                scale = 1e3 if shown == "latency" else self._speedup(m) / m.timing.median
+                points = curves.setdefault(m.label, Curve(m.name, {})).points
+                points[m.batch_size] = tuple(scale * seconds for seconds in m.timing)
+            by_batch_size(curves, "Latency (ms)" if shown == "latency" else "Speed-up of PFP (×)", ax=panel)
+        side_legend(axes[-1])
+        return axes[0].figure if ax is None else ax
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON in the format of docs/benchmarking.md."""
+        from pfplab.analysis.speed.json_file import write
+
+        write(self, path)
+
+    @staticmethod
+    def load(path: PathLike) -> "Benchmark":
+        """Read what `save` or ``pfplab bench`` wrote."""
+        from pfplab.analysis.speed.json_file import read
+
+        return read(path)
+
+    def _speedup(self, of: Measurement) -> float:
+        pfp = next(m for m in self.measurements if (m.method, m.batch_size) == ("pfp", of.batch_size))
+        return of.timing.median / pfp.timing.median
+
+    def _fraction(self, of: Measurement) -> float | None:
+        return (
+            None if self.peak is None or of.multiply_adds is None else of.multiply_adds / of.timing.median / self.peak
+        )
+
+    def _formatted(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        rows = {}
+        for m in self.measurements:
+            cells = rows[m.batch_size, m.label] = timing_cells(m.timing) | {"Time / PFP": digits(self._speedup(m))}
+            if (fraction := self._fraction(m)) is not None:
+                cells["Of peak"] = f"{fraction:.1%}"
+        return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["Batch", "Method"])).fillna("")
+
+    def _notes(self) -> list[str]:
+        notes = [f"{self.model} on {self.cpu}, {self.threads} thread{'s' * (self.threads > 1)}."]
+        if self.peak is not None:
+            notes.append(f"Measured peak: {digits(self.peak / 1e9)} billion float32 multiply-adds a second.")
+        return notes + [f"Skipped {method}: {reason}" for method, reason in self.skipped.items()]

@@ -1,0 +1,66 @@
+"""Timings by batch size, and by operator or variant."""
+
+import collections
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from pfplab.plots.theme import PFP, color, style
+
+_LINES = ("-", "--", ":", "-.")
+_MARKERS = "os^Dv"
+
+
+class Curve(NamedTuple):
+    """The method that gives its colour, and for each batch size the median and the two quartiles."""
+
+    method: str
+    points: dict[int, tuple[float, ...]]
+
+
+def by_batch_size(curves: Mapping[str, Curve], ylabel: str, *, ax: Axes) -> Axes:
+    """Medians with a band between the quartiles, on logarithmic axes."""
+    seen: collections.Counter[str] = collections.Counter()
+    for label, (method, points) in curves.items():
+        sizes, shade = sorted(points), color(method)
+        median, low, high = np.array([points[size] for size in sizes]).T
+        line, marker = _LINES[seen[shade] % len(_LINES)], _MARKERS[seen[shade] % len(_MARKERS)]
+        seen[shade] += 1
+        width = 2.6 if method == PFP else 1.3
+        ax.plot(sizes, median, linestyle=line, marker=marker, markersize=4, lw=width, color=shade, label=label)
+        ax.fill_between(sizes, low, high, color=shade, alpha=0.15, lw=0)
+    style(ax, xscale="log", yscale="log", xlabel="Batch size", ylabel=ylabel)
+    sizes = sorted({size for curve in curves.values() for size in curve.points})
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    bottom, top = ax.get_ylim()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1,) if top > 100 * bottom else (1, 2, 5)))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_minor_locator(NullLocator())
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    return ax
+
+
+def side_legend(ax: Axes) -> None:
+    """A legend to the right of the panel, where it hides no curve."""
+    for text in ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False).get_texts():
+        text.set_parse_math(False)
+
+
+def bars(series: Mapping[str, Mapping[str, float]], xlabel: str, *, ax: Axes) -> Axes:
+    """A bar for each row of each series, with its value. All series have the same rows."""
+    rows, height = list(next(iter(series.values()))), 0.8 / len(series)
+    for position, (name, values) in enumerate(series.items()):
+        places = np.arange(len(rows)) + height * (position + 0.5) - 0.4
+        shade = color(name if position else PFP)
+        drawn = ax.barh(places, [values[row] for row in rows], height, color=shade, label=name)
+        ax.bar_label(drawn, fmt=lambda value: f"{float(f'{value:.3g}'):,g}", padding=3, fontsize=8)
+    ax.set_yticks(range(len(rows)), rows, parse_math=False)
+    ax.margins(x=0.15)
+    style(ax, xlabel=xlabel, ylim=(len(rows) - 0.4, -0.6))
+    ax.grid(False, axis="y")
+    if len(series) > 1:
+        side_legend(ax)
+    return ax
