@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pfplab
-from pfplab.cli import compare, demo, lab, train
+from pfplab.cli import compare, demo, lab, train, tune
 from pfplab.errors import PfpError
 
 __all__ = ["main"]
@@ -41,3 +41,4 @@ app.command()(demo.demo)
 app.command()(compare.compare)
 app.command(context_settings=lab.PASS_ON_OPTIONS)(lab.lab)
 app.command()(train.train)
+app.command()(tune.tune)

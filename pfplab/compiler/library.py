@@ -34,13 +34,13 @@ class Library(NamedTuple):
     bind: Callable[..., Callable[[], None]]
 
 
-def load(program: Program) -> Library:
+def load(program: Program, cached: bool = True) -> Library:
     """The compiled program. It needs TVM only if the cache lacks it, or if there is no linker."""
     linker = _linker()
     key = hashlib.sha256(repr((program, _code_version(), bool(linker))).encode()).hexdigest()[:32]
     entry = cache_dir("kernels") / f"{key}.bin"
     with _building:
-        code = _read(entry)
+        code = _read(entry) if cached else _build(program, linker)
         if code is None:
             code = _build(program, linker)
             _write(entry, code)

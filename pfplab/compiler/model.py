@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pfplab.checks import as_choice, as_int
+from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler.kernel import Pass
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import DTYPES, Options, Schedule
@@ -26,6 +26,7 @@ def compile(
     dtype: Any = "float32",
     layout: str = "NCHW",
     schedule: Schedule | None = None,
+    tuned: bool = True,
 ) -> "CompiledModel":
     """Compile the pass of `pfplab.propagate` for this CPU.
 
@@ -44,11 +45,14 @@ def compile(
         The order of the input's axes.
     schedule : Schedule, optional
         Switches steps of the default schedule off, to study them.
+    tuned : bool
+        Use the schedules that `pfplab.tune` has adopted, unless `schedule` changes a switch.
     """
     net = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
     if not isinstance(schedule, Schedule | None):
         raise InputError(f"schedule must be a pfp.Schedule, such as pfp.Schedule.none(), but is {schedule!r}.")
     options = Options(as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype"), schedule or Schedule())
+    options = replace(options, tuned=as_flag(tuned, "tuned"))
     return CompiledModel(net, as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads"), options)
 
 

@@ -80,12 +80,15 @@ class Options:
         The default is the machine that compiles, so that a pickled model suits the one that loads it.
     timed : bool
         Make the code clock each layer.
+    tuned : bool
+        Use the schedules that tuning has adopted.
     """
 
     precision: str = "float32"
     schedule: Schedule = Schedule()
     target: Cpu | None = None
     timed: bool = False
+    tuned: bool = False
 
     @property
     def cpu(self) -> Cpu:

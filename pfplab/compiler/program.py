@@ -14,6 +14,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.planner import plan
 from pfplab.compiler.stages import Contraction, Loop, Stage
 from pfplab.compiler.tiling import round_up
+from pfplab.compiler.tuning.records import tuned_traces
 from pfplab.compiler.views import Buffer
 from pfplab.errors import InputError
 
@@ -55,6 +56,8 @@ class Program:
     segments : tuple of tuple of Call
         One example runs through a whole segment before the next starts, which keeps its activations
         in the cache. A batched call is a segment of its own, and takes the chunk at once.
+    traces : tuple of (Contraction, str)
+        The tuned schedules that replace the default.
     """
 
     options: Options
@@ -64,6 +67,7 @@ class Program:
     segments: tuple[tuple[Call, ...], ...]
     workspace_bytes: int
     weight_bytes: int
+    traces: tuple[tuple[Contraction, str], ...] = ()
 
     @property
     def dtype(self) -> str:
@@ -108,7 +112,10 @@ def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options)
     )
     input_shapes = {node.attrs: node.shape[1:] for node in inputs}
     output_shapes = {name: node.shape[1:] for name, node in outputs.items()}
-    return Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1]), weights
+    traces = tuned_traces((kernel for stage in stages for kernel in (stage.kernel, *stage.batched)), options)
+    options = replace(options, tuned=False)  # the traces alone decide the code
+    program = Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1], traces)
+    return program, weights
 
 
 def aligned_bytes(shape: Shape) -> np.ndarray:

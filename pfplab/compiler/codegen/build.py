@@ -61,4 +61,6 @@ def _function(name: str, kernel: Loop | Contraction, program: Program) -> Any:
     if isinstance(kernel, Loop):
         return loops.loop_function(name, kernel, program.dtype)
     function = contractions.define(kernel, program.dtype)
+    if trace := dict(program.traces).get(kernel):
+        return contractions.as_c_function(name, contractions.replay(function, trace).mod["main"])
     return contractions.as_c_function(name, contractions.schedule(function, kernel, program.options.schedule))

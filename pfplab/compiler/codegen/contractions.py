@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -86,6 +87,13 @@ def schedule(function: Any, kernel: Contraction, steps: Schedule) -> Any:
                 sch.vectorize(lanes)
         sch.decompose_reduction(total, inner[0])
     return sch.mod["main"]
+
+
+def replay(function: Any, trace: str) -> Any:
+    """The ``Schedule`` that a tuned trace, in JSON, makes of the function."""
+    sch = s_tir.Schedule(function, enable_check=False)
+    s_tir.Trace.apply_json_to_schedule(json.loads(trace), sch)
+    return sch
 
 
 def as_c_function(name: str, function: Any) -> Any:

@@ -1,0 +1,34 @@
+"""``pfplab tune``: search for faster kernels."""
+
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, open_model
+from pfplab.compiler.options import DTYPES
+from pfplab.propagation import COVARIANCES
+
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+
+def tune(
+    model: Model,
+    seconds: Annotated[float, typer.Option(help="The time budget. 0 only reports what is stored.")] = 60,
+    architecture: Architecture = None,
+    normalize: Preprocessing = None,
+    convention: Convention = None,
+    covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
+    dtype: Annotated[str, typer.Option(help=f"The type to compile in: {' or '.join(DTYPES)}.")] = "float32",
+    seed: Annotated[int, typer.Option(help="Decides the random draws of the search.")] = 0,
+) -> None:
+    """Search for faster schedules of a model's kernels on this CPU.
+
+    Later compilations use those that match the reference and beat the default. Ctrl-C loses no finished
+    trial, and the same command carries on.
+    """
+    net = open_model(model, architecture, normalize, convention, 1.0)
+    result = pfplab.tune(net, seconds, covariance=covariance, dtype=dtype, seed=seed)
+    typer.echo(result)
+    if result.interrupted:
+        raise typer.Exit(_INTERRUPTED)

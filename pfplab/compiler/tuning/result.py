@@ -1,0 +1,53 @@
+"""What a tuning run returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMAT: dict[str, Any] = {"index": False, "float_format": "{:.2f}".format, "na_rep": "-"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuningResult:
+    """What is known about a network's kernels, from this run and all before it.
+
+    Attributes
+    ----------
+    kernels : pandas.DataFrame
+        One row a kernel: its ``layer``, the ``examples`` that a call takes, ``default_us`` and ``best_us``
+        for a call, the ``trials``, how many of them were ``wrong``, and whether the best is ``adopted``.
+    new_trials : int
+        The trials of this run.
+    interrupted : bool
+        Whether Ctrl-C ended it.
+    """
+
+    kernels: "pd.DataFrame"
+    new_trials: int
+    interrupted: bool
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each kernel's default and best time for one example, and return the axes."""
+        table = self.kernels
+        times = table[["default_us", "best_us"]].div(table["examples"], axis=0).set_axis(["default", "best"], axis=1)
+        times.index = table["layer"] + ", " + table["examples"].astype(str) + " at once"
+        ax = times.plot.barh(ax=ax, xlabel="µs an example")
+        ax.invert_yaxis()
+        return ax
+
+    @property
+    def _summary(self) -> str:
+        if self.kernels.empty:
+            return "The network has no dense or convolution kernel to tune."
+        counts = (
+            f"New trials: {self.new_trials}. Tuned kernels: {self.kernels['adopted'].sum()} of {len(self.kernels)}."
+        )
+        return counts + " Interrupted; tune again to carry on." * self.interrupted
+
+    def __repr__(self) -> str:
+        return self._summary if self.kernels.empty else f"{self.kernels.to_string(**_FORMAT)}\n{self._summary}"
+
+    def _repr_html_(self) -> str:
+        return f"{self.kernels.to_html(**_FORMAT)}<p>{self._summary}</p>"

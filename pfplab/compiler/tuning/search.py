@@ -1,0 +1,80 @@
+"""The search for one kernel: propose a schedule, check it, time it, and record it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pfplab.compiler.options import Options
+from pfplab.compiler.stages import Contraction
+from pfplab.compiler.tuning import records
+from pfplab.compiler.tuning.records import Trial
+from pfplab.compiler.tuning.runner import Runner, Timer
+from pfplab.compiler.tuning.space import Space
+from pfplab.compiler.tuning.workload import Workload
+from pfplab.errors import CompileError
+
+_BURST_SECONDS = 1e-3
+_SCREENING_ROUNDS, _DECIDING_ROUNDS = 5, 41
+# Where code lands in memory moves its time by a few per cent, in every round alike.
+_MARGIN = 0.97
+_PARENTS = 3
+
+
+class Search:
+    """Carries on from the trials that are on disk."""
+
+    def __init__(self, kernel: Contraction, options: Options, runner: Runner, seed: int) -> None:
+        self._path = records.path_of(kernel, options)
+        self._trials = records.read(self._path)
+        # A resumed run must not spend its patience on the draws of the run before.
+        self._space = Space(kernel, options, seed + len(self._trials))
+        self._workload = Workload(kernel, options, runner)
+        default = self._workload.load(None)
+        if default is None:
+            raise CompileError(f"The default schedule gives a wrong result on this processor, for {kernel}.")
+        self._default = default
+        self._calls = 1
+        while (seconds := min(default(self._calls), default(self._calls))) < _BURST_SECONDS / 4:
+            self._calls *= 4
+        self._calls = math.ceil(self._calls * _BURST_SECONDS / seconds)
+        adopted = records.adopted(self._trials)
+        self._champion = self._workload.load(adopted.trace) if adopted else None
+
+    def step(self) -> bool:
+        """Make one trial, and say whether there was one left to make."""
+        best = sorted((trial for trial in self._trials if trial.seconds), key=lambda trial: trial.ratio)[:_PARENTS]
+        trace = self._space.propose({trial.trace for trial in self._trials}, [trial.trace for trial in best])
+        if trace is None:
+            return False
+        self._trials.append(self._measure(trace))
+        records.append(self._path, self._trials[-1])
+        return True
+
+    def _measure(self, trace: str) -> Trial:
+        timer = self._workload.load(trace)
+        if timer is None:
+            return Trial(trace)
+        timers = [timer, self._default, *filter(None, [self._champion])]
+        times, adopted = self._take_turns(timers, _SCREENING_ROUNDS), False
+        if _beats_the_rest(times, 0.5):
+            # Among many trials some are lucky, so fresh rounds decide.
+            times = self._take_turns(timers, _DECIDING_ROUNDS)
+            adopted = _beats_the_rest(times, 0.75)
+        if adopted:
+            self._champion = timer
+        default = float(np.median(times[:, 1]))
+        return Trial(trace, default * float(np.median(times[:, 0] / times[:, 1])), default, adopted)
+
+    def _take_turns(self, timers: Sequence[Timer], rounds: int) -> np.ndarray:
+        """Seconds for one call, by round and timer. Each timer goes first in turn."""
+        times = np.empty((rounds, len(timers)))
+        for round_, row in enumerate(times):
+            for index in np.roll(range(len(timers)), round_):
+                row[index] = timers[index](self._calls) / self._calls
+        return times
+
+
+def _beats_the_rest(times: np.ndarray, share: float) -> bool:
+    """Whether the first column beats each other one by the margin, in this `share` of the rounds."""
+    return bool(((times[:, :1] < _MARGIN * times[:, 1:]).mean(axis=0) >= share).all())

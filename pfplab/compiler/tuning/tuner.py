@@ -1,0 +1,110 @@
+"""Shares a time budget among a network's kernels."""
+
+import math
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from typing import Any
+
+from pfplab.checks import as_choice, as_flag, as_int, as_number
+from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.options import DTYPES, Options
+from pfplab.compiler.stages import Contraction
+from pfplab.compiler.tuning import records
+from pfplab.compiler.tuning.result import TuningResult
+from pfplab.compiler.tuning.runner import LocalRunner, Runner
+from pfplab.network import Network, as_network
+from pfplab.probabilities import without_softmax
+from pfplab.propagation import COVARIANCES
+
+_COLUMNS = ["layer", "examples", "default_us", "best_us", "trials", "wrong", "adopted"]
+
+
+def tune(
+    net: Network,
+    seconds: float = 60,
+    *,
+    covariance: str = "output",
+    dtype: Any = "float32",
+    seed: int = 0,
+    progress: bool = True,
+) -> TuningResult:
+    """Search for faster schedules of the dense and convolution kernels, which `pfplab.compile` then uses.
+
+    A schedule is adopted only if it matches the reference and beats the default. Each trial is stored
+    at once: Ctrl-C returns the result so far, and the next call carries on.
+
+    Parameters
+    ----------
+    net : Network
+    seconds : float
+        No trial starts after this time. With 0, only report what is stored.
+    covariance, dtype
+        As for `pfplab.compile`.
+    seed : int
+        Decides the random draws of the search.
+    progress : bool
+        Show a progress bar.
+    """
+    net, covariance = as_network(net), as_choice(covariance, COVARIANCES, "covariance")
+    precision = as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype")
+    seconds, seed = as_number(seconds, "seconds", minimum=0), as_int(seed, "seed", minimum=0)
+    return tune_on(LocalRunner(), net, covariance, precision, seconds, seed, as_flag(progress, "progress"))
+
+
+def tune_on(
+    runner: Runner, net: Network, covariance: str, precision: str, seconds: float, seed: int, progress: bool
+) -> TuningResult:
+    """`tune` for the processor of any runner."""
+    import pandas as pd
+    from tqdm.auto import tqdm  # slow to import in a notebook
+
+    options = Options(precision, target=runner.cpu)
+    program, _ = lower_moments(without_softmax(net), covariance, options)
+    layers: dict[Contraction, dict[str, None]] = {}
+    for call in program.calls:
+        for kernel in (call.kernel, *reversed(call.batched)):
+            if isinstance(kernel, Contraction):
+                layers.setdefault(kernel, {})[call.label] = None
+
+    trials, interrupted = 0, False
+    layout = "Tuning: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
+    try:
+        if seconds and layers:
+            with tqdm(total=seconds, bar_format=layout, leave=False, disable=not progress) as bar:
+                for elapsed in _make_trials(layers, options, runner, seconds, seed):
+                    trials += 1
+                    bar.n = min(elapsed, seconds)
+                    bar.set_postfix_str(f"{trials} trials")
+    except KeyboardInterrupt:
+        interrupted = True
+    rows = [(", ".join(labels), kernel.rows, *_standing(kernel, options)) for kernel, labels in layers.items()]
+    return TuningResult(pd.DataFrame(rows, columns=_COLUMNS), trials, interrupted)
+
+
+def _make_trials(
+    kernels: Iterable[Contraction], options: Options, runner: Runner, seconds: float, seed: int
+) -> Iterator[float]:
+    """Yield the seconds used after each trial."""
+    from pfplab.compiler.tuning.search import Search
+
+    start = monotonic()
+    searches: dict[Contraction, Search] = {}
+    counts = {kernel: len(records.read(records.path_of(kernel, options))) for kernel in kernels}
+    while counts and monotonic() - start < seconds:
+        # Trials go by the root of the work for one example, so that small kernels get a few too.
+        kernel = min(counts, key=lambda k: (counts[k] + 0.5) / math.sqrt(k.work / k.rows))
+        if kernel not in searches:
+            searches[kernel] = Search(kernel, options, runner, seed)
+        if searches[kernel].step():
+            counts[kernel] += 1
+            yield monotonic() - start
+        else:
+            del counts[kernel], searches[kernel]
+
+
+def _standing(kernel: Contraction, options: Options) -> tuple[float, float, int, int, bool]:
+    """The times of the adopted schedule, or else of the fastest that was tried, and the counts."""
+    trials = records.read(records.path_of(kernel, options))
+    best = records.adopted(trials) or min(trials, key=lambda trial: trial.ratio, default=records.Trial(""))
+    default, tuned = (1e6 * (seconds or math.nan) for seconds in (best.default_seconds, best.seconds))
+    return default, tuned, len(trials), sum(trial.seconds is None for trial in trials), best.adopted
