@@ -1,6 +1,6 @@
 """Measure the figures of docs/performance.md. It needs the `bench` extra and a quiet machine.
 
-    python benchmarks/targets.py [latency] [networks] [threads] [sampler] [scaling] [compiling]
+python benchmarks/targets.py [latency] [networks] [threads] [sampler] [scaling] [compiling]
 """
 
 import os
@@ -78,7 +78,10 @@ def sampler() -> Iterator[str]:
     net, x = pfp.load("lenet5"), DIGITS[:1000]
     sample, onnx, seconds = pfp.compile_sampler(net), onnx_session(net), np.zeros(2)
     for seed in range(10):
-        seconds += _seconds(partial(sample, x, 100, seed, progress=False)), sum(_seconds(partial(onnx, x)) for _ in range(100))
+        seconds += (
+            _seconds(partial(sample, x, 100, seed, progress=False)),
+            sum(_seconds(partial(onnx, x)) for _ in range(100)),
+        )
     yield f"1,000 draws on 1,000 images: {seconds[0]:.1f} s against {seconds[1]:.1f} s, {seconds[0] / seconds[1]:.2f}×"
 
 
@@ -91,7 +94,8 @@ def scaling() -> Iterator[str]:
         start, out = time.perf_counter(), fast(x)
         seconds, (kept, peak) = time.perf_counter() - start, tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        yield f"{len(out.mean):,} images: {seconds / count * 1e6:.1f} µs each, {(peak - kept) / 1e3:.0f} kB beside the result"
+        extra = (peak - kept) / 1e3
+        yield f"{len(out.mean):,} images: {seconds / count * 1e6:.1f} µs each, {extra:.0f} kB beside the result"
 
 
 def compiling() -> Iterator[str]:

@@ -89,12 +89,13 @@ class _Planner:
         self._values.update(zip(results, self.builder.compute(exprs, shape, order), strict=True))
 
     def _only_window(self, readers: list[list[Node]]) -> Window | None:
-        """The window through which alone some values are read, if it has no overlap and no padding."""
+        """The window through which alone some values are read, cell by cell, with no overlap and no padding."""
         if self._schedule.pooling == "generic" or any(len(users) != 1 or users[0].op != "windows" for users in readers):
             return None
         window, *others = {users[0].attrs[0] for users in readers}
         plain = not any(map(any, window.padding)) and all(map(int.__ge__, window.stride, window.span))
-        return window if plain and not others else None
+        sliced = all(user.op == "index" for (reader,) in readers for user in self._users[reader])
+        return window if plain and sliced and not others else None
 
     def _rearrange(self, node: Node, sources: list[Expr]) -> Expr:
         shape = node.inputs[0].shape if sources else ()

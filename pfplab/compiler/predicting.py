@@ -18,7 +18,7 @@ def trace_prediction(ops: Tracer, logits: Moments) -> dict[str, Node]:
     points = ops.constant(sobol_points(classes))
     z = logits.mean[:, :, None]
     if logits.cov is not None:
-        z = z + ops.dense(_covariance_root(ops, logits.cov, logits.var), points)
+        z = z + ops.dense(_covariance_root(ops, logits.cov), points)
     elif logits.var is not None:
         z = z + ops.store(ops.sqrt(logits.var))[:, :, None] * ops.transpose(points, (1, 0))
 
@@ -38,14 +38,18 @@ def trace_prediction(ops: Tracer, logits: Moments) -> dict[str, Node]:
     }
 
 
-def _covariance_root(ops: Tracer, cov: Node, var: Node) -> Node:
+def _covariance_root(ops: Tracer, cov: Node) -> Node:
     """As `gaussian.covariance_root`. Every step has the same shapes, so all share their code."""
-    classes = var.shape[1]
-    smallest_pivot = ops.store(var * float(np.finfo(ops.dtype).eps))
+    classes = cov.shape[1]
+
+    def diagonal(matrix: Node) -> Node:
+        return ops.reshape(matrix, (1, classes * classes))[:, :: classes + 1]
+
+    smallest_pivot = ops.store(diagonal(ops.store(cov)) * float(np.finfo(ops.dtype).eps))
     columns = []
     for j in range(classes):
         cov = ops.store(cov)
-        left = ops.sqrt(ops.maximum(ops.reshape(cov, (1, classes * classes))[:, :: classes + 1], 0.0))
+        left = ops.sqrt(ops.maximum(diagonal(cov), 0.0))
         pivot, below = cov[:, j, j : j + 1], ops.constant(np.arange(classes) >= j)
         column = ops.where(pivot > smallest_pivot[:, j : j + 1], cov[:, j] / ops.sqrt(pivot), 0.0)
         column = ops.store(below * ops.minimum(ops.maximum(column, -left), left))
