@@ -1,0 +1,74 @@
+"""The compiled `predict` against `pfp.predict` of the float64 pass."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pfplab as pfp
+from pfplab import layers
+from tests.support import random_dense, random_gaussian
+
+RNG = np.random.default_rng(0)
+X = random_gaussian(RNG, (17, 4))
+
+
+def classifier(classes=3, hidden=6, **last):
+    rng = np.random.default_rng(1)
+    return pfp.Network([random_dense(rng, 4, hidden), random_dense(rng, hidden, classes, **last)], (4,))
+
+
+def assert_predicts(net, x, covariance="output"):
+    found, expected = pfp.compile(net, covariance).predict(x), pfp.predict(pfp.propagate(net, x, covariance))
+    assert_allclose(found.log_probs, expected.log_probs, rtol=1e-4, atol=1e-4)
+    for name in ("probs", "entropy", "aleatoric", "mutual_information"):
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-4, err_msg=name)
+    assert (found.mutual_information >= 0).all()
+    return found
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "output"])
+def test_a_batch_and_one_example(covariance):
+    for x in (X.mean, X.mean[:1], X.mean[0]):
+        assert assert_predicts(classifier(), x, covariance).mutual_information.min() > 0.01
+
+
+def test_a_gaussian_input():
+    assert_predicts(classifier(), X)
+
+
+@pytest.mark.parametrize("classes", [2, 32, 33])
+def test_few_and_many_classes(classes):
+    assert_predicts(classifier(classes), X.mean)
+
+
+def test_a_final_softmax_is_not_applied_twice():
+    net = pfp.Network([*classifier(), layers.Softmax()], (4,))
+    assert_allclose(assert_predicts(net, X.mean).probs, pfp.compile(classifier()).predict(X.mean).probs)
+
+
+def test_a_singular_covariance():
+    net = classifier(5, hidden=2, weight="deterministic", bias="deterministic")
+    assert (np.linalg.matrix_rank(pfp.propagate(net, X.mean).cov) == 2).all()
+    assert_predicts(net, X.mean)
+
+
+def test_without_variance_it_is_the_plain_softmax():
+    weight, x = RNG.normal(size=(3, 4)), X.mean
+    scores = np.exp(x @ weight.T)
+    net = pfp.Network([layers.Dense(weight)], (4,))
+    for given in (x, pfp.Gaussian(x, 0)):  # the compiler knows that there is none, or meets zeros
+        found = assert_predicts(net, given)
+        assert_allclose(found.probs, scores / scores.sum(axis=1, keepdims=True), atol=1e-5)
+        assert found.mutual_information.max() < 1e-6
+
+
+def test_huge_logits_keep_finite_log_probabilities():
+    found = assert_predicts(pfp.Network([layers.Flatten()], (3,)), pfp.Gaussian([[3e4, 0, -3e4], [0, 500, 1]], 1))
+    assert found.log_probs[0] == pytest.approx([0, -3e4, -6e4], abs=2)
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(pfp.PfpError, match="NaN"):
+        pfp.compile(classifier()).predict(np.full((1, 4), np.nan, np.float32))
+    with pytest.raises(pfp.PfpError, match="at least 2 classes"):
+        pfp.compile(pfp.Network([layers.Flatten()], (1,))).predict([1.0])
