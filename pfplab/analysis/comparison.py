@@ -15,6 +15,7 @@ from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.metrics import as_labels
 from pfplab.network import Network, as_batch, as_network
+from pfplab.prediction import predict
 from pfplab.probabilities import without_softmax
 from pfplab.propagation import COVARIANCES
 
@@ -35,7 +36,7 @@ class Comparison:
         The results on `x`, and on the unfamiliar inputs (empty without them).
     y : ndarray or None
     latency : dict of str to Timing
-        Seconds from one example to its logits.
+        Seconds from one example to its `Prediction`.
     n, seed, covariance, threads, names
         As given to `compare`.
     """
@@ -176,7 +177,9 @@ def compare(
         return {PFP: evaluate_pass(model, batch), SAMPLING: evaluate_sampler(sampler, batch, n * classes)}
 
     results, one = (evaluate(x), {} if unfamiliar is None else evaluate(unfamiliar)), x[:1]
-    latency = time_calls({PFP: lambda: model(one), SAMPLING: lambda: sampler(one, progress=False)})
+    if isinstance(one, np.ndarray):
+        one = np.ascontiguousarray(one, np.float32)  # so that neither method is timed converting it
+    latency = time_calls({PFP: lambda: model.predict(one), SAMPLING: lambda: predict(sampler(one, progress=False))})
     return Comparison(*results, y, latency, n, seed, covariance, threads, names)
 
 

@@ -124,3 +124,11 @@ def test_impossible_plots_are_refused(bare, arguments, message):
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(pfp.PfpError, match=message):
         pfp.compare(**{"net": NET, "x": X} | arguments)
+
+
+def test_both_methods_are_timed_from_one_example_to_its_prediction(monkeypatch):
+    timed = {}
+    monkeypatch.setattr("pfplab.analysis.comparison.time_calls", lambda calls: timed.update(calls))
+    result = pfp.compare(NET, X[:3], n=50, seed=3)
+    for method in ("PFP", "Sampling"):
+        np.testing.assert_allclose(timed[method]().probs, result.familiar[method].prediction.probs[:1], atol=1e-4)
