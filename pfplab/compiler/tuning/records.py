@@ -26,7 +26,7 @@ class Trial:
     trace : str
         TVM's trace of the schedule, as JSON.
     seconds, default_seconds : float or None
-        For one call. None if the schedule failed to compile or to match the reference.
+        For one call. None if the schedule failed to match the reference.
     adopted : bool
         It beat the default and whichever schedule was adopted before it.
     """
@@ -80,9 +80,14 @@ def append(path: Path, trial: Trial) -> None:
         ) from error
 
 
+def fastest(trials: list[Trial]) -> list[Trial]:
+    """The trials that never gave a wrong result, the fastest first."""
+    return sorted(_sound(trials), key=lambda trial: trial.ratio)
+
+
 def adopted(trials: list[Trial]) -> Trial | None:
     """The trial whose schedule is in use."""
-    return next((trial for trial in reversed(trials) if trial.adopted), None)
+    return next((trial for trial in reversed(_sound(trials)) if trial.adopted), None)
 
 
 def tuned_traces(kernels: Iterable[Loop | Contraction], options: Options) -> tuple[tuple[Contraction, str], ...]:
@@ -91,6 +96,11 @@ def tuned_traces(kernels: Iterable[Loop | Contraction], options: Options) -> tup
         return ()
     found = {kernel: adopted(read(path_of(kernel, options))) for kernel in kernels if isinstance(kernel, Contraction)}
     return tuple((kernel, trial.trace) for kernel, trial in found.items() if trial)
+
+
+def _sound(trials: list[Trial]) -> list[Trial]:
+    wrong = {trial.trace for trial in trials if trial.seconds is None}
+    return [trial for trial in trials if trial.trace not in wrong]
 
 
 def _checksum(path: Path, fields: object) -> str:

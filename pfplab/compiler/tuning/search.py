@@ -38,18 +38,24 @@ class Search:
         while (seconds := min(default(self._calls), default(self._calls))) < _BURST_SECONDS / 4:
             self._calls *= 4
         self._calls = math.ceil(self._calls * _BURST_SECONDS / seconds)
-        adopted = records.adopted(self._trials)
-        self._champion = self._workload.load(adopted.trace) if adopted else None
+        self._champion: Timer | None = None
+        while self._champion is None and (adopted := records.adopted(self._trials)):
+            self._champion = self._workload.load(adopted.trace)
+            if self._champion is None:
+                self._record(Trial(adopted.trace))
 
     def step(self) -> bool:
         """Make one trial, and say whether there was one left to make."""
-        best = sorted((trial for trial in self._trials if trial.seconds), key=lambda trial: trial.ratio)[:_PARENTS]
+        best = records.fastest(self._trials)[:_PARENTS]
         trace = self._space.propose({trial.trace for trial in self._trials}, [trial.trace for trial in best])
         if trace is None:
             return False
-        self._trials.append(self._measure(trace))
-        records.append(self._path, self._trials[-1])
+        self._record(self._measure(trace))
         return True
+
+    def _record(self, trial: Trial) -> None:
+        records.append(self._path, trial)
+        self._trials.append(trial)
 
     def _measure(self, trace: str) -> Trial:
         timer = self._workload.load(trace)

@@ -1,7 +1,7 @@
 """Shares a time budget among a network's kernels."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from time import monotonic
 from typing import Any
 
@@ -61,38 +61,40 @@ def tune_on(
     options = Options(precision, target=runner.cpu)
     program, _ = lower_moments(without_softmax(net), covariance, options)
     layers: dict[Contraction, dict[str, None]] = {}
+    examples: dict[Contraction, int] = {}
     for call in program.calls:
         for kernel in (call.kernel, *reversed(call.batched)):
             if isinstance(kernel, Contraction):
                 layers.setdefault(kernel, {})[call.label] = None
+                examples[kernel] = 1 if kernel is call.kernel else kernel.rows
 
     trials, interrupted = 0, False
     layout = "Tuning: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
     try:
         if seconds and layers:
             with tqdm(total=seconds, bar_format=layout, leave=False, disable=not progress) as bar:
-                for elapsed in _make_trials(layers, options, runner, seconds, seed):
+                for elapsed in _make_trials(examples, options, runner, seconds, seed):
                     trials += 1
                     bar.n = min(elapsed, seconds)
                     bar.set_postfix_str(f"{trials} trials")
     except KeyboardInterrupt:
         interrupted = True
-    rows = [(", ".join(labels), kernel.rows, *_standing(kernel, options)) for kernel, labels in layers.items()]
+    rows = [(", ".join(labels), examples[kernel], *_standing(kernel, options)) for kernel, labels in layers.items()]
     return TuningResult(pd.DataFrame(rows, columns=_COLUMNS), trials, interrupted)
 
 
 def _make_trials(
-    kernels: Iterable[Contraction], options: Options, runner: Runner, seconds: float, seed: int
+    examples: Mapping[Contraction, int], options: Options, runner: Runner, seconds: float, seed: int
 ) -> Iterator[float]:
-    """Yield the seconds used after each trial."""
+    """Yield the seconds used after each trial, given the examples that each kernel takes in a call."""
     from pfplab.compiler.tuning.search import Search
 
     start = monotonic()
     searches: dict[Contraction, Search] = {}
-    counts = {kernel: len(records.read(records.path_of(kernel, options))) for kernel in kernels}
+    counts = {kernel: len(records.read(records.path_of(kernel, options))) for kernel in examples}
     while counts and monotonic() - start < seconds:
         # Trials go by the root of the work for one example, so that small kernels get a few too.
-        kernel = min(counts, key=lambda k: (counts[k] + 0.5) / math.sqrt(k.work / k.rows))
+        kernel = min(counts, key=lambda k: (counts[k] + 0.5) / math.sqrt(k.work / examples[k]))
         if kernel not in searches:
             searches[kernel] = Search(kernel, options, runner, seed)
         if searches[kernel].step():
@@ -105,6 +107,6 @@ def _make_trials(
 def _standing(kernel: Contraction, options: Options) -> tuple[float, float, int, int, bool]:
     """The times of the adopted schedule, or else of the fastest that was tried, and the counts."""
     trials = records.read(records.path_of(kernel, options))
-    best = records.adopted(trials) or min(trials, key=lambda trial: trial.ratio, default=records.Trial(""))
+    best = records.adopted(trials) or next(iter(records.fastest(trials)), records.Trial(""))
     default, tuned = (1e6 * (seconds or math.nan) for seconds in (best.default_seconds, best.seconds))
     return default, tuned, len(trials), sum(trial.seconds is None for trial in trials), best.adopted
