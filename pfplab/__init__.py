@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from pfplab import datasets, layers, layouts, metrics, models, moments, ranks
-from pfplab.analysis import Benchmark, Comparison, benchmark, check_layer, compare, profile
+from pfplab.analysis import Benchmark, Comparison, ablation, benchmark, check_layer, compare, profile
 from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin, tune
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
@@ -26,6 +26,7 @@ __all__ = [
     "PfpError",
     "Prediction",
     "Schedule",
+    "ablation",
     "benchmark",
     "check_layer",
     "compare",

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -51,7 +51,7 @@ def report(
     if images > len(x):
         remedy = " `pfplab compare --split test` has the full test sets." if split == "sample" else ""
         raise InputError(f"--images is {images:,}, but the split {split!r} has {len(x):,}.{remedy}")
-    out = _writable_folder(out)
+    out = writable_folder(out)
 
     typer.echo("Compiling for this CPU (once; it is cached), then sampling...", err=True)
     result = pfplab.compare(
@@ -68,14 +68,18 @@ def report(
     typer.echo(f"\n{title} on the first {images:,} {part} images of {familiar} and of {unfamiliar} (unfamiliar)\n")
     typer.echo(f"{result}\n")
     for kind in result.kinds:
-        path = out / f"{kind}.png"
-        with atomic_write(path) as temporary:
-            result.plot(kind).savefig(temporary, format="png", dpi=_DPI)
-        typer.echo(f"Wrote {path}")
+        save_figure(result.plot(kind), out / f"{kind}.png")
 
 
-def _writable_folder(folder: Path) -> Path:
-    """Find out now, not after the sampling."""
+def save_figure(figure: Any, path: Path) -> None:
+    """Write a PNG, and say so."""
+    with atomic_write(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=_DPI)
+    typer.echo(f"Wrote {path}")
+
+
+def writable_folder(folder: Path) -> Path:
+    """Find out now, not after the work."""
     folder = as_path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)

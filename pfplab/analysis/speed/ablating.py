@@ -1,0 +1,164 @@
+"""What each step of the schedule is worth."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pfplab.analysis.speed.inputs import CHECKED_EXAMPLES, as_counts, examples, relative_error, require_match
+from pfplab.analysis.speed.printing import Printed, digits, in_milliseconds, timing_cells
+from pfplab.analysis.timing import Timing, time_calls
+from pfplab.checks import as_choice, as_int, as_number
+from pfplab.compiler import Schedule, compile
+from pfplab.errors import InputError
+from pfplab.layers import AvgPool2d, MaxPool2d
+from pfplab.network import Network, as_network
+from pfplab.probabilities import without_softmax
+from pfplab.propagation import propagate
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_DENSE_STEPS = ("reorder", "vectorize", "blocking", "unroll", "packing")
+_SWITCHES = {"pooling": ("generic", "vectorised"), "moments": ("raw", "variance"), "loops": ("two", "one", "auto")}
+STUDIES = ("dense", *_SWITCHES)
+
+
+class Trial(NamedTuple):
+    """One variant at one batch size. `error` is its largest difference from the reference over the largest value."""
+
+    study: str
+    variant: str
+    batch_size: int
+    timing: Timing
+    threads: int
+    error: float
+
+
+@dataclass(frozen=True, repr=False)
+class Ablation(Printed):
+    """What `ablation` returns.
+
+    Attributes
+    ----------
+    trials : tuple of Trial
+    """
+
+    trials: tuple[Trial, ...]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each trial. ``speedup`` is over the first variant of its study at the same batch size."""
+        import pandas as pd
+
+        table = pd.DataFrame([trial._asdict() | in_milliseconds(trial.timing) for trial in self.trials])
+        table["speedup"] = table.groupby(["study", "batch_size"])["median_ms"].transform("first") / table["median_ms"]
+        return table.drop(columns="timing")
+
+    def plot(self, study: str | None = None, *, ax: "Axes | None" = None) -> Any:
+        """Draw the speed-ups of one study, or of all. Returns a new figure, or `ax` if it was given."""
+        from pfplab import plots
+        from pfplab.plots.timings import bars
+
+        table = self.table
+        studies = list(table["study"].unique())
+        if ax is not None and study is None:
+            raise InputError(f"One ax takes one plot. Choose a study: {', '.join(studies)}.")
+        studies = studies if study is None else [as_choice(study, studies, "study")]
+        heights = [1 + (table["study"] == name).sum() for name in studies]
+        size = (6.4, 0.22 * sum(heights) + 0.8 * len(studies))
+        axes = [ax] if ax is not None else plots.figure(len(studies), size=size, height_ratios=heights).axes
+        for name, panel in zip(studies, axes, strict=True):
+            rows = table[table["study"] == name].set_index("variant")
+            series = {f"Batch of {n:,}": part["speedup"].to_dict() for n, part in rows.groupby("batch_size")}
+            bars(series, f"{name.capitalize()}: speed-up over '{rows.index[0]}' (×)", ax=panel)
+        return axes[0].figure if ax is None else ax
+
+    def _formatted(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        rows = {
+            (t.batch_size, t.study, t.variant): timing_cells(t.timing)
+            | {"Speed-up": digits(speedup), "Threads": str(t.threads), "Error": f"{t.error:.0e}"}
+            for t, speedup in zip(self.trials, self.table["speedup"], strict=True)
+        }
+        return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["Batch", "Study", "Variant"]))
+
+    def _notes(self) -> list[str]:
+        return [
+            "Times are of the whole pass, and the speed-up is over the study's first variant.",
+            "The error is the largest difference from the float64 reference, over the largest value.",
+        ]
+
+
+def ablation(
+    net: Network,
+    x: Any = None,
+    *,
+    batch_sizes: int | Iterable[int] = (1, 100),
+    studies: str | Iterable[str] | None = None,
+    threads: int = 2,
+    covariance: str = "output",
+    seconds: float = 1.0,
+) -> Ablation:
+    """Time the pass with steps of its schedule switched off, in turns, after checking each variant.
+
+    Parameters
+    ----------
+    net, x, batch_sizes, covariance, seconds
+        As for `pfplab.benchmark`.
+    studies : list of str, optional
+        Any of "dense", "pooling", "moments" and "loops". The default is all, less "pooling" for a
+        network that has none.
+    threads : int
+        For the last step of "dense", "+ parallel". All other variants have one.
+    """
+    net, threads = without_softmax(as_network(net)), as_int(threads, "threads")
+    batch_sizes, seconds = as_counts(batch_sizes, "batch_sizes"), as_number(seconds, "seconds", minimum=0)
+    variants = {(study, name): how for study in _as_studies(studies, net) for name, how in _variants(study, threads)}
+    batch = examples(net, x, batch_sizes[-1])
+    checked = batch[:CHECKED_EXAMPLES]
+    reference = propagate(net, checked, covariance=covariance)
+
+    models, errors = {}, {}
+    for (study, name), (schedule, count) in variants.items():
+        if (key := repr((schedule, count))) not in models:  # the default schedule ends most studies
+            fast = models[key] = compile(net, covariance, count, schedule=schedule)
+            # One example takes other kernels than a batch.
+            errors[key] = max(relative_error(fast(checked[:n]), reference[:n]) for n in (1, len(checked)))
+            if schedule.moments != "raw":  # its loss of accuracy is part of the finding
+                require_match(f"The variant {name!r} of {study!r}", errors[key])
+
+    trials = []
+    for size in batch_sizes:
+        calls = {key: functools.partial(fast, batch[:size]) for key, fast in models.items()}
+        timings = time_calls(calls, seconds=seconds)
+        for (study, name), how in variants.items():
+            trials.append(Trial(study, name, size, timings[repr(how)], how[1], errors[repr(how)]))
+    return Ablation(tuple(trials))
+
+
+def _as_studies(studies: Any, net: Network) -> list[str]:
+    if studies is None:
+        pools = any(isinstance(layer, MaxPool2d | AvgPool2d) for _, layer in net.walk())
+        return [study for study in STUDIES if pools or study != "pooling"]
+    listed = studies if isinstance(studies, Iterable) and not isinstance(studies, str) else [studies]
+    if not (chosen := [as_choice(study, STUDIES, "Each study") for study in listed]):
+        raise InputError(f"studies is empty. Choose from {', '.join(STUDIES)}.")
+    return chosen
+
+
+def _variants(study: str, threads: int) -> Iterable[tuple[str, tuple[Schedule, int]]]:
+    """Each variant's name, with its schedule and its threads."""
+    switches: dict[str, Any]
+    if study in _SWITCHES:
+        for value in _SWITCHES[study]:
+            switches = {study: value}
+            yield value, (Schedule(**switches), 1)
+        return
+    for done, name in enumerate(("plain loops", *(f"+ {step}" for step in _DENSE_STEPS))):
+        switches = dict.fromkeys(_DENSE_STEPS[done:], False)
+        yield name, (Schedule(**switches), 1)
+    if threads > 1:
+        yield "+ parallel", (Schedule(), threads)

@@ -1,0 +1,73 @@
+"""``pfplab bench``: how fast the compiled pass is, beside its opponents."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pfplab
+from pfplab.analysis.speed.methods import METHODS
+from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, open_model
+from pfplab.cli.report import save_figure, writable_folder
+from pfplab.errors import InputError
+from pfplab.propagation import COVARIANCES
+
+
+def bench(
+    model: Model = "lenet5",
+    architecture: Architecture = None,
+    normalize: Preprocessing = None,
+    convention: Convention = None,
+    covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
+    batch_sizes: Annotated[str, typer.Option(help="The batch sizes, with commas between them.")] = "1,10,100",
+    draws: Annotated[str, typer.Option(help="The numbers of draws for the methods that sample.")] = "10,30,100",
+    methods: Annotated[
+        str | None, typer.Option(help=f"Any of {', '.join(METHODS)}.", show_default="all that are installed")
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, help="The threads that each method may use.")] = 1,
+    seconds: Annotated[float, typer.Option(min=0, help="The least time to spend on each batch size.")] = 1.0,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each operator.")] = False,
+    ablation: Annotated[bool, typer.Option("--ablation", help="Also time each step of the schedule.")] = False,
+    out: Annotated[Path, typer.Option(help="The folder for the JSON and the plots.")] = Path("pfplab-bench"),
+) -> None:
+    """Time PFP beside the deterministic twin, sampling and other runtimes.
+
+    Every method is checked against the reference, and then they are timed in turns. Run it on a quiet machine.
+    """
+    sizes, counts = _numbers(batch_sizes, "--batch-sizes"), _numbers(draws, "--draws")
+    chosen = None if methods is None else _words(methods)
+    net, out = open_model(model, architecture, normalize, convention, rescale=1), writable_folder(out)
+    common: dict[str, Any] = {"batch_sizes": sizes, "covariance": covariance, "seconds": seconds}
+
+    typer.echo("Compiling for this CPU (once; it is cached), then timing...", err=True)
+    result = pfplab.benchmark(net, draws=counts, threads=threads, methods=chosen, name=Path(model).name, **common)
+    _show(result, out / "latency.png")
+    result.save(out / "bench.json")  # now, so that Ctrl-C in a later part loses nothing
+    if profile:
+        fast = pfplab.compile(net, covariance)
+        result = replace(result, profile=pfplab.profile(fast, batch_size=sizes[0], unscheduled=True, seconds=seconds))
+        _show(result.profile, out / "profile.png")
+        result.save(out / "bench.json")
+    if ablation:
+        result = replace(result, ablation=pfplab.ablation(net, threads=max(threads, 2), **common))
+        _show(result.ablation, out / "ablation.png")
+        result.save(out / "bench.json")
+    typer.echo(f"Wrote {out / 'bench.json'}")
+
+
+def _show(result: Any, path: Path) -> None:
+    typer.echo(f"\n{result}\n")
+    save_figure(result.plot(), path)
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _numbers(text: str, option: str) -> list[int]:
+    words = _words(text)
+    # A leading zero is refused, because "1,000" would be read as 1 and 0.
+    if not words or not all(word.isdecimal() and not word.startswith("0") for word in words):
+        raise InputError(f"{option} takes positive whole numbers such as 1,10,1000, but got {text!r}.")
+    return [int(word) for word in words]
