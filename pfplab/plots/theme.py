@@ -22,13 +22,14 @@ _COLORS = {
     "Prediction": _GREY,
     "Deterministic twin": _GREEN,
     "Unscheduled PFP": _ORANGE,
-    "unscheduled": _GREY,
     "ONNX Runtime": _GREY,
     "PyTorch": _BROWN,
     "PyTorch sampling": _SKY,
     "Pyro": _PURPLE,
 }
 _SPARE_COLORS = (_GREEN, _PURPLE, _ORANGE, _SKY, _BROWN, _PINK)
+#: For series that are told apart by their order.
+SERIES_COLORS = (_RED, _GREY, _BLUE, *_SPARE_COLORS)
 _WHITEGRID = sns.axes_style("whitegrid")
 _PANEL_INCHES = (4.8, 3.6)
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from pfplab.plots.theme import PFP, color, style
+from pfplab.plots.theme import PFP, SERIES_COLORS, color, style
 
 _LINES = ("-", "--", ":", "-.")
 _MARKERS = "os^Dv"
@@ -54,7 +54,7 @@ def bars(series: Mapping[str, Mapping[str, float]], xlabel: str, *, ax: Axes) ->
     rows, height = list(next(iter(series.values()))), 0.8 / len(series)
     for position, (name, values) in enumerate(series.items()):
         places = np.arange(len(rows)) + height * (position + 0.5) - 0.4
-        shade = color(name if position else PFP)
+        shade = SERIES_COLORS[position % len(SERIES_COLORS)]
         drawn = ax.barh(places, [values[row] for row in rows], height, color=shade, label=name)
         ax.bar_label(drawn, fmt=lambda value: f"{float(f'{value:.3g}'):,g}", padding=3, fontsize=8)
     ax.set_yticks(range(len(rows)), rows, parse_math=False)
