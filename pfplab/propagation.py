@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend
-from pfplab.checks import as_choice, check_size
+from pfplab.checks import check_size
+from pfplab.covariance import COVARIANCES as COVARIANCES
+from pfplab.covariance import mode_named
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, unchecked
-from pfplab.layers import Dense, Layer
+from pfplab.layers import Layer
 from pfplab.network import Network, as_batch, as_network, chunk_rows
 from pfplab.probabilities import SoftmaxGaussian, without_softmax
-
-COVARIANCES = ("diagonal", "output")
 
 
 def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
@@ -23,10 +23,12 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     ----------
     net : Network
     x : array_like or Gaussian
-        A batch or one example. A Gaussian's entries count as independent, as all activations do.
-    covariance : {"output", "diagonal"}
+        A batch or one example. "diagonal" and "output" take a Gaussian's entries as independent.
+    covariance : {"output", "diagonal", "full", "shared"}
         "diagonal" is the published method. "output" adds the covariance that a final dense layer
-        creates between its outputs.
+        creates between its outputs. "full" carries covariance through the dense layers and their
+        activations, from the input's `cov` if it has one. "shared" also carries the correlation
+        that convolution kernels create across positions.
 
     Returns
     -------
@@ -34,20 +36,19 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
     given, net = net, without_softmax(as_network(net))
-    as_choice(covariance, COVARIANCES, "covariance")
-    batch = as_batch(x, net.input_shape)
+    mode, batch = mode_named(covariance), as_batch(x, net.input_shape)
     shape = (batch.shape[0], *net.output_shape)
     check_size(shape, "The result")
-    cov, step = None, chunk_rows(net)
-    if has_covariance(net, covariance):
-        outputs, inputs = shape[-1], net.shapes[-2][-1]
-        check_size((*shape, outputs), "The covariance", remedy="Pass covariance='diagonal', or fewer examples.")
-        cov, step = np.zeros((*shape, outputs)), chunk_rows(net, outputs * max(inputs, outputs))
+    cov = None
+    if mode.has_covariance(net):
+        check_size((*shape, shape[-1]), "The covariance", remedy="Pass covariance='diagonal', or fewer examples.")
+        cov = np.zeros((*shape, shape[-1]))
+    step = chunk_rows(net, mode.working_size(net))
     mean, var, ops = np.empty(shape), np.zeros(shape), NumpyBackend()
     for start in range(0, shape[0], step):
         rows = slice(start, start + step)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            out = run_moments(ops, net.layers, ops.read(batch[rows]), covariance)
+            out = mode.run(ops, net.layers, _read(ops, batch[rows]))
         mean[rows] = out.mean
         if out.var is not None:
             var[rows] = out.var
@@ -60,22 +61,14 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
 
 def has_covariance(net: Network, covariance: str) -> bool:
     """Whether the pass gives a covariance between the outputs."""
-    return covariance != "diagonal" and bool(net.layers) and _gives_covariance(net.layers[-1], len(net.output_shape))
+    return mode_named(covariance).has_covariance(net)
 
 
 def run_moments(ops: Backend, layers: Sequence[Layer], x: Moments, covariance: str = "diagonal") -> Moments:
     """The pass on any backend."""
-    last_input = x
-    for layer in layers:
-        ops.enter(layer)
-        last_input, x = x, layer.moments(ops, x)
-    if covariance == "diagonal" or x.var is None or not layers:
-        return x
-    last: Any = layers[-1]
-    if not _gives_covariance(last, len(x.mean.shape) - 1):
-        return x
-    return Moments(x.mean, x.var, last.covariance(ops, last_input, x.var))
+    return mode_named(covariance).run(ops, layers, x)
 
 
-def _gives_covariance(layer: Layer, rank: int) -> bool:
-    return isinstance(layer, Dense) and rank == 1
+def _read(ops: Backend, x: np.ndarray | Gaussian) -> Moments:
+    moments, cov = ops.read(x), getattr(x, "cov", None)
+    return moments if cov is None else Moments(moments.mean, moments.var, ops.constant(cov))

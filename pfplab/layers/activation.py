@@ -21,6 +21,9 @@ class ReLU(Elementwise):
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         return ops.gaussian_max(mean, var, 0.0, 0.0)
 
+    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+        return _share_above_zero(ops, mean, var)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeakyReLU(Elementwise):
@@ -50,6 +53,9 @@ class LeakyReLU(Elementwise):
         bent = bend * bend * (tail - (a + lift) * lift)
         return self.forward(ops, mean) + bend * std * lift, var * (straight + bent)
 
+    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+        return self.negative_slope + (1 - self.negative_slope) * _share_above_zero(ops, mean, var)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sign(Elementwise):
@@ -67,6 +73,11 @@ class Sign(Elementwise):
         expected = ops.where(mean > 0, 1 - 2 * tail, 2 * tail - 1)
         return ops.where(var > 0, expected, self.forward(ops, mean)), 4 * tail * (1 - tail)
 
+    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+        std = ops.sqrt(var)
+        _, density = ops.normal_tail(standard_distance(ops, mean, std))
+        return 2 * density / ops.where(var > 0, std, 1.0)
+
 
 def magnitude(ops: Backend, x: Tensor) -> Tensor:
     """|x|, with the gradient of -x at zero: the side that a test for ``x > 0`` takes there."""
@@ -78,3 +89,8 @@ def standard_distance(ops: Backend, mean: Tensor, std: Tensor) -> Tensor:
     distance = magnitude(ops, mean)
     near = distance < ops.tail_limit * std
     return ops.where(near, distance / ops.where(near, std, 1.0), ops.tail_limit)
+
+
+def _share_above_zero(ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+    tail, _ = ops.normal_tail(standard_distance(ops, mean, ops.sqrt(var)))
+    return ops.where(mean > 0, 1 - tail, tail)

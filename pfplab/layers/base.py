@@ -201,6 +201,22 @@ class Elementwise(Layer):
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var)."""
 
+    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+        """E[f′(x)] for x ~ N(mean, var): the factor by which the function passes on a covariance with x.
+
+        By default it is a central difference of the rule's mean. A subclass may give a closed form.
+        """
+        centre, spread = self.moment_rule(ops, mean, var)
+        std, resolution = ops.sqrt(var), 2.0**-9 if ops.tiny > 1e-100 else 2.0**-18
+        step = ops.maximum(0.5 * std, resolution * (ops.abs(mean) + ops.abs(centre) + resolution))
+        # A difference averages the slope over ±step, which stands in for this much of the variance.
+        rest = ops.maximum(var - step * step / 3, 0.0)
+        above, below = (self.moment_rule(ops, at, rest)[0] for at in (mean + step, mean - step))
+        slope = (above - below) / (2 * step)
+        # The linear part cannot have more variance than the whole.
+        limit = ops.where(var > 0, ops.sqrt(spread) / ops.where(var > 0, std, 1.0), ops.abs(slope))
+        return ops.maximum(ops.minimum(slope, limit), -limit)
+
     def moments(self, ops: Backend, x: Moments) -> Moments:
         if x.var is None and not self.parameters():
             return Moments(self.forward(ops, x.mean))

@@ -1,0 +1,34 @@
+"""The ways to carry covariance through a pass, one module for each value of ``covariance=``.
+
+Every mode has the three functions of `Mode`.
+"""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from pfplab.backend import Backend, Moments
+from pfplab.checks import as_choice
+from pfplab.layers import Layer
+from pfplab.network import Network
+
+COVARIANCES = ("diagonal", "output", "full", "shared")
+
+
+class Mode(Protocol):
+    """What a mode's module defines."""
+
+    def run(self, ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
+        """The pass on any backend. The result may lack `var` and `cov` where nothing is random."""
+
+    def has_covariance(self, net: Network) -> bool:
+        """Whether the pass gives a covariance between the outputs."""
+
+    def working_size(self, net: Network) -> int:
+        """The entries of the largest array that the mode adds for one example, which sets chunk sizes."""
+
+
+def mode_named(covariance: Any) -> Mode:
+    """The mode for a value of ``covariance=``."""
+    module: Any = importlib.import_module(f"{__name__}.{as_choice(covariance, COVARIANCES, 'covariance')}")
+    return module
