@@ -4,10 +4,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pfplab.checks import as_array, as_int, check_size
+from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
 
-__all__ = ["Reliability", "accuracy", "auroc", "ece", "nll", "reliability", "total_variation"]
+__all__ = [
+    "Reliability",
+    "RiskCoverage",
+    "Roc",
+    "accuracy",
+    "aurc",
+    "auroc",
+    "brier",
+    "ece",
+    "fpr_at_95",
+    "nll",
+    "reliability",
+    "risk_coverage",
+    "roc",
+    "total_variation",
+]
 
 # Admits probabilities that were rounded or kept in half precision, but not logits.
 _SUM_TOLERANCE = 1e-2
@@ -19,6 +34,21 @@ class Reliability(NamedTuple):
     confidence: np.ndarray
     accuracy: np.ndarray
     examples: np.ndarray
+
+
+class Roc(NamedTuple):
+    """The fractions of familiar and of unfamiliar examples that score at least each threshold, from infinity down."""
+
+    false_positive_rate: np.ndarray
+    true_positive_rate: np.ndarray
+    threshold: np.ndarray
+
+
+class RiskCoverage(NamedTuple):
+    """The fraction of examples that are answered, from one of them to all, and the error rate among those."""
+
+    coverage: np.ndarray
+    risk: np.ndarray
 
 
 def accuracy(probs: Any, y: Any) -> float:
@@ -38,21 +68,73 @@ def nll(probs: Any, y: Any) -> float:
     return float(np.mean(0.0 - log_probs[np.arange(len(plain)), as_labels(y, *plain.shape)]))
 
 
-def reliability(probs: Any, y: Any, bins: int = 10) -> Reliability:
-    """Group examples by their largest probability, in `bins` of equal width that include their upper edge."""
+def brier(probs: Any, y: Any) -> float:
+    """The mean of Σₖ (pₖ − [k = y])², from 0 to 2. With two classes it is twice the binary Brier score."""
+    errors = _as_probs(probs).copy()
+    errors[np.arange(len(errors)), as_labels(y, *errors.shape)] -= 1
+    return float(np.square(errors).sum(axis=1).mean())
+
+
+def reliability(probs: Any, y: Any, bins: int = 10, *, binning: str = "equal-width") -> Reliability:
+    """Group examples by their largest probability, in `bins` that include their upper edge.
+
+    With ``binning="equal-mass"`` the edges are quantiles. Equal confidences share a bin, so the order of the
+    examples does not matter.
+    """
     probs, bins = _as_probs(probs), as_int(bins, "bins")
     check_size([bins], "The array of bins")
     confidence, correct = probs.max(axis=1), probs.argmax(axis=1) == as_labels(y, *probs.shape)
-    _, which, examples = np.unique(
-        np.searchsorted(np.arange(1, bins) / bins, confidence), return_inverse=True, return_counts=True
-    )
+    if as_choice(binning, ("equal-width", "equal-mass"), "binning") == "equal-width":
+        edges = np.arange(1, bins) / bins
+    else:
+        edges = np.sort(confidence)[np.arange(1, bins) * (len(confidence) - 1) // bins]
+    _, which, examples = np.unique(np.searchsorted(edges, confidence), return_inverse=True, return_counts=True)
     return Reliability(np.bincount(which, confidence) / examples, np.bincount(which, correct) / examples, examples)
 
 
-def ece(probs: Any, y: Any, bins: int = 10) -> float:
+def ece(probs: Any, y: Any, bins: int = 10, *, binning: str = "equal-width") -> float:
     """The expected calibration error: the gap between confidence and accuracy, averaged over `reliability`."""
-    curve = reliability(probs, y, bins)
+    curve = reliability(probs, y, bins, binning=binning)
     return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.examples))
+
+
+def risk_coverage(probs: Any, y: Any, uncertainty: Any = None) -> RiskCoverage:
+    """The error rate when only the least uncertain examples are answered.
+
+    `uncertainty` has one score for each example; without it, they are ranked by their largest probability.
+    Among tied examples, the risk is the mean over all their orders.
+    """
+    probs = _as_probs(probs)
+    wrong = probs.argmax(axis=1) != as_labels(y, *probs.shape)
+    scores = -probs.max(axis=1) if uncertainty is None else _as_scores(uncertainty, "uncertainty")
+    if len(scores) != len(probs):
+        raise InputError(f"Give one uncertainty score for each of the {len(probs)} examples, not {len(scores)}.")
+    _, which, tied = np.unique(scores, return_inverse=True, return_counts=True)
+    errors = np.repeat(np.bincount(which, wrong) / tied, tied).cumsum()
+    answered = np.arange(1, len(probs) + 1)
+    return RiskCoverage(answered / len(probs), errors / answered)
+
+
+def aurc(probs: Any, y: Any, uncertainty: Any = None) -> float:
+    """The area under `risk_coverage`: its mean risk. Lower is better, and a random order gives the error rate."""
+    return float(risk_coverage(probs, y, uncertainty).risk.mean())
+
+
+def roc(*, familiar: Any, unfamiliar: Any) -> Roc:
+    """The ROC curve of flagging high scores as unfamiliar, with a point for each distinct score."""
+    groups = np.sort(_as_scores(familiar, "familiar")), np.sort(_as_scores(unfamiliar, "unfamiliar"))
+    threshold = np.append(np.inf, np.union1d(*groups)[::-1])
+    false, true = ((len(scores) - np.searchsorted(scores, threshold)) / len(scores) for scores in groups)
+    return Roc(false, true, threshold)
+
+
+def fpr_at_95(*, familiar: Any, unfamiliar: Any) -> float:
+    """The fraction of familiar examples flagged by the highest threshold that flags 95% of the unfamiliar ones.
+
+    Papers that count familiar examples as positive report ``fpr_at_95(familiar=-unfamiliar, unfamiliar=-familiar)``.
+    """
+    curve = roc(familiar=familiar, unfamiliar=unfamiliar)
+    return float(curve.false_positive_rate[np.argmax(curve.true_positive_rate >= 0.95)])
 
 
 def auroc(*, familiar: Any, unfamiliar: Any) -> float:

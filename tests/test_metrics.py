@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import sklearn.calibration
@@ -29,6 +31,66 @@ def test_reliability_and_ece_match_scikit_learn(classified, bins):
     counts = np.histogram(confidence, bins, (0, 1))[0]
     np.testing.assert_allclose(metrics.reliability(prediction, y, bins), [sure, right, counts[counts > 0]])
     assert metrics.ece(prediction, y, bins) == pytest.approx(np.abs(right - sure) @ counts[counts > 0] / len(y))
+
+
+@pytest.mark.parametrize("bins", [1, 7, 10, 15])
+@pytest.mark.parametrize("decimals", [1, 12])
+def test_equal_mass_bins_match_scikit_learn(bins, decimals):
+    rng = np.random.default_rng(0)
+    confidence = rng.uniform(0.56, 1, 500).round(decimals)
+    probs, y = np.stack([1 - confidence, confidence], axis=1), rng.random(500) < confidence**2
+    expected = sklearn.calibration.calibration_curve(y, confidence, n_bins=bins, strategy="quantile")
+    curve = metrics.reliability(probs, y, bins, binning="equal-mass")
+    np.testing.assert_allclose([curve.accuracy, curve.confidence], expected)
+    gaps = np.abs(np.subtract(*expected))
+    assert metrics.ece(probs, y, bins, binning="equal-mass") == pytest.approx(gaps @ curve.examples / 500)
+
+
+def test_equal_mass_bins_are_equally_full_but_never_split_a_tie(classified):
+    assert metrics.reliability(*classified, binning="equal-mass").examples.tolist() == [50] * 10
+    assert metrics.reliability(*classified, 2000, binning="equal-mass").examples.tolist() == [1] * 500
+    assert metrics.ece([[0.75, 0.25]] * 4, [0, 0, 0, 1], binning="equal-mass") == 0
+
+
+def test_brier_matches_scikit_learn_and_leaves_its_input_alone(classified):
+    prediction, y = classified
+    assert metrics.brier(prediction, y) == pytest.approx(sklearn.metrics.brier_score_loss(y, prediction.probs))
+    binary = sklearn.metrics.brier_score_loss([0, 1], [0.1, 0.3])
+    assert metrics.brier([[0.9, 0.1], [0.7, 0.3]], [0, 1]) == pytest.approx(2 * binary)
+
+
+def test_risk_is_one_minus_the_precision_of_answering(classified):
+    prediction, y = classified
+    for uncertainty, trust in ((None, prediction.probs.max(axis=1)), (prediction.entropy, -prediction.entropy)):
+        precision = sklearn.metrics.precision_recall_curve(prediction.labels == y, trust)[0][-2::-1]
+        curve = metrics.risk_coverage(prediction, y, uncertainty)
+        np.testing.assert_allclose(curve, [np.arange(1, 501) / 500, 1 - precision], atol=1e-12)
+        assert metrics.aurc(prediction, y, uncertainty) == pytest.approx(1 - precision.mean())
+
+
+def test_the_risk_of_ties_is_the_mean_over_their_orders():
+    wrong, scores = np.array([0, 1, 0, 1, 1, 0]), np.array([2, 1, 1, 2, 3, 1])
+    orders = [np.lexsort((order, scores)) for order in itertools.permutations(range(6))]
+    expected = np.mean([wrong[order].cumsum() / np.arange(1, 7) for order in orders], axis=0)
+    np.testing.assert_allclose(metrics.risk_coverage([[1, 0]] * 6, wrong, scores).risk, expected)
+
+
+@pytest.mark.parametrize("count", [1, 20, 60, 71])
+@pytest.mark.parametrize("decimals", [0, 1, 12])
+def test_roc_and_fpr_at_95_match_scikit_learn(count, decimals):
+    rng = np.random.default_rng(0)
+    low, high = rng.normal(size=300).round(decimals), rng.normal(2, size=count).round(decimals)
+    is_unfamiliar, scores = np.arange(300 + count) >= 300, np.concatenate([low, high])
+    false, true, threshold = sklearn.metrics.roc_curve(is_unfamiliar, scores, drop_intermediate=False)
+    np.testing.assert_array_equal(metrics.roc(familiar=low, unfamiliar=high), [false, true, threshold])
+    assert metrics.fpr_at_95(familiar=low, unfamiliar=high) == false[true >= 0.95].min()
+    false, true, _ = sklearn.metrics.roc_curve(~is_unfamiliar, -scores, drop_intermediate=False)
+    assert metrics.fpr_at_95(familiar=-high, unfamiliar=-low) == false[true >= 0.95].min()
+
+
+def test_fpr_at_95_of_separated_and_of_tied_scores():
+    assert metrics.fpr_at_95(unfamiliar=[1.1, 3], familiar=[0.95, 0.2]) == 0
+    assert metrics.fpr_at_95(unfamiliar=[2, 2, 2], familiar=[2, 2]) == 1
 
 
 def test_a_confidence_of_one_belongs_to_the_last_bin():
@@ -64,7 +126,7 @@ def test_labels_in_ordinary_forms(y):
     assert metrics.accuracy([[0.9, 0.1], [0.8, 0.2]], y) == 0.5
 
 
-@pytest.mark.parametrize("score", [metrics.accuracy, metrics.nll, metrics.ece])
+@pytest.mark.parametrize("score", [metrics.accuracy, metrics.nll, metrics.brier, metrics.ece, metrics.aurc])
 @pytest.mark.parametrize(
     ("probs", "y", "message"),
     [
@@ -91,3 +153,7 @@ def test_bad_scores_and_pairs_are_refused():
         metrics.auroc(familiar=[np.nan], unfamiliar=[1])
     with pytest.raises(pfp.PfpError, match="same shape"):
         metrics.total_variation(np.eye(2), [[1, 0]])
+    with pytest.raises(pfp.PfpError, match="each of the 2 examples"):
+        metrics.aurc(np.eye(2), [0, 1], [0.5])
+    with pytest.raises(pfp.PfpError, match="'equal-mass'"):
+        metrics.ece(np.eye(2), [0, 1], binning="quantile")
