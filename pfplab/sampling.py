@@ -11,6 +11,7 @@ from pfplab.checks import as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Dropout
+from pfplab.local import reparameterised
 from pfplab.network import Network, as_batch, as_network, chunk_rows, layer_inputs, run_forward
 from pfplab.noise import INPUT_SITE, Noise
 from pfplab.probabilities import SoftmaxDraws, without_softmax
@@ -18,9 +19,20 @@ from pfplab.probabilities import SoftmaxDraws, without_softmax
 # The most parameter values that are drawn at a time.
 _DRAWN_ENTRIES = 1 << 22
 
+#: Gives the inputs of some draws as (draws, examples, ...), or as (1, examples, ...) if they are all the same.
+Inputs = Callable[[range], np.ndarray]
+
 
 def sample(
-    net: Network, x: Any, n: int = 1000, seed: int = 0, *, chunk_size: int | None = None, progress: bool = True
+    net: Network,
+    x: Any,
+    n: int = 1000,
+    seed: int = 0,
+    *,
+    method: str = "independent",
+    local: bool | str = False,
+    chunk_size: int | None = None,
+    progress: bool = True,
 ) -> np.ndarray:
     """Run `net` once for each of `n` draws of its parameters, in float64 NumPy.
 
@@ -35,6 +47,13 @@ def sample(
     n : int
         The number of draws. A longer run starts with the draws of a shorter one.
     seed : int
+    method : {"independent", "antithetic", "sobol"}
+        "antithetic" draws come in mirrored pairs. Scrambled "sobol" draws spread evenly, best where `n` is a
+        power of two. Both are unbiased but not independent: take their standard error over several seeds.
+    local : {False, "dense", True}
+        The local reparameterisation draws a layer's outputs instead of its weights. "dense" applies it to dense
+        layers on vectors, which leaves each example's distribution as it is, but not the correlation between
+        examples. True applies it to convolutions too, which is a DIFFERENT MODEL: each position has its own kernel.
     chunk_size : int, optional
         The most passes (draws times examples) held in memory at once. It changes only the rounding.
     progress : bool
@@ -44,22 +63,31 @@ def sample(
     -------
     ndarray of shape (n, batch, *net.output_shape)
     """
-    given, net, n, noise = net, without_softmax(as_network(net)), as_int(n, "n"), Noise(seed)
-    batch = as_batch(x, net.input_shape)
-    size = batch.shape[0]
-    passes = chunk_rows(net) if chunk_size is None else min(as_int(chunk_size, "chunk_size"), chunk_rows(net))
-    check_size((n, size, *net.output_shape), "The array of draws")
-    out = np.empty((n, size, *net.output_shape))
-    if not size:
-        return out
+    logits, n, noise = without_softmax(as_network(net)), as_int(n, "n"), Noise(seed, method)
+    drawn, batch = reparameterised(logits, local), as_batch(x, net.input_shape)
+    chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
+    shape = (n, batch.shape[0], *net.output_shape)
+    check_size(shape, "The array of draws")
+    out = np.empty(shape)
+    if batch.shape[0]:
+        fill_draws(drawn, noise, lambda draws: noise.values(INPUT_SITE, draws, batch), out, chunk_size, progress)
+    return out if logits is net else SoftmaxDraws.of(out)
+
+
+def fill_draws(
+    net: Network, noise: Noise, inputs: Inputs, out: np.ndarray, chunk_size: int | None = None, progress: bool = False
+) -> None:
+    """Write one pass for each draw and example into `out`."""
+    n, size = out.shape[:2]
+    passes = chunk_rows(net) if chunk_size is None else min(chunk_size, chunk_rows(net))
     for draws in draw_ranges(n, min(passes // size, draws_at_once(net)), progress):
-        inputs, ops = noise.values(INPUT_SITE, draws, batch), SamplingBackend(noise, draws)
+        x = np.broadcast_to(np.asarray(inputs(draws), np.float64), (len(draws), size, *net.input_shape))
+        ops = SamplingBackend(noise, draws)
         for start in range(0, size, passes):
             chunk = out[draws.start : draws.stop, start : start + passes]
-            chunk[...] = ops.run(net, inputs[:, start : start + passes]).reshape(chunk.shape)
+            chunk[...] = ops.run(net, x[:, start : start + passes]).reshape(chunk.shape)
             if not np.isfinite(chunk).all():
                 raise InputError("A draw overflowed float64. Check the scale of the input and of the parameters.")
-    return out if net is given else SoftmaxDraws.of(out)
 
 
 def draws_at_once(net: Network) -> int:
@@ -72,12 +100,14 @@ def draws_at_once(net: Network) -> int:
 
 def draw_ranges(n: int, step: int, progress: bool) -> Iterator[range]:
     """Split `n` draws into ranges of `step`, under a progress bar."""
+    ranges = (range(start, min(start + max(1, step), n)) for start in range(0, n, max(1, step)))
+    if not progress:
+        yield from ranges
+        return
     from tqdm.auto import tqdm  # slow to import in a notebook
 
-    step = max(1, step)
-    with tqdm(total=n, unit="draw", desc="Sampling", delay=1, leave=False, disable=not progress) as bar:
-        for start in range(0, n, step):
-            draws = range(start, min(start + step, n))
+    with tqdm(total=n, unit="draw", desc="Sampling", delay=1, leave=False) as bar:
+        for draws in ranges:
             yield draws
             bar.update(len(draws))
 

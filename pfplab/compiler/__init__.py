@@ -1,5 +1,6 @@
 """Compiles networks with Apache TVM. docs/compiler.md describes the steps."""
 
+from pfplab.compiler.hybrid import CompiledHybrid, compile_hybrid
 from pfplab.compiler.model import CompiledModel, compile
 from pfplab.compiler.options import Schedule
 from pfplab.compiler.sampler import CompiledSampler, compile_sampler
@@ -9,12 +10,14 @@ from pfplab.compiler.tuning.tuner import tune
 from pfplab.compiler.twin import compile_twin
 
 __all__ = [
+    "CompiledHybrid",
     "CompiledModel",
     "CompiledSampler",
     "Schedule",
     "TeRule",
     "TuningResult",
     "compile",
+    "compile_hybrid",
     "compile_sampler",
     "compile_twin",
     "tune",

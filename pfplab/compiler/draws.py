@@ -1,0 +1,128 @@
+"""Two ways to run many draws of a network in compiled code."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Parameter, Tensor
+from pfplab.checks import Shape
+from pfplab.compiler.kernel import Kernel, Pass, as_operand
+from pfplab.compiler.lowering import lower_forward
+from pfplab.compiler.options import Options
+from pfplab.compiler.program import assemble
+from pfplab.compiler.tracer import SamplingTracer, Tracer
+from pfplab.gaussian import Gaussian
+from pfplab.local import LocalLinear, is_random
+from pfplab.network import Network, run_forward
+from pfplab.noise import INPUT_SITE, Noise
+from pfplab.sampling import Inputs, draw_ranges, draws_at_once
+
+_OPTIONS = Options()
+_KEPT_BYTES = 1 << 29
+_MOST_DRAWS_AT_ONCE = 1024
+_INPUT_ENTRIES = 1 << 24
+
+
+def compile_draws(net: Network, threads: int) -> "Draws":
+    """The quicker way that `net` allows."""
+    random = [layer for _, layer in net.walk() if is_random(layer)]
+    local = random and all(isinstance(layer, LocalLinear) for layer in random)
+    return DrawnNoise(net, threads) if local else DrawnWeights(net, threads)
+
+
+class Draws(ABC):
+    """The compiled form of `pfplab.sampling.fill_draws`. It keeps the random numbers that it used last."""
+
+    def __init__(self, net: Network) -> None:
+        self._net, self._step = net, min(draws_at_once(net), _MOST_DRAWS_AT_ONCE)
+        self._kept: dict[tuple[int, str, range], list[np.ndarray]] = {}
+
+    def fill(self, noise: Noise, inputs: Inputs, out: np.ndarray, progress: bool = False, fixed: bool = False) -> None:
+        """Write into `out`, which is contiguous. A `fixed` input is one batch for all draws, and takes no memory."""
+        n, entries = len(out), 0 if fixed else out.shape[1] * math.prod(self._net.input_shape)
+        kept = {}
+        for draws in draw_ranges(n, min(self._step, _INPUT_ENTRIES // max(1, entries)), progress):
+            key = noise.seed, noise.method, draws
+            drawn = self._kept.get(key) or self._draw(noise, draws)
+            if n * sum(array[0].nbytes for array in drawn) <= _KEPT_BYTES:
+                kept[key] = drawn
+            self._run(drawn, inputs(draws), out[draws.start : draws.stop])
+        self._kept = kept
+
+    @abstractmethod
+    def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
+        """Arrays with a row for each draw."""
+
+    @abstractmethod
+    def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None: ...
+
+
+class DrawnWeights(Draws):
+    """Each draw has its own weights, and runs over the whole batch."""
+
+    def __init__(self, net: Network, threads: int) -> None:
+        super().__init__(net)
+        program, _ = lower_forward(SamplingTracer(_OPTIONS.dtype, Noise(0), range(1)), net, _OPTIONS)
+        self._kernel = Kernel(program, threads)
+
+    def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
+        _, weights = lower_forward(SamplingTracer(_OPTIONS.dtype, noise, draws), self._net, _OPTIONS)
+        return [weights if len(weights) == len(draws) else weights.repeat(len(draws), axis=0)]
+
+    def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None:
+        self._kernel.repeat(drawn[0], as_operand(x, _OPTIONS.dtype), out)
+
+
+class DrawnNoise(Draws):
+    """All draws have the same weights and take their noise as inputs, so they are the rows of one batch."""
+
+    def __init__(self, net: Network, threads: int) -> None:
+        super().__init__(net)
+        ops = _NoiseTracer(_OPTIONS.dtype)
+        x = ops.input("x", net.input_shape)
+        out = run_forward(ops, net.layers, x)
+        self._sites = ops.sites
+        self._pass = Pass(*assemble([x, *ops.ports], {"out": out}, _OPTIONS), threads)
+
+    def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
+        sites = enumerate(self._sites, INPUT_SITE + 1)
+        return [as_operand(make(noise, site, draws), _OPTIONS.dtype) for site, make in sites]
+
+    def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None:
+        count, size = out.shape[:2]
+        step = min(size, max(1, self._step // count))
+        noise = drawn if step == 1 else [np.concatenate([array] * step) for array in drawn]
+        by_example = np.broadcast_to(x, (count, *x.shape[1:])).swapaxes(0, 1)
+        for start in range(0, size, step):
+            rows = as_operand(by_example[start : start + step], _OPTIONS.dtype).reshape(-1, *x.shape[2:])
+            (result,) = self._pass._run_in_parts([rows, *(array[: len(rows)] for array in noise)])
+            out[:, start : start + step] = result.reshape(-1, count, *out.shape[2:]).swapaxes(0, 1)
+
+
+class _NoiseTracer(Tracer):
+    """Makes an input of each `LocalLinear`'s noise and of each dropout mask, and notes how to draw it."""
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype)
+        self.ports: list[Tensor] = []
+        self.sites: list[Callable[[Noise, int, range], np.ndarray]] = []
+
+    def draw(self, parameter: Parameter) -> Tensor:
+        if not isinstance(parameter, Gaussian):
+            return self.constant(parameter)
+        return self._port(parameter.shape, lambda noise, site, draws: noise.values(site, draws, parameter))
+
+    def dropout(self, x: Tensor, p: float) -> Tensor:
+        shape = x.shape[1:]
+        return x * self._port(shape, lambda noise, site, draws: noise.mask(site, draws, shape, p))
+
+    def align(self, parameter: Tensor, x: Tensor, axis: int = 1) -> Tensor:
+        return parameter if any(parameter is port for port in self.ports) else super().align(parameter, x, axis)
+
+    def _port(self, shape: Shape, make: Any) -> Tensor:
+        self.sites.append(make)
+        self.ports.append(self.input(f"noise{len(self.ports)}", shape))
+        return self.ports[-1]

@@ -1,0 +1,74 @@
+"""The compiled counterpart of `pfplab.hybrid`."""
+
+from typing import Any
+
+import numpy as np
+
+from pfplab.checks import as_int
+from pfplab.compiler.model import compile
+from pfplab.compiler.draws import compile_draws
+from pfplab.hybrids import Hybrid
+from pfplab.mixture import Mixture
+from pfplab.network import Network
+from pfplab.prediction import Prediction, predict
+from pfplab.sampling import Inputs
+
+
+def compile_hybrid(
+    net: Network,
+    split: int,
+    *,
+    first: str = "propagate",
+    covariance: str = "output",
+    n: int = 512,
+    seed: int = 0,
+    method: str = "sobol",
+    local: bool | str = "dense",
+    threads: int = 1,
+) -> "CompiledHybrid":
+    """Compile `pfplab.hybrid` for this CPU, in float32. With the same arguments the two give the same draws.
+
+    Parameters
+    ----------
+    net, split, first, covariance, n, seed, method, local
+        As for `pfplab.hybrid`.
+    threads : int
+        The most threads that share the passes.
+    """
+    return CompiledHybrid(Hybrid(net, split, first, covariance, n, seed, method, local), as_int(threads, "threads"))
+
+
+class CompiledHybrid:
+    """What `compile_hybrid` returns. Call it with a batch or one example, from any thread.
+
+    It keeps its random numbers, up to 512 MiB, so later calls cost the passes alone.
+
+    Attributes
+    ----------
+    net : Network
+    threads : int
+    """
+
+    def __init__(self, plan: Hybrid, threads: int) -> None:
+        self.net, self.threads, self._plan = plan.net, threads, plan
+        self._pass = compile(plan.propagated, plan.covariance, threads)
+        self._draws = compile_draws(plan.sampled, threads)
+
+    def __call__(self, x: Any) -> np.ndarray | Mixture:
+        """Draws, or a mixture, as from `pfplab.hybrid`."""
+        return self._plan.run(x, self._pass, self._fill, np.float32)
+
+    def predict(self, x: Any) -> Prediction:
+        """``pfplab.predict(self(x))``."""
+        return predict(self(x))
+
+    def _fill(self, inputs: Inputs, out: np.ndarray) -> None:
+        self._draws.fill(self._plan.noise, inputs, out)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledHybrid, (self._plan, self.threads)
+
+    def __repr__(self) -> str:
+        plan = self._plan
+        settings = f"first={plan.first!r}, covariance={plan.covariance!r}, n={plan.n}, method={plan.noise.method!r}"
+        return f"CompiledHybrid(split={plan.split}, {settings}, threads={self.threads})"

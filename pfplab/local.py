@@ -1,0 +1,69 @@
+"""The local reparameterisation: draw a layer's outputs instead of its weights (Kingma, Salimans and Welling, 2015)."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.checks import Shape
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers import Conv2d, Dense, Layer
+from pfplab.network import Network, Path, layer_inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalLinear(Layer):
+    """A dense or convolution layer whose only random parameter is a standard normal number for each output."""
+
+    layer: Layer
+    noise: Gaussian
+
+    parameter_names = ("noise",)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.layer.output_shape(shape)
+
+    def working_size(self, shape: Shape) -> int:
+        return self.layer.working_size(shape)
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        out = self.moments(ops, Moments(x))
+        return out.mean + ops.sqrt(out.var) * ops.align(ops.draw(self.noise), out.mean)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        return self.layer.moments(ops, x)
+
+
+def is_random(layer: Layer) -> bool:
+    """Whether the layer has a Gaussian parameter of its own."""
+    return any(isinstance(parameter, Gaussian) for parameter in layer.parameters().values())
+
+
+def reparameterised(net: Network, local: Any) -> Network:
+    """`net` as the sampler runs it for the `local` of `pfplab.sample`."""
+    if not isinstance(local, bool | np.bool_) and not (isinstance(local, str) and local == "dense"):
+        raise InputError(f"local must be False, True or 'dense', but is {local!r}.")
+    if not local:
+        return net
+    shapes = {
+        path: layer.output_shape(shape)
+        for (path, layer), (_, shape) in zip(net.walk(), layer_inputs(net.layers, net.input_shape), strict=True)
+        if type(layer) in (Dense, Conv2d) and is_random(layer)  # a subclass may compute something else
+    }
+    sharing = [path for path, shape in shapes.items() if np.prod(shape) > net[path].parameters()["weight"].shape[0]]
+    if local == "dense":
+        shapes = {path: shape for path, shape in shapes.items() if len(shape) == 1}
+    elif sharing:
+        warnings.warn(
+            f"local=True samples a different model: it gives each position of layer {sharing[0]} weights of its own, "
+            "where the network shares them. Pass local='dense' to sample the network itself.",
+            stacklevel=3,
+        )
+
+    def change(path: Path, layer: Layer) -> Layer:
+        return LocalLinear(layer, Gaussian(np.zeros(shapes[path]), 1.0)) if path in shapes else layer
+
+    return net.map_layers(change)
