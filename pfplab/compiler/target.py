@@ -14,7 +14,7 @@ class Cpu:
     Attributes
     ----------
     vector_bytes, registers : int
-        The width of a vector register, and how many there are.
+        The width of a vector register, and how many a tile and its operands may take.
     mcpu, mtriple, mattr
         LLVM's names for the core, the platform (empty for this machine's) and extra features.
     """
@@ -35,10 +35,10 @@ class Cpu:
         return {name: value for name, value in config.items() if value}
 
 
-SSE = Cpu(16, 16, "x86-64")
+SSE = Cpu(16, 15, "x86-64")  # without a fused multiply-add, each product takes a register
 AVX2 = Cpu(32, 16, "x86-64-v3")
 AVX512 = Cpu(64, 32, "x86-64-v4")
-NEON = Cpu(16, 32, "generic", mattr=("+neon",))
+NEON = Cpu(16, 30, "generic", mattr=("+neon",))  # LLVM loads inputs in pairs, ahead of their use
 
 
 @functools.cache

@@ -50,19 +50,7 @@ def test_contraction_loops_use_whole_vectors(name):
         assert any(re.search(TARGETS[name][1], line) for line in lines), kernel
 
 
-def spilling(name, reason):
-    return pytest.param(name, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        spilling("sse", "without a fused multiply-add, a product needs a register that the tile has taken"),
-        "avx2",
-        "avx512",
-        spilling("neon", "the first convolution's tile of 28 vectors leaves too few registers for its input"),
-    ],
-)
+@pytest.mark.parametrize("name", TARGETS)
 def test_contraction_loops_spill_no_vector(name):
     for kernel, lines, stack in contraction_loops(name):
         assert not [line for line in lines if re.search(stack, line) and re.search(VECTOR_REGISTER, line)], kernel
