@@ -75,7 +75,8 @@ class Gaussian:
 def unchecked(mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
     """A Gaussian from arrays known to be valid. The checks would cost a third of a compiled pass."""
     gaussian = object.__new__(Gaussian)
-    vars(gaussian).update(mean=mean, var=var, cov=cov)
+    fields = gaussian.__dict__
+    fields["mean"], fields["var"], fields["cov"] = mean, var, cov
     return gaussian
 
 

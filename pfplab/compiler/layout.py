@@ -15,6 +15,7 @@ from pfplab.compiler.tiling import Tiling, best_tile, round_up
 
 #: The numbers of examples that dense kernels take at once, besides one.
 BATCH_TILES = (12, 4)
+_WIDEST_SLIDE = 11
 
 
 def is_batched(weighted: WeightedSum) -> bool:
@@ -38,12 +39,17 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
     outer, across = (outputs, groups) if groups_in_lanes else (groups, outputs)
     vectors, counts = -(-across // lanes), (1, *BATCH_TILES) if is_batched(first) else (rows,)
 
+    # With one input channel to a vector, loading the inputs would take longer than multiplying them.
+    narrow = channels == groups and (vectors == 1 or groups_in_lanes)
+    slides = narrow and window.stride[1] == window.dilation[1] == 1 and 1 < window.kernel[1] <= _WIDEST_SLIDE
+
     def joint(rows: int) -> bool:
         return len(sums) > 1 and (rows == 1 or schedule.loops == "one")
 
     def tiling(extents: Shape, exact: Shape) -> Tiling:
         registers = options.cpu.registers if schedule.blocking else 1
-        return best_tile(extents, registers, exact, not groups_in_lanes, sum(terms) if joint(extents[0]) else 1)
+        together = sum(terms) if joint(extents[0]) else 1
+        return best_tile(extents, registers, exact, not groups_in_lanes, together, window.kernel[1] if slides else 1)
 
     if is_batched(first):  # all versions read the same weights, so they agree on the padding
         vectors = min(
@@ -71,6 +77,7 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
         input_size=tuple(map(max, reach, window.padded(tuple(size)))),
         tile=tiles[0],
         groups_in_lanes=groups_in_lanes,
+        slides=slides,
         packed=schedule.packing,
         half=first.scale is not None,
     )

@@ -78,6 +78,8 @@ class Contraction:
         All outputs share one loop.
     squares : bool
         The last term's weights are computed by squaring the first's, instead of being loaded.
+    slides : bool
+        The window's columns are unrolled, so that neighbouring outputs share the loads of their inputs.
     """
 
     rows: int
@@ -96,6 +98,7 @@ class Contraction:
     half: bool
     joint: bool = False
     squares: bool = False
+    slides: bool = False
 
     @property
     def x_shape(self) -> Shape:

@@ -25,7 +25,9 @@ def round_up(length: int, step: int) -> int:
 
 
 @functools.cache
-def best_tile(extents: Shape, registers: int, exact: Shape = (), shared_input: bool = True, terms: int = 1) -> Tiling:
+def best_tile(
+    extents: Shape, registers: int, exact: Shape = (), shared_input: bool = True, terms: int = 1, slide: int = 1
+) -> Tiling:
     """The cheapest tile for outputs of (rows, height, width, vectors).
 
     Parameters
@@ -36,21 +38,28 @@ def best_tile(extents: Shape, registers: int, exact: Shape = (), shared_input: b
         Whether all vectors of a position multiply the same input value.
     terms : int
         The sums that each output keeps apart in one loop.
+    slide : int
+        The window's columns, if they are unrolled so that neighbours reuse each other's inputs.
     """
 
-    def loads(tile: Shape) -> int:
-        *positions, vectors = tile
-        return _WEIGHT_LOAD * vectors + math.prod(positions) * (1 if shared_input else vectors)
+    def lines(tile: Shape) -> int:
+        """The runs of input along the width that a tile reads."""
+        rows, height, _, vectors = tile
+        return rows * height * (1 if shared_input else vectors)
+
+    def loads(tile: Shape) -> float:
+        return _WEIGHT_LOAD * tile[3] + lines(tile) * (tile[2] + slide - 1) / slide
 
     def cycles(tile: Shape) -> float:
         count = math.prod(-(-extent // length) for extent, length in zip(extents, tile, strict=True))
         # Half a cycle for the loop itself favours large tiles.
-        return count * (max(math.prod(tile) / _PORTS, loads(tile) / _PORTS, _LATENCY / terms) + 0.5 / terms)
+        return count * (max(math.prod(tile) / _PORTS, loads(tile) / _PORTS, _LATENCY / terms) + 0.5 / (terms * slide))
 
     def fits(tile: Shape) -> bool:
         *positions, vectors = tile
         weights = vectors if math.prod(positions) > 1 else 1
-        return math.prod(tile) == 1 or terms * (math.prod(tile) + weights + 1) <= registers
+        reused = lines(tile) * tile[2] if slide > 1 else 0
+        return math.prod(tile) == 1 or terms * (math.prod(tile) + weights + reused + 1) <= registers
 
     lengths = (
         [n for n in range(1, min(extent, registers) + 1) if axis not in exact or extent % n == 0]

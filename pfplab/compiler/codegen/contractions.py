@@ -85,6 +85,8 @@ def schedule(function: Any, kernel: Contraction, steps: Schedule) -> Any:
                 sch.unroll(axis)
             if steps.vectorize:
                 sch.vectorize(lanes)
+        if kernel.slides and steps.unroll:
+            sch.unroll(reduction[2])
         sch.decompose_reduction(total, inner[0])
     return sch.mod["main"]
 
