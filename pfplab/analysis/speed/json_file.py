@@ -14,6 +14,7 @@ from pfplab.formats.files import PathLike, as_path, open_content, read_up_to
 
 FORMAT, VERSION = "pfplab-benchmark", 1
 _MAX_BYTES = 1 << 24
+_KINDS: dict[type, str] = {str: "text", dict: "an object", list: "a list"}
 
 
 def write(result: Benchmark, path: PathLike) -> None:
@@ -118,6 +119,5 @@ def _positive(value: Any, what: str) -> float:
 
 def _typed(value: Any, kind: type, what: str) -> Any:
     if not isinstance(value, kind):
-        expected = {str: "text", dict: "an object", list: "a list"}[kind]
-        raise InputError(f"{what} must be {expected}, but is {value!r:.40}.")
+        raise InputError(f"{what} must be {_KINDS[kind]}, but is {value!r:.40}.")
     return value

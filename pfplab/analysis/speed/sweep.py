@@ -74,11 +74,15 @@ def benchmark(
                     raise
                 skipped[method] = str(error)
         for size in batch_sizes:
-            bound = {key: functools.partial(call, batch[:size]) for key, (_, _, call) in calls.items()}
-            for key, timing in time_calls(bound, seconds=seconds).items():
-                method, n, _ = calls[key]
+            turns = {}
+            for key, (method, n, call) in calls.items():
+                # A quick call stays slow for a while after a framework has run, so it gets a turn that is not counted.
+                for turn in [key] if n and METHODS[method].package else [f"{key} settling", key]:
+                    turns[turn] = functools.partial(call, batch[:size])
+            timings = time_calls(turns, seconds=seconds)
+            for key, (method, n, _) in calls.items():
                 work = pfp_work if METHODS[method].kind == "moments" else plain_work * (n or 1)
-                measurements.append(Measurement(method, size, timing, n, work * size))
+                measurements.append(Measurement(method, size, timings[key], n, work * size))
 
     packages = [package for method in chosen if method not in skipped and (package := METHODS[method].package)]
     rate = peak_rate(threads) if peak else None

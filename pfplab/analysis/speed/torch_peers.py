@@ -1,6 +1,7 @@
 """A network in PyTorch and Pyro, with PyTorch's own operators, as their users would run it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from pfplab import layers
 from pfplab.backend import Parameter, Tensor, Window
+from pfplab.checks import Shape
 from pfplab.gaussian import Gaussian
 from pfplab.layers.containers import Container
 from pfplab.network import Network
@@ -17,8 +19,10 @@ from pfplab.training.backend import TorchBackend
 
 #: Gives a random parameter its value, from its mean and its standard deviation.
 Pick = Callable[[Tensor, Tensor], Tensor]
+Step = Callable[[Tensor], Tensor]
 
-_PLAIN: dict[type, Callable[[Tensor], Tensor]] = {
+_PLAIN: dict[type, Step] = {
+    layers.Flatten: lambda x: x.reshape(len(x), -1),
     layers.ReLU: torch.relu,
     layers.GELU: functional.gelu,
     layers.Sigmoid: torch.sigmoid,
@@ -99,16 +103,18 @@ class _Model(TorchBackend):
 
     def __init__(self, net: Network, drops: bool) -> None:
         super().__init__(generator=torch.default_generator if drops else None)
-        self._net, self._fixed, self._random = net, {}, {}
+        self._fixed, self._random = {}, {}
         for value in (value for _, layer in net.walk() for value in vars(layer).values()):
             if isinstance(value, Gaussian):
                 self._random[id(value)] = super().constant(value.mean), super().constant(value.std)
             elif isinstance(value, np.ndarray):
                 self._fixed[id(value)] = super().constant(value)
+        self._net = net  # keeps alive what is known by its address
+        self._run = self._chain(net.layers, net.input_shape)
 
     def __call__(self, x: Tensor, pick: Pick) -> Tensor:
         self._pick = pick
-        return self._chain(self._net.layers, x)
+        return self._run(x)
 
     def constant(self, array: np.ndarray) -> Tensor:
         return self._fixed[id(array)] if id(array) in self._fixed else super().constant(array)
@@ -119,44 +125,53 @@ class _Model(TorchBackend):
         moments = self._random.get(id(parameter)) or (self.constant(parameter.mean), self.constant(parameter.std))
         return self._pick(*moments)
 
-    def _chain(self, chain: Iterable[layers.Layer], x: Tensor) -> Tensor:
+    def _chain(self, chain: Iterable[layers.Layer], shape: Shape) -> Step:
+        steps = []
         for layer in chain:
-            x = self._layer(layer, x)
-        return x
+            steps.append(self._step(layer, shape))
+            shape = layer.output_shape(shape)
 
-    def _layer(self, layer: layers.Layer, x: Tensor) -> Tensor:
-        if type(layer) in _PLAIN:
-            return _PLAIN[type(layer)](x)
+        def run(x: Tensor) -> Tensor:
+            for step in steps:
+                x = step(x)
+            return x
+
+        return run
+
+    def _step(self, layer: layers.Layer, shape: Shape) -> Step:
         match layer:
             case Container():
-                return layer.merge(self, [self._chain(route, x) for route in layer.routes().values()])
+                routes = [self._chain(route, shape) for route in layer.routes().values()]
+                return lambda x: layer.merge(self, [route(x) for route in routes])
+            case layers.Normalize():
+                mean, std = (self.constant(a).reshape(-1, *[1] * (len(shape) - 1)) for a in (layer.mean, layer.std))
+                return lambda x: (x - mean) / std
             case layers.Dense():
-                return functional.linear(x, *self._weights(layer))
+                return lambda x: functional.linear(x, *self._weights(layer))
             case layers.Conv2d():
-                x, geometry = _padded(x, layer.window, 0.0)
-                return functional.conv2d(x, *self._weights(layer), groups=layer.groups, **geometry)
+                pad, geometry = _padding(layer.window, 0.0)
+                return lambda x: functional.conv2d(pad(x), *self._weights(layer), groups=layer.groups, **geometry)
             case layers.MaxPool2d():
-                window = layer.window(x.shape[1:])
-                x, geometry = _padded(x, window, -torch.inf)
-                return functional.max_pool2d(x, window.kernel, **geometry)
-            case layers.AvgPool2d() if (window := layer.window(x.shape[1:])).padded(x.shape) == x.shape[-2:]:
-                return functional.avg_pool2d(x, window.kernel, window.stride)
+                pad, geometry = _padding(window := layer.window(shape), -torch.inf)
+                return lambda x: functional.max_pool2d(pad(x), window.kernel, **geometry)
+            case layers.AvgPool2d() if (window := layer.window(shape)).padded(shape) == shape[-2:]:
+                return lambda x: functional.avg_pool2d(x, window.kernel, window.stride)
             case layers.BatchNorm():
                 statistics = self.constant(layer.running_mean), self.constant(layer.running_var)
-                return functional.batch_norm(x, *statistics, *self._weights(layer), eps=layer.eps)
+                return lambda x: functional.batch_norm(x, *statistics, *self._weights(layer), eps=layer.eps)
             case layers.LeakyReLU():
-                return functional.leaky_relu(x, layer.negative_slope)
-        return layer.forward(self, x)
+                return lambda x: functional.leaky_relu(x, layer.negative_slope)
+        return _PLAIN.get(type(layer)) or functools.partial(layer.forward, self)
 
     def _weights(self, layer: Any) -> tuple[Tensor, Tensor]:
-        weight, bias = (None if value is None else self.draw(value) for value in (layer.weight, layer.bias))
-        return weight, bias
+        weight, bias = layer.weight, layer.bias
+        return None if weight is None else self.draw(weight), None if bias is None else self.draw(bias)
 
 
-def _padded(x: Tensor, window: Window, fill: float) -> tuple[Tensor, dict[str, Any]]:
-    """The input and the arguments for an operator, which pads by itself where the padding is even and narrow."""
+def _padding(window: Window, fill: float) -> tuple[Step, dict[str, Any]]:
+    """What comes before an operator, and its arguments. It pads by itself where the padding is even and narrow."""
     (top, bottom), (left, right) = window.padding
     geometry = {"stride": window.stride, "dilation": window.dilation}
     if (top, left) == (bottom, right) and 2 * top <= window.kernel[0] and 2 * left <= window.kernel[1]:
-        return x, {**geometry, "padding": (top, left)}
-    return functional.pad(x, (left, right, top, bottom), value=fill), geometry
+        return lambda x: x, {**geometry, "padding": (top, left)}
+    return lambda x: functional.pad(x, (left, right, top, bottom), value=fill), geometry
