@@ -129,9 +129,8 @@ class Pass(Kernel):
             inputs = [x]
         else:
             batch = as_batch(x, self._shape)
-            inputs = [
-                as_operand(a, dtype) for a in ((batch.mean, batch.var) if isinstance(batch, Gaussian) else [batch])
-            ]
+            arrays: Any = (batch.mean, batch.var, batch.cov) if isinstance(batch, Gaussian) else [batch]
+            inputs = [as_operand(a, dtype) for a in arrays[: len(self.program.inputs)]]
         examples = len(inputs[0])
         if not 0 < examples <= self._few:
             return self._run_in_parts(inputs)

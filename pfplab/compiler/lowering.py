@@ -20,16 +20,24 @@ _LARGEST_OFFSET = 1e4
 
 
 def lower_moments(
-    net: Network, covariance: str, options: Options, *, uncertain: bool = False, predict: bool = False
+    net: Network,
+    covariance: str,
+    options: Options,
+    *,
+    uncertain: bool = False,
+    correlated: bool = False,
+    predict: bool = False,
 ) -> tuple[Program, np.ndarray]:
     """The probabilistic pass and its weights.
 
-    An `uncertain` input has variances as a second port. With `predict`, the outputs are the fields
-    of a `Prediction` instead of those of a `Gaussian`.
+    An `uncertain` input has variances as a second port, and a `correlated` one its covariance as a third.
+    With `predict`, the outputs are the fields of a `Prediction` instead of those of a `Gaussian`.
     """
     net = with_raw_moments(net) if options.schedule.moments == "raw" else net
     ops = _following(Tracer(options.dtype), net)
     inputs = [ops.input(name, net.input_shape) for name in (("x", "x_var") if uncertain else ("x",))]
+    if correlated:
+        inputs.append(ops.input("x_cov", net.input_shape * 2))
     out = run_moments(ops, net.layers, Moments(*inputs), covariance)
     if predict:
         return assemble(inputs, trace_prediction(ops, out), options)

@@ -9,6 +9,7 @@ from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import DTYPES, Options, Schedule
 from pfplab.compiler.predicting import MAX_CLASSES
 from pfplab.compiler.program import Program
+from pfplab.covariance import CORRELATED_INPUT
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, unchecked
 from pfplab.layouts import channels_last
@@ -74,18 +75,18 @@ class CompiledModel:
         self._result = unchecked if self._logits is net else SoftmaxGaussian
         shape = self._logits.output_shape
         self._predicts_in_kernel = len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES
-        self._passes: dict[tuple[bool, bool], Pass] = {}
+        self._passes: dict[tuple[bool, bool, bool], Pass] = {}
         self._run = self._pass(False, False).run
 
     def __call__(self, x: Any) -> Gaussian:
         """The output's Gaussian, for a batch or one example."""
-        return self._result(*(self._pass(True, False).run if isinstance(x, Gaussian) else self._run)(x))
+        return self._result(*(self._pass_for(x, False).run if isinstance(x, Gaussian) else self._run)(x))
 
     def predict(self, x: Any) -> Prediction:
         """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes."""
         if not self._predicts_in_kernel:
             return predict(self(x))
-        return Prediction(*self._pass(isinstance(x, Gaussian), True).run(x))
+        return Prediction(*self._pass_for(x, True).run(x))
 
     def tir(self) -> str:
         """The scheduled TIR, as TVMScript."""
@@ -105,18 +106,30 @@ class CompiledModel:
         Cheap arithmetic, such as `Normalize`, is done by the layer that reads its result and counts there.
         """
         batch, options = as_batch(x, self.net.input_shape), replace(self._options, timed=True)
-        lowered = lower_moments(self._logits, self.covariance, options, uncertain=isinstance(batch, Gaussian))
+        lowered = lower_moments(self._logits, self.covariance, options, **self._input_kind(batch))
         return Pass(*lowered, threads=1).clock(batch, as_int(repeats, "repeats"))
 
     @property
     def _program(self) -> Program:
         return self._pass(False, False).program
 
-    def _pass(self, uncertain: bool, predict: bool) -> Pass:
-        if (uncertain, predict) not in self._passes:
-            lowered = lower_moments(self._logits, self.covariance, self._options, uncertain=uncertain, predict=predict)
-            self._passes[uncertain, predict] = Pass(*lowered, self.threads)
-        return self._passes[uncertain, predict]
+    def _input_kind(self, x: Any) -> dict[str, bool]:
+        uncertain = isinstance(x, Gaussian)
+        correlated = uncertain and x.cov is not None and self.covariance in CORRELATED_INPUT
+        return {"uncertain": uncertain, "correlated": correlated and len(self.net.input_shape) == 1}
+
+    def _pass_for(self, x: Any, predict: bool) -> Pass:
+        return (
+            self._pass(predict=predict, **self._input_kind(x))
+            if isinstance(x, Gaussian)
+            else self._pass(False, predict)
+        )
+
+    def _pass(self, uncertain: bool, predict: bool, correlated: bool = False) -> Pass:
+        if (key := (uncertain, predict, correlated)) not in self._passes:
+            kind = {"uncertain": uncertain, "correlated": correlated, "predict": predict}
+            self._passes[key] = Pass(*lower_moments(self._logits, self.covariance, self._options, **kind), self.threads)
+        return self._passes[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModel, (self.net, self.covariance, self.threads, self._options)

@@ -13,6 +13,8 @@ from pfplab.layers import Layer
 from pfplab.network import Network
 
 COVARIANCES = ("diagonal", "output", "full", "shared")
+#: The modes that start from the covariance of their input.
+CORRELATED_INPUT = ("full", "shared")
 
 
 class Mode(Protocol):

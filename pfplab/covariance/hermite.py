@@ -1,0 +1,91 @@
+"""The covariance between functions of correlated Gaussians, by Mehler's formula.
+
+With f(m + √v·z) = Σ cₖ·Heₖ(z)/√k!, two outputs whose inputs have correlation ρ have the covariance
+Σ cₖ(i)·cₖ(j)·ρᵏ over k ≥ 1 (Wright et al., 2024). Each term is positive semi-definite, by Schur's
+product theorem, so a sum that stops early is too.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.layers import Elementwise, LeakyReLU, ReLU, Sign
+from pfplab.layers.activation import standard_distance
+
+_CLOSED_FORM_TERMS = 16
+_QUADRATURE_TERMS = 6
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
+
+
+@dataclass(frozen=True)
+class Series:
+    """The coefficients c₁, c₂, ... of each unit, and `rest`, which stands for all later ones at ρ^`rest_power`."""
+
+    terms: list[Tensor]
+    rest: Tensor
+    rest_power: int
+
+    def covariance(self, correlation: Tensor) -> Tensor:
+        """Of shape (batch, n, n), as `correlation` is."""
+        total = outer(self.rest) * _power(correlation, self.rest_power - len(self.terms))
+        for term in reversed(self.terms):
+            total = (total + outer(term)) * correlation
+        return total
+
+
+def expand(ops: Backend, layer: Elementwise, x: Moments, slope: Tensor, out_var: Tensor) -> Series:
+    """The series of `layer` at `x`. Its squares add up to the rule's variance, so equal units stay equal."""
+    std = ops.sqrt(x.var)
+    if type(layer) in (ReLU, LeakyReLU):
+        bend = 1 - getattr(layer, "negative_slope", 0.0)
+        functions = _hermite_functions(ops, x.mean, std, _CLOSED_FORM_TERMS - 1)
+        later = [bend / math.sqrt(k * (k - 1)) * (std * h) for k, h in enumerate(functions, 2)]
+        power = 2 * _CLOSED_FORM_TERMS
+    elif type(layer) is Sign:
+        functions = _hermite_functions(ops, x.mean, std, _CLOSED_FORM_TERMS)
+        later = [2 / math.sqrt(k) * h for k, h in enumerate(functions[1:], 2)]
+        power = 4 * _CLOSED_FORM_TERMS + 1  # a jump's series falls off more slowly than a kink's, and is odd
+    else:
+        later, power = _by_quadrature(ops, layer, x, std), _QUADRATURE_TERMS + 1
+    terms, left = [], out_var
+    for term in (slope * std, *later):
+        # Neither rounding nor an inexact rule may hand out more variance than there is.
+        limit = ops.sqrt(left)
+        terms.append(ops.maximum(ops.minimum(term, limit), -limit))
+        left = ops.maximum(left - term * term, 0.0)
+    return Series(terms, ops.sqrt(left), power)
+
+
+def outer(x: Tensor) -> Tensor:
+    """Each example's vector times its transpose."""
+    return x[:, :, None] * x[:, None, :]
+
+
+def _hermite_functions(ops: Backend, mean: Tensor, std: Tensor, count: int) -> list[Tensor]:
+    """φ(z)·Heₖ(-z)/√k! at z = mean/std, for k from 0."""
+    distance = standard_distance(ops, mean, std)
+    at, density = ops.where(mean > 0, -distance, distance), ops.normal_tail(distance)[1]
+    functions = [density, at * density]
+    for k in range(2, count):
+        functions.append(1 / math.sqrt(k) * at * functions[-1] - math.sqrt(1 - 1 / k) * functions[-2])
+    return functions
+
+
+def _by_quadrature(ops: Backend, layer: Elementwise, x: Moments, std: Tensor) -> list[Tensor]:
+    """c₂, c₃, ... from the rule's mean, which takes half of the variance and so smooths any kink for the nodes."""
+    means = x.mean[:, :, None] + std[:, :, None] * ops.constant(_NODES / math.sqrt(2))
+    values, _ = layer.moment_rule(ops, means, 0.5 * x.var[:, :, None] * ops.constant(np.ones_like(_NODES)))
+    orders = range(2, _QUADRATURE_TERMS + 1)
+    polynomials = np.polynomial.hermite_e.hermevander(_NODES, _QUADRATURE_TERMS).T * _WEIGHTS / _WEIGHTS.sum()
+    projection = np.array([polynomials[k] * math.sqrt(2**k / math.factorial(k)) for k in orders])
+    terms = ops.dense(values - values[:, :, len(_NODES) // 2, None], ops.constant(projection))
+    return [terms[:, :, k] for k in range(len(orders))]
+
+
+def _power(x: Tensor, exponent: int) -> Tensor:
+    if exponent == 1:
+        return x
+    half = _power(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
