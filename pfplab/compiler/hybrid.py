@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_int
-from pfplab.compiler.model import compile
 from pfplab.compiler.draws import compile_draws
+from pfplab.compiler.model import compile
 from pfplab.hybrids import Hybrid
 from pfplab.mixture import Mixture
 from pfplab.network import Network
