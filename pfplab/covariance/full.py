@@ -107,7 +107,7 @@ def _entrywise(ops: Backend, layer: Layer, x: Moments, links: Links) -> tuple[Mo
     if isinstance(layer, Elementwise):
         inverse = ops.where(x.var > 0, 1 / ops.sqrt(ops.where(x.var > 0, x.var, 1.0)), 0.0)
         correlation = ops.maximum(ops.minimum(x.cov * inverse[:, :, None] * inverse[:, None, :], 1.0), -1.0)
-        cov = expand(ops, layer, x, gain, out.var).covariance(correlation)
+        cov = expand(ops, layer, x, gain, out).covariance(ops, correlation)
     else:
         cov = x.cov if gain is None else x.cov * outer(gain)
     return Moments(out.mean, out.var, _with_diagonal(ops, cov, out.var)), links

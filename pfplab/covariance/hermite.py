@@ -27,17 +27,19 @@ class Series:
     rest: Tensor
     rest_power: int
 
-    def covariance(self, correlation: Tensor) -> Tensor:
+    def covariance(self, ops: Backend, correlation: Tensor) -> Tensor:
         """Of shape (batch, n, n), as `correlation` is."""
-        total = outer(self.rest) * _power(correlation, self.rest_power - len(self.terms))
+        # A high power of a weak correlation is negligible, and as a denormal number it would be slow.
+        strong = ops.where(ops.abs(correlation) > 1e-12 ** (1 / self.rest_power), correlation, 0.0)
+        total = outer(self.rest) * _power(strong, self.rest_power - len(self.terms))
         for term in reversed(self.terms):
             total = (total + outer(term)) * correlation
         return total
 
 
-def expand(ops: Backend, layer: Elementwise, x: Moments, slope: Tensor, out_var: Tensor) -> Series:
-    """The series of `layer` at `x`. Its squares add up to the rule's variance, so equal units stay equal."""
-    std = ops.sqrt(x.var)
+def expand(ops: Backend, layer: Elementwise, x: Moments, slope: Tensor, out: Moments) -> Series:
+    """The series of `layer` at `x`. Its squares add up to no more than the variance of the rule's result `out`."""
+    std, most_left = ops.sqrt(x.var), None
     if type(layer) in (ReLU, LeakyReLU):
         bend = 1 - getattr(layer, "negative_slope", 0.0)
         functions = _hermite_functions(ops, x.mean, std, _CLOSED_FORM_TERMS - 1)
@@ -48,14 +50,16 @@ def expand(ops: Backend, layer: Elementwise, x: Moments, slope: Tensor, out_var:
         later = [2 / math.sqrt(k) * h for k, h in enumerate(functions[1:], 2)]
         power = 4 * _CLOSED_FORM_TERMS + 1  # a jump's series falls off more slowly than a kink's, and is odd
     else:
-        later, power = _by_quadrature(ops, layer, x, std), _QUADRATURE_TERMS + 1
-    terms, left = [], out_var
+        later, power = _by_quadrature(ops, layer, x, std, out), _QUADRATURE_TERMS + 1
+        # What the last terms do not herald is the layer's own noise, or rounding, and correlates with nothing.
+        most_left = 10 * (later[-2] * later[-2] + later[-1] * later[-1])
+    terms, left = [], out.var
     for term in (slope * std, *later):
         # Neither rounding nor an inexact rule may hand out more variance than there is.
         limit = ops.sqrt(left)
         terms.append(ops.maximum(ops.minimum(term, limit), -limit))
         left = ops.maximum(left - term * term, 0.0)
-    return Series(terms, ops.sqrt(left), power)
+    return Series(terms, ops.sqrt(left if most_left is None else ops.minimum(left, most_left)), power)
 
 
 def outer(x: Tensor) -> Tensor:
@@ -73,7 +77,7 @@ def _hermite_functions(ops: Backend, mean: Tensor, std: Tensor, count: int) -> l
     return functions
 
 
-def _by_quadrature(ops: Backend, layer: Elementwise, x: Moments, std: Tensor) -> list[Tensor]:
+def _by_quadrature(ops: Backend, layer: Elementwise, x: Moments, std: Tensor, out: Moments) -> list[Tensor]:
     """c₂, c₃, ... from the rule's mean, which takes half of the variance and so smooths any kink for the nodes."""
     means = x.mean[:, :, None] + std[:, :, None] * ops.constant(_NODES / math.sqrt(2))
     values, _ = layer.moment_rule(ops, means, 0.5 * x.var[:, :, None] * ops.constant(np.ones_like(_NODES)))
@@ -81,7 +85,9 @@ def _by_quadrature(ops: Backend, layer: Elementwise, x: Moments, std: Tensor) ->
     polynomials = np.polynomial.hermite_e.hermevander(_NODES, _QUADRATURE_TERMS).T * _WEIGHTS / _WEIGHTS.sum()
     projection = np.array([polynomials[k] * math.sqrt(2**k / math.factorial(k)) for k in orders])
     terms = ops.dense(values - values[:, :, len(_NODES) // 2, None], ops.constant(projection))
-    return [terms[:, :, k] for k in range(len(orders))]
+    # Where the output varies by little more than its rounding, only the slope can be told.
+    resolved = ops.sqrt(out.var) > (2.0**-11 if ops.tiny > 1e-100 else 2.0**-36) * ops.abs(out.mean)
+    return [ops.where(resolved, terms[:, :, k], 0.0) for k in range(len(orders))]
 
 
 def _power(x: Tensor, exponent: int) -> Tensor:
