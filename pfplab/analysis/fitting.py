@@ -1,0 +1,209 @@
+"""Factors fitted on held-out data, for two aims that must not be confused."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pfplab import metrics
+from pfplab.backend import Parameter
+from pfplab.checks import as_flag
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian, unchecked
+from pfplab.layers import Dense, Normalize, Softmax
+from pfplab.network import Network, Path, as_batch, as_network
+from pfplab.prediction import Prediction, predict
+from pfplab.probabilities import without_softmax
+from pfplab.propagation import propagate
+from pfplab.sampling import sample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Factors are sought between the inverse of this and this.
+LIMIT = 100.0
+_LOG_BOUNDS = (-math.log(LIMIT), math.log(LIMIT))
+_MOST_STEPS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What `match_sampling` and `calibrate_to_labels` return.
+
+    Attributes
+    ----------
+    net : Network
+        A new network with the factors built in, for `pfplab.propagate` and `pfplab.compile`.
+    factors : dict
+        ``{"variance": f}``, ``{path: f, ...}`` for each layer, or ``{"temperature": T}``.
+    measure : str
+        What the errors measure.
+    error_before, error_after : float
+        On the examples of the fit, so the gain on others may be smaller.
+    """
+
+    net: Network
+    factors: dict[str | Path, float]
+    measure: str
+    error_before: float
+    error_after: float
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row for each factor."""
+        import pandas as pd
+
+        names = [key if isinstance(key, str) else f"layer {'.'.join(map(str, key))}" for key in self.factors]
+        return pd.DataFrame({"factor": list(self.factors.values())}, index=names)
+
+    def __repr__(self) -> str:
+        return f"{self._summary()}\n{self.table.to_string(float_format='{:.3g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self._summary()}</p>{self.table.to_html(border=0, float_format='{:.3g}'.format)}"
+
+    def _summary(self) -> str:
+        text = f"{self.measure} on the fitted examples: {self.error_before:.4g} before, {self.error_after:.4g} after."
+        if any(max(factor, 1 / factor) > 0.99 * LIMIT for factor in self.factors.values()):
+            text += " A factor is at the limit of the search, so do not rely on it."
+        return text
+
+
+def match_sampling(
+    net: Network, x: Any, *, per_layer: bool = False, covariance: str = "output", n: int = 1000, seed: int = 0
+) -> Fit:
+    """Scale the parameters' variances so that one pass predicts what sampling `net` does. No labels are used.
+
+    The result corrects the approximation, not the model: go on sampling `net`, never the fitted network.
+
+    Parameters
+    ----------
+    net : Network
+        A classifier.
+    x : array_like or Gaussian
+        Held-out examples.
+    per_layer : bool
+        Fit one factor for each layer with random parameters, in place of one for all.
+    covariance : str
+        The mode of `pfplab.propagate` that the factors are for.
+    n, seed : int
+        The draws to match.
+
+    Returns
+    -------
+    Fit
+        Its errors are the mean total variation from the sampled probabilities.
+    """
+    per_layer, logits = as_flag(per_layer, "per_layer"), _logits_of(net, x)
+    paths = [path for path, layer in net.walk() if any(map(_is_random, layer.parameters().values()))]
+    if not paths:
+        raise InputError("The network has no parameter with a variance, so there is nothing to scale.")
+    start = predict(propagate(logits, x, covariance))
+    target = predict(sample(net, x, n, seed))
+
+    def scaled(logs: Any) -> Network:
+        factors = dict(zip(paths, np.broadcast_to(np.exp(logs), len(paths)), strict=True))
+        return net.map_parameters(lambda path, _, p: _scaled(p, 1.0, factors.get(path, 1.0)))
+
+    def gaps(logs: Any) -> np.ndarray:
+        return predict(propagate(scaled(logs), x, covariance)).probs - target.probs
+
+    def error(logs: Any) -> float:
+        return float(np.abs(gaps(logs)).sum(axis=1).mean() / 2)
+
+    before = metrics.total_variation(start, target)
+    log, after = _best_log(error, before)
+    if not per_layer:
+        return Fit(scaled(log), {"variance": math.exp(log)}, "Distance from sampling", before, after)
+    logs = np.full(len(paths), log)
+    if (lower := error(refined := _refined(gaps, logs))) < after:
+        logs, after = refined, lower
+    factors: dict[str | Path, float] = dict(zip(paths, np.exp(logs).tolist(), strict=True))
+    return Fit(scaled(logs), factors, "Distance from sampling", before, after)
+
+
+def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "output") -> Fit:
+    """Divide the logits by the temperature under which one pass makes the labels most likely (Guo et al., 2017).
+
+    The result is another model, for sampling too. It says nothing about how well the pass approximates `net`.
+
+    Parameters
+    ----------
+    net : Network
+        A classifier.
+    x, y : array_like
+        Held-out examples and their classes.
+    covariance : str
+        The mode of `pfplab.propagate` that the temperature is for.
+
+    Returns
+    -------
+    Fit
+        Its errors are the negative log-likelihood of the labels.
+    """
+    logits = _logits_of(net, x)
+    metrics.as_labels(y, as_batch(x, net.input_shape).shape[0], logits.output_shape[0])
+    out = propagate(logits, x, covariance)
+
+    def error(log: float) -> float:
+        return metrics.nll(_predict_logits(out, math.exp(-log)), y)
+
+    before = error(0.0)
+    log, after = _best_log(error, before)
+    layers = _divided(logits, math.exp(log)).layers + (() if logits is net else (Softmax(),))
+    return Fit(Network(layers, net.input_shape), {"temperature": math.exp(log)}, "NLL", before, after)
+
+
+def _logits_of(net: Network, x: Any) -> Network:
+    logits = without_softmax(as_network(net))
+    if len(shape := logits.output_shape) != 1 or shape[0] < 2:
+        raise InputError(f"A fit needs a classifier with 2 or more classes, but the network gives shape {shape}.")
+    if not as_batch(x, net.input_shape).shape[0]:
+        raise InputError("A fit needs held-out examples, but the batch is empty.")
+    return logits
+
+
+def _predict_logits(out: Gaussian, gain: float) -> Prediction:
+    return predict(unchecked(gain * out.mean, gain**2 * out.var, None if out.cov is None else gain**2 * out.cov))
+
+
+def _divided(logits: Network, temperature: float) -> Network:
+    """A final dense layer takes the temperature itself, and so stays the one that gives the covariance."""
+    last = logits.layers[-1] if logits.layers else None
+    if not isinstance(last, Dense):
+        return Network([*logits.layers, Normalize(0.0, temperature)], logits.input_shape)
+    fields = {name: _scaled(p, 1 / temperature, temperature**-2) for name, p in last.parameters().items()}
+    return logits.replace(-1, last.with_fields(fields))
+
+
+def _scaled(parameter: Parameter, mean_factor: float, var_factor: float) -> Parameter:
+    """In float64, where rounding does not hide the small steps of the search."""
+    if isinstance(parameter, Gaussian):
+        return Gaussian(parameter.mean * np.float64(mean_factor), parameter.var * np.float64(var_factor))
+    return parameter * np.float64(mean_factor)
+
+
+def _is_random(parameter: Parameter) -> bool:
+    return isinstance(parameter, Gaussian) and bool(parameter.var.any())
+
+
+def _best_log(error: Callable[[float], float], unchanged: float) -> tuple[float, float]:
+    """The best logarithm of one factor and its error. It is 0 unless another is better."""
+    from scipy.optimize import minimize_scalar
+
+    best = minimize_scalar(error, bounds=_LOG_BOUNDS, method="bounded", options={"xatol": 1e-3})
+    return (float(best.x), float(best.fun)) if best.fun < unchanged else (0.0, unchanged)
+
+
+def _refined(gaps: Callable[[Any], np.ndarray], logs: np.ndarray) -> np.ndarray:
+    """Logarithms that make the `gaps` smaller. The kinks of |gap| would stall the search, so they are rounded."""
+    from scipy.optimize import least_squares
+
+    if not (unit := 0.1 * np.abs(gaps(logs)).mean()):
+        return logs
+    low, high = (bound - logs for bound in _LOG_BOUNDS)
+    options = {"loss": "soft_l1", "max_nfev": _MOST_STEPS, "ftol": 1e-4}
+    best = least_squares(lambda step: gaps(logs + step).ravel() / unit, 0 * logs, bounds=(low, high), **options)
+    return logs + best.x

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import pfplab as pfp
+from pfplab import layers, metrics
+from tests.support import random_dense
+
+
+def copies(count, var=1.0):
+    """One random unit, copied and averaged: the default pass finds 1/count of its variance."""
+    average = np.outer([1, -1], np.full(count, 1 / count))
+    first = layers.Dense(pfp.Gaussian([[1.0]], var))
+    return [first, layers.Dense(np.ones((count, 1))), layers.Dense(average)]
+
+
+X = np.linspace(0.3, 2, 12)[:, None]
+
+
+def test_matching_finds_the_variance_that_the_pass_loses():
+    net = pfp.Network(copies(4), (1,))
+    fit = pfp.match_sampling(net, X, n=20_000)
+    # Five standard errors of the draws' variance are 5%, and their mean moves the factor by about twice that.
+    assert fit.factors == {"variance": pytest.approx(4, rel=0.15)}
+    target = pfp.predict(pfp.sample(net, X, 20_000))
+    for model, error in ((net, fit.error_before), (fit.net, fit.error_after)):
+        assert metrics.total_variation(pfp.predict(pfp.propagate(model, X)), target) == pytest.approx(error)
+    assert fit.error_after < fit.error_before / 10
+    assert pfp.match_sampling(net, X, n=20_000, covariance="full").factors["variance"] == pytest.approx(1, rel=0.15)
+
+
+def test_a_factor_for_each_layer_repairs_what_one_cannot():
+    lossy = [layers.Dense([[1.0, 0.0]]), *copies(4)]
+    exact = [layers.Dense([[0.0, 1.0]]), layers.Dense(pfp.Gaussian([[1.0], [-1.0]], 1.0))]
+    net = pfp.Network([layers.Add([lossy, exact])], (2,))
+    x = np.concatenate([X * [1, 0], X * [0, 1]])
+    one, each = (pfp.match_sampling(net, x, per_layer=flag, n=20_000) for flag in (False, True))
+    assert list(each.factors) == [(0, "branch0", 1), (0, "branch1", 1)]
+    assert each.factors[0, "branch1", 1] == pytest.approx(1, rel=0.15)
+    assert each.error_after < one.error_after / 3
+    assert "layer 0.branch0.1" in repr(each)
+    assert "Distance from sampling" in each._repr_html_()
+
+
+@pytest.mark.parametrize("ending", [[], [layers.Softmax()], [layers.LeakyReLU(1.0)]])
+def test_calibration_finds_the_temperature_of_the_labels(ending):
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 6, (2000, 3))
+    y = (softmax(x / 3, axis=1).cumsum(axis=1) < rng.random((len(x), 1))).sum(axis=1)
+    net = pfp.Network([layers.Dense(pfp.Gaussian(np.eye(3), 1e-4), np.zeros(3)), *ending], (3,))
+    fit = pfp.calibrate_to_labels(net, x, y)
+    probs = softmax(x / 3, axis=1)
+    information = ((probs * x**2).sum(axis=1) - (probs * x).sum(axis=1) ** 2).sum()
+    assert 1 / fit.factors["temperature"] == pytest.approx(1 / 3, abs=5 / np.sqrt(information))
+    out = pfp.propagate(fit.net, x)
+    assert metrics.nll(pfp.predict(out), y) == pytest.approx(fit.error_after)
+    assert fit.error_after < fit.error_before
+    assert (out.cov is None) == (pfp.propagate(net, x).cov is None)
+
+
+def test_a_factor_at_the_limit_is_flagged():
+    net = pfp.Network([layers.Dense(np.eye(2))], (2,))
+    assert "limit" in repr(pfp.calibrate_to_labels(net, np.eye(2), [1, 0]))
+
+
+def test_bad_input_is_refused():
+    rng = np.random.default_rng(0)
+    net, x = pfp.Network([random_dense(rng, 2, 3)], (2,)), np.ones((4, 2))
+    for call, message in [
+        (lambda: pfp.match_sampling(net.rescale(0), x), "nothing to scale"),
+        (lambda: pfp.match_sampling(net, x[:0]), "empty"),
+        (lambda: pfp.match_sampling(net, x, covariance="all"), "covariance must be"),
+        (lambda: pfp.match_sampling(pfp.Network([random_dense(rng, 2, 1)], (2,)), x), "classifier"),
+        (lambda: pfp.calibrate_to_labels(net, x, [0, 1]), "labels"),
+    ]:
+        with pytest.raises(pfp.PfpError, match=message):
+            call()
