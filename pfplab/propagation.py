@@ -43,7 +43,7 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     if mode.has_covariance(net):
         check_size((*shape, shape[-1]), "The covariance", remedy="Pass covariance='diagonal', or fewer examples.")
         cov = np.zeros((*shape, shape[-1]))
-    step = chunk_rows(net, max(mode.working_size(net), np.size(getattr(batch[:1], "cov", None))))
+    step = chunk_rows(net, max(mode.working_size(net), np.size(getattr(batch[:1], "cov", 0))))
     mean, var, ops = np.empty(shape), np.zeros(shape), NumpyBackend()
     for start in range(0, shape[0], step):
         rows = slice(start, start + step)

@@ -105,7 +105,8 @@ def _entrywise(ops: Backend, layer: Layer, x: Moments, links: Links) -> tuple[Mo
     if x.cov is None:
         return out, links
     if isinstance(layer, Elementwise):
-        inverse = ops.where(x.var > 0, 1 / ops.sqrt(ops.where(x.var > 0, x.var, 1.0)), 0.0)
+        std = ops.sqrt(x.var)
+        inverse = ops.where(std > 0, 1 / ops.where(std > 0, std, 1.0), 0.0)
         correlation = ops.maximum(ops.minimum(x.cov * inverse[:, :, None] * inverse[:, None, :], 1.0), -1.0)
         cov = expand(ops, layer, x, gain, out).covariance(ops, correlation)
     else:

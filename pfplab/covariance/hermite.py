@@ -80,7 +80,7 @@ def _hermite_functions(ops: Backend, mean: Tensor, std: Tensor, count: int) -> l
 def _by_quadrature(ops: Backend, layer: Elementwise, x: Moments, std: Tensor, out: Moments) -> list[Tensor]:
     """c₂, c₃, ... from the rule's mean, which takes half of the variance and so smooths any kink for the nodes."""
     means = x.mean[:, :, None] + std[:, :, None] * ops.constant(_NODES / math.sqrt(2))
-    values, _ = layer.moment_rule(ops, means, 0.5 * x.var[:, :, None] * ops.constant(np.ones_like(_NODES)))
+    values, _ = layer.moment_rule(ops, means, 0.5 * (std * std)[:, :, None] * ops.constant(np.ones_like(_NODES)))
     orders = range(2, _QUADRATURE_TERMS + 1)
     polynomials = np.polynomial.hermite_e.hermevander(_NODES, _QUADRATURE_TERMS).T * _WEIGHTS / _WEIGHTS.sum()
     projection = np.array([polynomials[k] * math.sqrt(2**k / math.factorial(k)) for k in orders])
