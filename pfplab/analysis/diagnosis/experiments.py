@@ -1,0 +1,88 @@
+"""The experiments on each step, for one chunk of examples at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from pfplab.analysis.diagnosis.distance import Distance, as_points, gap, replicates, spread, too_rare
+from pfplab.analysis.diagnosis.steps import Step, finish, variance_of
+from pfplab.backend import Moments, NumpyBackend, Parameter
+from pfplab.errors import InputError
+from pfplab.layers import Elementwise
+from pfplab.layers.shape import Reshaping
+from pfplab.noise import INPUT_SITE, Noise
+
+CAUSES = ("correlation", "non-gaussian", "rule")
+
+
+class Experiments:
+    """Gathers each step's `distances` by name: "accumulated", "local", "harm", "remaining" and the `CAUSES`."""
+
+    def __init__(self, steps: Sequence[Step], n: int, groups: int, seed: int) -> None:
+        self._steps, self._n, self._groups, self._rng = steps, n, groups, np.random.default_rng(seed)
+        self._last_use = {source: k for k, step in enumerate(steps) for source in step.sources}
+        self.distances: list[dict[str, Distance]] = [defaultdict(Distance) for _ in steps]
+        #: For each step, the examples' shares of entries that were too rare to judge, added up.
+        self.unresolved = np.zeros(len(steps))
+
+    def run(self, x: Parameter) -> None:
+        """Add a chunk. It has draws of its own, so that the noise of many chunks averages out."""
+        examples = x.shape[0]
+        passed = finish(self._steps, [NumpyBackend().read(x)])
+        draws = {0: self._noise().values(INPUT_SITE, range(self._n), x)}
+        sampled = [replicates(draws[0], self._groups)]
+        for k, step in enumerate(self._steps):
+            inputs, moments = [draws[s] for s in step.sources], [sampled[s] for s in step.sources]
+            draws[k + 1], out, rare = self._probe(k, inputs, moments)
+            draws = {source: value for source, value in draws.items() if self._last_use.get(source, -1) > k}
+            sampled.append(out)
+            claimed, truth = as_points(passed[k + 1], examples), as_points(out, examples)
+            skipped, unit = rare & (claimed[0, 1] > 0), spread(claimed, truth)
+            self.distances[k]["accumulated"].add(gap(claimed, truth, skipped), unit)
+        # The output of a pass that starts again from the sampled moments of each value.
+        ends = [as_points(finish(self._steps, sampled[: k + 1])[-1], examples) for k in range(len(sampled))]
+        for k, distances in enumerate(self.distances):
+            distances["harm"].add(gap(ends[k], ends[k + 1], skipped), unit)
+            distances["remaining"].add(gap(ends[k + 1], ends[-1], skipped), unit)
+
+    def _probe(
+        self, k: int, inputs: list[np.ndarray], moments: list[Moments]
+    ) -> tuple[np.ndarray, Moments, np.ndarray]:
+        """Take away the inputs' dependence and then their shape, and see how much of the local error goes with each.
+
+        Returns the step's real draws, their moments, and the entries that are too rare to judge.
+        """
+        step, examples, feeds = self._steps[k], inputs[0].shape[1], [inputs]
+        if any(x.var is not None for x in moments) and not isinstance(step.layer, Reshaping):
+            if not isinstance(step.layer, Elementwise):  # which cannot see dependence
+                feeds.append([self._rng.permuted(x, axis=0) for x in inputs])
+            feeds.append([self._gaussians(x) for x in moments])
+        outputs = step.sample(feeds, self._noise())
+        if not all(np.isfinite(out).all() for out in outputs):
+            raise InputError(f"A draw of {step} is not finite. Check the scale of the input and of the parameters.")
+        given = [moments, *([replicates(x, self._groups) for x in feed] for feed in feeds[1:])]
+        found = [replicates(out, self._groups) for out in outputs]
+        claims, truths = ([as_points(x, examples) for x in side] for side in (map(step.rule, given), found))
+        rare = too_rare(outputs[-1])
+        skipped = rare & (claims[0][:, 1] > 0).any(axis=0)
+        self.unresolved[k] += skipped.mean() * examples
+
+        gaps = [gap(claim, truth, skipped) for claim, truth in zip(claims, truths, strict=True)]
+        real, shuffled, gaussian = gaps[0], gaps[1 if len(gaps) == 3 else 0], gaps[-1]
+        parts = {"local": real, "correlation": real - shuffled, "non-gaussian": shuffled - gaussian, "rule": gaussian}
+        unit = spread(claims[0], truths[0])
+        for name, part in parts.items():
+            self.distances[k][name].add(part, unit)
+        return outputs[0], found[0], rare
+
+    def _gaussians(self, x: Moments) -> np.ndarray:
+        """Independent draws with the moments that the replicates have on average."""
+        mean, var = (part.reshape(self._groups, -1, *part.shape[1:]).mean(axis=0) for part in (x.mean, variance_of(x)))
+        draws = self._rng.standard_normal((self._n, *mean.shape))
+        draws *= np.sqrt(var)
+        draws += mean
+        return draws
+
+    def _noise(self) -> Noise:
+        return Noise(int(self._rng.integers(1 << 62)))

@@ -1,0 +1,162 @@
+"""What `diagnose` found."""
+
+import html
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pfplab.checks import as_choice
+from pfplab.errors import InputError
+from pfplab.layers import Layer
+from pfplab.network import Path
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_ERRORS = ("accumulated", "local", "harm", "remaining")
+_TITLES = {
+    "accumulated": "Error so far",
+    "local": "Error of the layer alone",
+    "harm": "Its effect on the output",
+    "remaining": "Output error, if sampled up to here",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """One layer's errors, in standard deviations. For a container they are those of merging its branches.
+
+    Attributes
+    ----------
+    path : tuple
+    layer : Layer
+    accumulated : float
+        The error of the pass after this layer.
+    local : float
+        The error of its rule, given the sampled moments of its input.
+    harm : float
+        How far the local error moves the output.
+    remaining : float
+        The error of the output, if the pass starts from the sampled moments after this layer.
+    accumulated_noise, local_noise, harm_noise, remaining_noise : float
+        Sampling noise alone can give an error up to this size.
+    removed : float
+        The share of the output's error that is gone in `remaining`: negative where errors had cancelled,
+        and NaN if the output's error is within the noise.
+    parts : dict of str to float
+        The local error that is due to each cause. They may cancel.
+    unresolved : float
+        The share of the layer's outputs that vary too rarely for these draws, and are left out.
+    cause : {"correlation", "non-gaussian", "rule"} or None
+        The largest of `parts`, or None if the local error is within the noise.
+    repair : str or None
+        What to try.
+    """
+
+    path: Path
+    layer: Layer
+    accumulated: float
+    accumulated_noise: float
+    local: float
+    local_noise: float
+    harm: float
+    harm_noise: float
+    remaining: float
+    remaining_noise: float
+    removed: float
+    parts: dict[str, float]
+    unresolved: float
+    cause: str | None
+    repair: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """The error of the pass, layer by layer. Index it with a path to get that layer's `Finding`.
+
+    Attributes
+    ----------
+    findings : tuple of Finding
+        In the order in which the layers finish, so that a container follows its contents.
+    n : int
+        The draws for each example.
+    examples : int
+    """
+
+    findings: tuple[Finding, ...]
+    n: int
+    examples: int
+
+    @property
+    def worst(self) -> Finding | None:
+        """Of the layers whose local error is above the noise, the most harmful. None if there is no such layer."""
+        blamed = (finding for finding in self.findings if finding.cause)
+        return max(blamed, key=lambda finding: (finding.harm, finding.local), default=None)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each layer."""
+        import pandas as pd
+
+        names = [*(name + suffix for name in _ERRORS for suffix in ("", "_noise")), "removed", "unresolved", "cause"]
+        return pd.DataFrame(
+            {"path": f.path, "layer": type(f.layer).__name__} | {name: getattr(f, name) for name in names}
+            for f in self.findings
+        )
+
+    def __getitem__(self, path: int | Path) -> Finding:
+        for finding in self.findings:
+            if finding.path in (path, (path,)):
+                return finding
+        raise InputError(f"The diagnosis has no layer at {path!r}. Its table lists the paths.")
+
+    def plot(self, error: str | None = None, *, ax: "Axes | None" = None) -> Any:
+        """Draw each layer's "accumulated", "local", "harm" or "remaining" error, or the first three in one figure.
+
+        Returns
+        -------
+        Figure, or `ax` if one is given
+        """
+        from pfplab import plots
+        from pfplab.plots.layer_errors import layer_errors
+
+        errors = _ERRORS[:3] if error is None else (as_choice(error, _ERRORS, "error"),)
+        if ax is not None and error is None:
+            raise InputError("One ax has room for one error. Pass error='local', for example.")
+        size = (2 + 2.8 * len(errors), 1.5 + 0.22 * len(self.findings))
+        axes = plots.figure(1, len(errors), size=size, sharey=True).axes if ax is None else [ax]
+        labels = [f"{type(f.layer).__name__} {'.'.join(map(str, f.path))}" for f in self.findings]
+        for name, panel in zip(errors, axes, strict=True):
+            values, noise = ([getattr(f, name + suffix) for f in self.findings] for suffix in ("", "_noise"))
+            causes = [f.cause if name in ("local", "harm") else None for f in self.findings]
+            layer_errors(labels, values, noise, causes, legend=name == error or name == "local", ax=panel)
+            panel.set_title(_TITLES[name], fontsize=11)
+        return axes[0].figure if ax is None else ax
+
+    def _verdict(self) -> list[str]:
+        last, worst = self.findings[-1], self.worst
+        lines = [
+            f"The output's error is {last.accumulated:.3f} standard deviations, and noise reaches "
+            f"{last.accumulated_noise:.3f} (examples: {self.examples:,}, draws for each: {self.n:,})."
+        ]
+        if worst is None:
+            return [*lines, "No layer's own error stands above the noise. A larger n would show smaller errors."]
+        harm = f"moves the output by {worst.harm:.3f}" + ", within the noise" * (worst.harm <= worst.harm_noise)
+        blame = f"Worst: {type(worst.layer).__name__} at {worst.path}, cause {worst.cause!r}."
+        return [*lines, f"{blame} Its own error of {worst.local:.3f} {harm}.", f"Try {worst.repair}."]
+
+    def _summary(self) -> "pd.DataFrame":
+        table = self.table
+        shown = table[["path", "layer"]].astype(str)
+        for name in _ERRORS[:3]:
+            shown[name] = [f"{a:.3f} ({b:.3f})" for a, b in zip(table[name], table[f"{name}_noise"], strict=True)]
+        removed = ["" if math.isnan(f.removed) else f"{f.removed:z.0%}" for f in self.findings]
+        return shown.assign(removed=removed, cause=[f.cause or "" for f in self.findings])
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._verdict(), "Errors (and noise bands):", self._summary().to_string(index=False)])
+
+    def _repr_html_(self) -> str:
+        verdict = "<br>".join(map(html.escape, [*self._verdict(), "Errors (and noise bands):"]))
+        return f"<p>{verdict}</p>{self._summary().to_html(border=0, index=False)}"

@@ -1,0 +1,125 @@
+"""`diagnose`: plan the experiments, run them, and name each layer's cause and repair."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pfplab.analysis.diagnosis.distance import Distance
+from pfplab.analysis.diagnosis.experiments import CAUSES, Experiments
+from pfplab.analysis.diagnosis.result import Diagnosis, Finding
+from pfplab.analysis.diagnosis.steps import Step, steps_of
+from pfplab.checks import as_int, check_size
+from pfplab.errors import InputError
+from pfplab.layers import Conv2d, Dense, Layer, MaxPool2d, Softmax
+from pfplab.layers.containers import Container
+from pfplab.network import Network, as_batch, as_network
+from pfplab.probabilities import without_softmax
+
+# The chance that noise alone puts any layer's local error above its band.
+_FALSE_ALARM = 1e-3
+_FEWEST_DRAWS, _MOST_DRAWS = 128, 32_768
+# By default, about this many activations and parameters are drawn in all.
+_BUDGET = 1 << 25
+# Entries in a chunk's largest array of draws, and about how many such arrays are alive at once.
+_CHUNK_ENTRIES, _ARRAYS = 1 << 22, 10
+
+
+def diagnose(net: Network, x: Any, *, n: int | None = None, seed: int = 0, progress: bool = True) -> Diagnosis:
+    """Find where the means and variances of the pass part from sampling, and why.
+
+    Each layer is fed its sampled inputs, then the same inputs shuffled so that they are independent, and then
+    independent Gaussians of the same moments. The change that removes most of its error names the cause.
+
+    Parameters
+    ----------
+    net : Network
+        A classifier's final Softmax is left out, so that the output is the logits.
+    x : array_like or Gaussian
+        A batch or one example.
+    n : int, optional
+        The draws for each example: 128 or more, rounded up to a multiple of 16. The default is 128 for a
+        large task, and up to 32,768 for a small one.
+    seed : int
+    progress : bool
+        Show a progress bar once the run has taken a second.
+
+    Returns
+    -------
+    Diagnosis
+    """
+    from tqdm.auto import tqdm  # slow to import in a notebook
+
+    net = _up_to_logits(as_network(net))
+    batch, steps = as_batch(x, net.input_shape), steps_of(net)
+    examples = batch.shape[0]
+    if not (examples and steps):
+        raise InputError(f"A diagnosis needs a layer and an example, but got {len(steps)} and {examples}.")
+    sizes = [math.prod(net.input_shape), *(math.prod(step.layer.output_shape(step.input_shape)) for step in steps)]
+    n = _default_draws(net, sizes, examples) if n is None else as_int(n, "n", minimum=_FEWEST_DRAWS)
+    n += -n % 16
+    check_size((_ARRAYS, n, max(sizes)), "The draws of one example", remedy="Lower n, and pass more examples.")
+
+    experiments = Experiments(steps, n, groups=8 if n < 512 else 16, seed=as_int(seed, "seed", minimum=0))
+    rows = max(1, _CHUNK_ENTRIES // (n * max(sizes)))
+    with tqdm(total=examples, unit="example", desc="Diagnosing", delay=1, leave=False, disable=not progress) as bar:
+        for start in range(0, examples, rows):
+            with np.errstate(all="ignore"):
+                experiments.run(batch[start : start + rows])
+            bar.update(min(rows, examples - start))
+    return Diagnosis(tuple(_finding(experiments, steps, k, examples) for k in range(len(steps))), n, examples)
+
+
+def _up_to_logits(net: Network) -> Network:
+    """Cutting, unlike removing the Softmax alone, leaves every path as it was."""
+    if without_softmax(net) is net:
+        return net
+    last = max(position for position, layer in enumerate(net.layers) if isinstance(layer, Softmax))
+    return Network(net.layers[:last], net.input_shape)
+
+
+def _default_draws(net: Network, sizes: list[int], examples: int) -> int:
+    parameters = sum(math.prod(p.shape) for _, layer in net.walk() for p in layer.parameters().values())
+    affordable = min(_BUDGET // (examples * sum(sizes) + parameters), _CHUNK_ENTRIES // max(sizes))
+    return max(_FEWEST_DRAWS, min(affordable, _MOST_DRAWS))
+
+
+def _finding(experiments: Experiments, steps: Sequence[Step], k: int, examples: int) -> Finding:
+    found, output = experiments.distances[k], experiments.distances[-1]["accumulated"]
+    chance = _FALSE_ALARM / len(steps)
+
+    def stands_out(distance: Distance) -> bool:
+        return distance.value > distance.band(chance)
+
+    errors: dict[str, Any] = {}
+    for name in ("accumulated", "local", "harm", "remaining"):
+        errors |= {name: found[name].value, f"{name}_noise": found[name].band(chance)}
+    parts = {cause: found[cause].value for cause in CAUSES}
+    cause = max(parts, key=parts.__getitem__) if stands_out(found["local"]) else None
+    return Finding(
+        path=steps[k].path,
+        layer=steps[k].layer,
+        **errors,
+        removed=1 - found["remaining"].value / output.value if stands_out(output) else math.nan,
+        parts=parts,
+        unresolved=float(experiments.unresolved[k]) / examples,
+        cause=cause,
+        repair=None if cause is None else _repair(cause, steps[k], [step.layer for step in steps[:k]]),
+    )
+
+
+def _repair(cause: str, step: Step, earlier: list[Layer]) -> str:
+    """The cheapest change that addresses the cause."""
+    layer = step.layer
+    sampling = f"pfp.hybrid, sampling layer {step.path[0]}"
+    if cause == "rule":
+        if isinstance(layer, MaxPool2d) and layer.rule != "exact":
+            return f"rule={'exact' if layer.rule == 'clark' else 'clark'!r} for this layer"
+        return f"a better rule, tested with pfp.check_layer, or {sampling}"
+    sampling += " and the layers that make its input"
+    mixing = [other for other in earlier if isinstance(other, Dense | Conv2d | Container)]
+    if cause == "non-gaussian" or not (mixing or isinstance(layer, Container)):
+        return sampling
+    dense = isinstance(layer, Dense) and isinstance(mixing[-1], Dense) and len(step.input_shape) == 1
+    return f"covariance={'full' if dense else 'shared'!r}, or {sampling}"

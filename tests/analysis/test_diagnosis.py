@@ -1,0 +1,122 @@
+import math
+
+import numpy as np
+import pytest
+
+import pfplab as pfp
+from pfplab import layers, plots
+from tests.support import random_conv, random_dense, random_gaussian
+
+UNIT = pfp.Gaussian(np.zeros((1, 1)), 1.0)
+COPY = layers.Dense(np.ones((2, 1)))
+
+
+def diagnose(parts, x, **options):
+    return pfp.diagnose(pfp.Network(parts, x.shape[1:]), x, progress=False, **options)
+
+
+def averaged_weight():
+    conv = layers.Conv2d(pfp.Gaussian(np.zeros((1, 1, 1, 1)), 1.0))
+    return diagnose([conv, layers.GlobalAvgPool2d(), layers.Flatten()], np.ones((1, 1, 4, 4)))
+
+
+class Careless(layers.Elementwise):
+    def forward(self, ops, x):
+        return 2 * x
+
+    def moment_rule(self, ops, mean, var):
+        return 2 * mean, 2 * var
+
+
+def test_a_shared_kernel_is_traced_to_the_average():
+    found = averaged_weight()
+    assert (found.worst.path, found.worst.cause) == ((1,), "correlation")
+    assert "shared" in found.worst.repair
+    for error in (found.worst.accumulated, found.worst.local, found.worst.harm):
+        assert error == pytest.approx(1 - 1 / 4, abs=found.worst.accumulated_noise)
+    assert [f.removed for f in found.findings] == pytest.approx([0, 1, 1], abs=0.02)
+    assert (found[2].local, found[2].accumulated) == (0, found[1].accumulated)
+
+
+def test_a_skip_connection_is_traced_to_the_residual():
+    worst = diagnose([layers.Residual([])], UNIT).worst
+    assert (worst.path, worst.cause) == ((0,), "correlation")
+    assert worst.local == pytest.approx(1 - math.sqrt(2 / 4), abs=worst.local_noise)
+
+
+def test_a_difference_that_cancels_is_traced_though_nothing_varies():
+    assert diagnose([layers.Residual([], scale=-1)], UNIT).worst.cause == "correlation"
+
+
+def test_two_copies_are_traced_to_the_maximum():
+    worst = diagnose([COPY, layers.Reshape((1, 1, 2)), layers.MaxPool2d((1, 2))], UNIT).worst
+    assert (worst.path, worst.cause) == ((2,), "correlation")
+    assert worst.local == pytest.approx(math.hypot(0.564190, 1 - math.sqrt(0.681690)), abs=0.02)
+
+
+def test_a_second_relu_meets_a_non_gaussian_input():
+    worst = diagnose([layers.ReLU(), layers.ReLU()], UNIT).worst
+    assert (worst.path, worst.cause) == ((1,), "non-gaussian")
+
+
+def test_a_crude_pooling_rule_is_blamed_and_its_repair_works():
+    x = pfp.Gaussian(np.zeros((1, 1, 2, 2)), 1.0)
+    worst = diagnose([layers.MaxPool2d(2, rule="largest-mean")], x).worst
+    assert (worst.cause, worst.repair) == ("rule", "rule='clark' for this layer")
+    assert diagnose([layers.MaxPool2d(2, rule="exact")], x).worst is None
+
+
+def test_a_wrong_rule_is_found_inside_containers():
+    noise = layers.Dense(np.zeros((1, 1)), UNIT[0])
+    found = diagnose([layers.Add([[noise], [layers.Concat([[Careless()]])]])], UNIT)
+    assert (found.worst.path, found.worst.cause) == ((0, "branch1", 0, "branch0", 0), "rule")
+    assert [f.path for f in found.findings if f.cause] == [found.worst.path]
+
+
+def test_the_worst_error_is_the_most_harmful_and_not_the_largest():
+    faint = [layers.Residual([], scale=-1)]
+    found = diagnose([layers.Add([faint, [Careless()]], scales=[0.01, 1])], UNIT)
+    assert found.worst.path == (0, "branch1", 0)
+    assert found[0, "branch0", 0].local > found.worst.local
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("n", [128, 1024])
+def test_an_exact_network_is_not_blamed(n, seed):
+    rng = np.random.default_rng(seed)
+    cases = [
+        ([random_dense(rng, 5, 30), layers.ReLU(), layers.Dropout(0.2), random_dense(rng, 30, 1)], rng.random((3, 5))),
+        ([random_conv(rng, (2, 1, 3, 3)), layers.LeakyReLU()], rng.random((4, 1, 6, 6))),
+        ([random_dense(rng, 4, 3)], random_gaussian(rng, (2, 4))),
+        ([layers.ReLU(), COPY], pfp.Gaussian([[-seed / 2]], 1.0)),
+        ([COPY, layers.Tanh()], np.ones((1, 1))),
+    ]
+    for parts, x in cases:
+        found = diagnose(parts, x, n=n, seed=seed)
+        assert found.worst is None
+    assert "No layer's own error stands above the noise" in repr(found)
+
+
+def test_a_classifier_is_diagnosed_at_its_logits_over_several_chunks():
+    net, (x, _) = pfp.load("lenet5"), pfp.datasets.load("mnist", "sample")
+    found = diagnose([*net.layers, layers.Softmax()], x[:7], n=128)
+    assert list(found.table["path"]) == [path for path, _ in net.walk()]
+    assert found[3].cause == "correlation"
+
+
+def test_the_result_shows_itself():
+    found = averaged_weight()
+    assert repr(found) == repr(averaged_weight())
+    assert "GlobalAvgPool2d at (1,)" in found._repr_html_()
+    ax = found.plot("local", ax=plots.figure().axes[0])
+    assert found.worst.local in [bar.get_width() for bar in ax.patches]
+    assert found.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [(np.ones((0, 1)), {}, "an example"), (UNIT, {"n": 10}, "at least 128"), (UNIT, {"n": 10**12}, "Lower n")],
+)
+def test_bad_arguments_are_refused(x, options, message):
+    with pytest.raises(pfp.PfpError, match=message):
+        diagnose([COPY], x, **options)
