@@ -1,0 +1,25 @@
+import numpy as np
+
+import pfplab as pfp
+from pfplab import compiler, layers
+from tests.support import random_dense, random_gaussian
+
+
+def test_a_rule_changes_the_error_and_is_measured_once(monkeypatch):
+    rng, compiled, real = np.random.default_rng(0), [], compiler.compile
+    monkeypatch.setattr(
+        compiler, "compile", lambda net, **options: compiled.append(net[0].rule) or real(net, **options)
+    )
+    net = pfp.Network([layers.MaxPool2d(2), layers.Flatten(), random_dense(rng, 2, 3)], (1, 2, 4))
+    x = pfp.Gaussian(random_gaussian(rng, (20, 1, 2, 4)).mean, 9.0)
+    widget = pfp.widgets.explore_repairs(net, x, seconds=0)
+    first = widget.figure.axes[0].get_title()
+
+    widget.controls["rule 0"].value = "largest-mean"
+    clark, crude = (line.get_ydata()[0] for line in widget.figure.axes[0].lines)
+    assert crude > clark
+    assert widget.figure.axes[0].get_title() != first
+
+    widget.controls["rule 0"].value = "clark"
+    assert widget.figure.axes[0].get_title() == first
+    assert compiled == ["clark", "largest-mean"]
