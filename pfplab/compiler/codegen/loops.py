@@ -13,6 +13,8 @@ from pfplab.compiler.stages import Loop
 _IDENTITY = {"add": 0.0, "maximum": -math.inf}
 # Vectors at a time: in a costly rule and in a reduction, where each step waits for the one before.
 _IN_A_RULE, _IN_A_REDUCTION = 2, 4
+# A rule of this many instructions fills the registers, and the core, with one vector.
+_CROWDED = 200
 # A pipeline takes a few steps to fill, so shorter loops are better without.
 _STEPS_FOR_A_PIPELINE = 16
 
@@ -22,7 +24,13 @@ def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
     pointers = [tir.pointer(f"p{number}", dtype) for number in range(len(kernel.strides))]
     arrays = [tir.array(f"a{number}", [1 << 30], dtype) for number in range(len(pointers))]
     declarations = [tirx.DeclBuffer(array, data=data) for array, data in zip(arrays, pointers, strict=True)]
-    vectors = _IN_A_REDUCTION if kernel.reducer else _IN_A_RULE if kernel.costly else 1
+    vectors = (
+        _IN_A_REDUCTION
+        if kernel.reducer
+        else _IN_A_RULE
+        if kernel.costly and len(kernel.instructions) < _CROWDED
+        else 1
+    )
     width = vectors * kernel.lanes if kernel.lanes > 1 else 1
     values = tir.array("values", [max(1, kernel.inputs + len(kernel.instructions)), width], dtype, "local")
     emitter = _Emitter(kernel, arrays, values, dtype)
