@@ -4,11 +4,26 @@ from importlib import import_module
 from typing import Any
 
 from pfplab import datasets, layers, layouts, metrics, models, moments, ranks
-from pfplab.analysis import Benchmark, Comparison, ablation, benchmark, check_layer, compare, profile
-from pfplab.compiler import Schedule, compile, compile_sampler, compile_twin, tune
+from pfplab.analysis import (
+    Benchmark,
+    Comparison,
+    ablation,
+    benchmark,
+    calibrate_to_labels,
+    check_layer,
+    compare,
+    match_sampling,
+    profile,
+)
+from pfplab.analysis.diagnosis.result import Diagnosis
+from pfplab.analysis.diagnosis.search import diagnose
+from pfplab.analysis.worth import worth
+from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, compile_twin, tune
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
+from pfplab.hybrids import hybrid
 from pfplab.importers import import_checkpoint
+from pfplab.mixture import Mixture
 from pfplab.models import load
 from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
@@ -21,23 +36,30 @@ __version__ = "0.1.0"
 __all__ = [
     "Benchmark",
     "Comparison",
+    "Diagnosis",
     "Gaussian",
+    "Mixture",
     "Network",
     "PfpError",
     "Prediction",
     "Schedule",
     "ablation",
     "benchmark",
+    "calibrate_to_labels",
     "check_layer",
     "compare",
     "compile",
+    "compile_hybrid",
     "compile_sampler",
     "compile_twin",
     "datasets",
+    "diagnose",
+    "hybrid",
     "import_checkpoint",
     "layers",
     "layouts",
     "load",
+    "match_sampling",
     "metrics",
     "models",
     "moments",
@@ -48,6 +70,7 @@ __all__ = [
     "sample",
     "save",
     "tune",
+    "worth",
 ]
 
 

@@ -1,0 +1,135 @@
+"""A long run of independent draws, reduced to what it takes to judge a prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pfplab.errors import InputError
+from pfplab.prediction import _as_logits
+
+_GROUPS = 16
+# Subsets of each size whose distances are averaged.
+_SUBSETS = 64
+# Logits held in float64 at a time.
+_PART_ENTRIES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What independent draws say about the true class probabilities and their own noise. `of` makes one.
+
+    Attributes
+    ----------
+    n : int
+        The number of draws.
+    groups : ndarray of shape (groups, examples, classes)
+        The mean probabilities of consecutive groups of draws.
+    curve : ndarray of shape (len(counts), examples)
+        How far the mean of each of `counts` draws lies from the truth, on average.
+    """
+
+    n: int
+    groups: np.ndarray
+    curve: np.ndarray
+
+    @classmethod
+    def of(cls, draws: Any) -> "Reference":
+        """Reduce independent draws of logits, of shape (n, examples, classes)."""
+        draws = _as_logits(draws)
+        if not isinstance(draws, np.ndarray) or len(draws) < 2 or not draws.size:
+            raise InputError("A reference needs at least 2 draws of at least one example, as pfp.sample gives them.")
+        n, examples, classes = draws.shape
+        step = max(1, _PART_ENTRIES // (n * classes))
+        subsets = [_subsets(n, count) for count in _counts(n)]
+        return cls.join([_reduce(draws[:, start : start + step], subsets) for start in range(0, examples, step)])
+
+    @classmethod
+    def join(cls, parts: Sequence["Reference"]) -> "Reference":
+        """One reference from those of several batches, which had the same number of draws."""
+        if len({(part.n, part.groups.shape[2]) for part in parts}) != 1:
+            raise InputError("References can be joined only if they have the same numbers of draws and of classes.")
+        groups, curve = (np.concatenate([getattr(part, name) for part in parts], 1) for name in ("groups", "curve"))
+        return cls(parts[0].n, groups, curve)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The numbers of draws that `curve` covers: from 1 to a quarter of `n`."""
+        return _counts(self.n)
+
+    @property
+    def probs(self) -> np.ndarray:
+        """The mean probabilities of all draws."""
+        return np.average(self.groups, axis=0, weights=np.diff(group_edges(self.n)))
+
+    @property
+    def noise(self) -> tuple[float, float]:
+        """The 95% band of the distance that the true probabilities have from `probs`."""
+        # Half the gap between two halves has the variance of the whole run's error.
+        gaps = [np.abs(first - second).sum(axis=1).mean() / 4 for first, second in self.halves()]
+        low, high = band(np.array(gaps))
+        return max(low, 0.0), high
+
+    def halves(self) -> Any:
+        """Yield the mean probabilities of two halves of the draws, for each of several ways to split them."""
+        for weights in half_weights(self.n):
+            yield np.tensordot(weights, self.groups, 1)
+
+    def __repr__(self) -> str:
+        return f"Reference(n={self.n}, examples={self.groups.shape[1]}, classes={self.groups.shape[2]})"
+
+
+def group_edges(n: int) -> np.ndarray:
+    """Where the groups of `n` draws start and end. Their number is a power of two."""
+    groups = min(_GROUPS, 1 << (n.bit_length() - 1))
+    return np.arange(groups + 1) * n // groups
+
+
+def half_weights(n: int) -> np.ndarray:
+    """The groups' weights in the halves of uncorrelated splits, as (splits, 2, groups)."""
+    from scipy.linalg import hadamard
+
+    sizes = np.diff(group_edges(n))
+    signs = hadamard(len(sizes))[1:]
+    weights = np.stack([signs > 0, signs < 0], axis=1) * sizes
+    return weights / weights.sum(axis=2, keepdims=True)
+
+
+def band(values: np.ndarray) -> tuple[float, float]:
+    """Where 95% of values like these fall, if they are normal. One value says nothing of the spread."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return np.nan, np.nan
+    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)
+    return float(values.mean() - reach), float(values.mean() + reach)
+
+
+def _counts(n: int) -> np.ndarray:
+    most = max(1, n // 4)
+    return np.array([1 << power for power in range(most.bit_length()) if 3 << power <= 2 * most] + [most])
+
+
+def _subsets(n: int, count: int) -> np.ndarray:
+    """Rows of `count` different draws, which overlap as little as they can."""
+    rng, each = np.random.default_rng(count), n // count
+    rounds = [rng.permutation(n)[: each * count].reshape(each, count) for _ in range(-(-_SUBSETS // each))]
+    return np.concatenate(rounds)[: 4 * _SUBSETS]
+
+
+def _reduce(draws: np.ndarray, subsets: list[np.ndarray]) -> Reference:
+    from scipy.sparse import csr_array
+
+    n, edges = len(draws), group_edges(len(draws))
+    probs = softmax(draws.astype(np.float64), axis=2)
+    groups = np.add.reduceat(probs, edges[:-1]) / np.diff(edges)[:, None, None]
+    offsets, curve = (probs - probs.mean(axis=0)).reshape(n, -1), []
+    for rows in subsets:
+        count = rows.shape[1]
+        starts = np.arange(len(rows) + 1) * count
+        means = csr_array((np.full(rows.size, 1 / count), rows.ravel(), starts), shape=(len(rows), n)) @ offsets
+        distances = np.abs(means).mean(axis=0).reshape(probs.shape[1:]).sum(axis=1) / 2
+        curve.append(distances / np.sqrt(1 - count / n))  # a subset is nearer to its own run than to the truth
+    return Reference(n, groups, np.array(curve))

@@ -1,0 +1,123 @@
+"""How many Monte-Carlo draws a prediction is worth."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfplab.analysis.reference import Reference
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.metrics import total_variation
+from pfplab.prediction import Prediction, predict
+
+_RESAMPLES = 400
+# Draws this close are equal, and a prediction within float32's rounding of equal draws is exact.
+_EQUAL, _ROUNDING = 1e-12, 1e-5
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The result of `worth`. It prints as "70 (61 to 80)", "more than 250" or "less than 1".
+
+    Attributes
+    ----------
+    draws : float
+        The worth: 0 if one draw is better, and `limit` if the reference is too short to tell.
+    low, high : float
+        Its 95% interval, over the choice of examples, the reference's noise and the runs given.
+    limit : int
+        The largest worth that the reference can tell: a quarter of its draws.
+    distance : float
+        The mean total variation from the truth: that from the reference, less the reference's noise.
+    distance_low, distance_high : float
+        Its 95% interval.
+    """
+
+    draws: float
+    low: float
+    high: float
+    limit: int
+    distance: float
+    distance_low: float
+    distance_high: float
+
+    @property
+    def is_lower_bound(self) -> bool:
+        """Whether the prediction is worth more than `draws`, by an amount that takes a longer reference to tell."""
+        return self.draws >= self.limit
+
+    def describe(self, draws: float) -> str:
+        """`draws`, `low` or `high` in words."""
+        if draws >= self.limit:
+            return f"more than {self.limit:,}"
+        return "less than 1" if draws < 1 else format(draws, ".1f" if draws < 10 else ",.0f")
+
+    def __str__(self) -> str:
+        value, low, high = map(self.describe, (self.draws, self.low, self.high))
+        if low == high:
+            return value
+        return f"{value} (at least {low})" if self.is_lower_bound else f"{value} ({low} to {high})"
+
+
+def worth(prediction: Any, reference: Any) -> Worth:
+    """The number of independent draws whose probabilities lie, on average, as far from the truth as `prediction`.
+
+    The distance is the total variation, averaged over the examples. That of sampling is measured
+    on subsets of the reference, since it follows 1/√n neither for few draws nor for rare classes.
+
+    Parameters
+    ----------
+    prediction : Prediction, Gaussian, array_like of shape (examples, classes), or a list of Predictions
+        An array holds probabilities. For a random method, list its runs with several seeds. None of
+        them may be the reference's seed.
+    reference : array_like of shape (n, examples, classes), or Reference
+        Independent draws of the logits of the same examples, as `sample` gives by default.
+    """
+    reference = reference if isinstance(reference, Reference) else Reference.of(reference)
+    probs = reference.probs
+    runs = _as_runs(prediction, probs)
+    whole = _distances(runs, probs)  # (runs, examples)
+    halves = np.array([[_distances(runs, half) for half in pair] for pair in reference.halves()])
+    half, luck = halves.mean(axis=(0, 1)), (halves[:, 0] - halves[:, 1]).mean(axis=(1, 2)) / 2
+    counts, limit = reference.counts, int(reference.counts[-1])
+    if reference.curve.max() < _EQUAL and whole.mean() < _ROUNDING:
+        return Worth(limit, limit, limit, limit, *[float(whole.mean())] * 3)
+
+    def estimate(rows: Any, examples: Any, shift: float) -> tuple[float, float]:
+        # Noise adds to the squared distance in proportion to 1/n, so half the draws add twice as much.
+        near, far = (max(each[rows][:, examples].mean() + shift, 0) for each in (whole, half))
+        distance = math.sqrt(max(2 * near**2 - far**2, 0))
+        return _draws_at(distance, counts, reference.curve[:, examples].mean(axis=1)), distance
+
+    rng, (repeats, size) = np.random.default_rng(0), whole.shape
+    shifts = np.sqrt(np.mean(luck**2)) * rng.standard_normal(_RESAMPLES)
+    resampled = [estimate(rng.integers(repeats, size=repeats), rng.integers(size, size=size), s) for s in shifts]
+    lows, highs = np.quantile(resampled, [0.025, 0.975], axis=0, method="nearest").tolist()
+    draws, distance = estimate(slice(None), slice(None), 0)
+    return Worth(draws, min(lows[0], draws), max(highs[0], draws), limit, distance, lows[1], highs[1])
+
+
+def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
+    several = isinstance(prediction, list | tuple) and all(isinstance(run, Prediction) for run in prediction)
+    runs = [predict(run) if isinstance(run, Gaussian) else run for run in (prediction if several else [prediction])]
+    if not runs:
+        raise InputError("The list of predictions is empty. Give at least one.")
+    for run in runs:
+        total_variation(run, like)  # refuses what is not probabilities of this shape
+    return np.array([getattr(run, "probs", run) for run in runs], np.float64)
+
+
+def _distances(runs: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    return np.abs(runs - probs).sum(axis=2) / 2
+
+
+def _draws_at(distance: float, counts: np.ndarray, curve: np.ndarray) -> float:
+    """Where the falling `curve` reaches `distance`, by interpolating the logarithms."""
+    curve = np.minimum.accumulate(curve)
+    if distance > curve[0]:
+        return 0.0
+    if distance <= curve[-1]:
+        return float(counts[-1])
+    return float(np.exp(np.interp(-np.log(distance), -np.log(np.maximum(curve, _EQUAL**2)), np.log(counts))))

@@ -1,0 +1,83 @@
+"""The noise that a convolution shares between its positions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, Tensor, Window
+from pfplab.covariance.factors import Factored, Slots, each_factor
+from pfplab.layers import Conv2d, Layer
+from pfplab.layers.base import total
+
+
+def convolve(ops: Backend, layer: Conv2d, pools: Sequence[Layer], x: Factored, slots: Slots) -> Factored:
+    """A convolution, and the average `pools` that follow it directly.
+
+    With xⱼ(p) the patch of means at position p, x̄ its average over the positions, and V the variances
+    of one channel's weights, the channel gets the factor::
+
+        f(p) = Σⱼ Vⱼ·x̄ⱼ·xⱼ(p) / √(Σⱼ Vⱼ·x̄ⱼ²)
+
+    That is all the noise which the kernel leaves in the channel's average. The rest of Σⱼ Vⱼ·xⱼ(p)² counts
+    as independent. A bias is a weight on a patch of ones. Pooling the patches first makes `pools` exact.
+    """
+
+    def pooled(values: Tensor) -> Tensor:
+        for pool in pools:
+            values = pool.forward(ops, values)
+        return values
+
+    weight = ops.read(layer.weight)
+    bias_var = None if layer.bias is None else ops.read(layer.bias).var
+    out = Moments(layer.moments(ops, Moments(x.mean)).mean, _independent_variance(ops, layer, x))
+    ones = ops.constant(np.ones((1, 1, *out.mean.shape[2:])))
+    for pool in pools:
+        out = pool.moments(ops, out)
+    factors = x.factors
+    if factors is not None:
+        factors = each_factor(ops, lambda part: pooled(layer.contract(ops, part, weight.mean)), factors)
+
+    sums = []
+    if weight.var is not None:
+        kernel = ops.reshape(weight.var, (weight.var.shape[0], math.prod(weight.var.shape[1:]), 1, 1))
+        patches = pooled(_patches(ops, x.mean, layer.window))
+        sums.append([ops.conv2d(part, kernel, Window((1, 1)), layer.groups) for part in _products(ops, patches)])
+    if bias_var is not None:
+        sums.append([part * ops.align(bias_var, out.mean) + 0 * out.mean for part in _products(ops, pooled(ones))])
+    if not sums:
+        return Factored(out.mean, out.var, factors)
+    own, with_average = (total(*terms) for terms in zip(*sums, strict=True))
+    of_average = total(*(_average(ops, cross) for _, cross in sums))
+    new = _projected(ops, own, with_average, of_average)
+    return Factored(out.mean, total(out.var, ops.maximum(own - new * new, 0.0)), slots.add(ops, factors, new))
+
+
+def _projected(ops: Backend, own: Tensor, cross: Tensor, of_average: Tensor) -> Tensor:
+    """cross/√of_average, held to Cauchy-Schwarz where the average is nothing but rounding."""
+    limit = ops.sqrt(own)
+    factor = ops.where(of_average > 0, cross, 0.0) / ops.sqrt(ops.where(of_average > 0, of_average, 1.0))
+    return ops.maximum(ops.minimum(factor, limit), 0 - limit)
+
+
+def _independent_variance(ops: Backend, layer: Conv2d, x: Factored) -> Tensor | None:
+    """The input's independent noise through the mean weights, and all its noise times that of the weights."""
+    weight, rest, var = ops.read(layer.weight), x.independent(), x.marginal(ops).var
+    return total(
+        None if rest is None else layer.contract(ops, rest, weight.mean * weight.mean),
+        None if var is None or weight.var is None else layer.contract(ops, var, weight.var),
+    )
+
+
+def _patches(ops: Backend, x: Tensor, window: Window) -> Tensor:
+    """Unfold (batch, in, H, W) to (batch, in · rows · columns, H', W')."""
+    cells = ops.transpose(ops.windows(x, window, 0.0), (0, 1, 4, 5, 2, 3))
+    return ops.reshape(cells, (x.shape[0], math.prod(cells.shape[1:4]), *cells.shape[4:]))
+
+
+def _products(ops: Backend, patches: Tensor) -> tuple[Tensor, Tensor]:
+    return patches * patches, patches * _average(ops, patches)
+
+
+def _average(ops: Backend, x: Tensor) -> Tensor:
+    return (ops.sum(x, (2, 3)) / (x.shape[2] * x.shape[3]))[..., None, None]

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import pfplab as pfp
+from pfplab.analysis import Reference
+
+EXAMPLES = 400
+
+
+def logits(n, seed, margin, spread):
+    """Two classes whose gap is normal, independently for each example."""
+    gap = margin + spread * np.random.default_rng(seed).standard_normal((n, EXAMPLES))
+    return np.stack([gap, 0 * gap], axis=2)
+
+
+def truth(margin, spread):
+    z = np.linspace(-8, 8, 4001)
+    p = np.average(softmax(np.stack([margin + spread * z, 0 * z], 1), axis=1), axis=0, weights=np.exp(-(z**2) / 2))
+    return np.tile(p, (EXAMPLES, 1))
+
+
+@pytest.fixture(scope="module", params=[(0.5, 2), (12, 5)], ids=["uncertain", "near-certain"])
+def case(request):
+    return request.param, Reference.of(logits(1000, 0, *request.param))
+
+
+@pytest.mark.parametrize("m", [2, 10, 100])
+def test_m_draws_are_worth_m(case, m):
+    shape, reference = case
+    found = pfp.worth([pfp.predict(logits(m, seed, *shape)) for seed in range(1, 9)], reference)
+    error = np.log(found.high / max(found.low, 1)) / 4
+    assert abs(np.log(found.draws / m)) < 4 * error
+    assert found.high < 4 * m
+
+
+def test_the_curve_is_the_distance_from_the_truth_where_the_square_root_law_fails():
+    reference, exact = Reference.of(logits(1000, 0, 12, 5)), truth(12, 5)
+    for count, found in zip(reference.counts, reference.curve, strict=True):
+        fresh = [pfp.metrics.total_variation(pfp.predict(logits(count, seed, 12, 5)), exact) for seed in range(1, 11)]
+        error = np.hypot(np.std(fresh, ddof=1) / np.sqrt(10), found.std() / np.sqrt(EXAMPLES))
+        assert abs(found.mean() - np.mean(fresh)) < 4 * error
+    assert reference.curve[0].mean() < 2 * reference.curve[3].mean()  # the law says 2.8 times
+
+
+def test_the_noise_of_the_reference_is_taken_out():
+    reference, exact = Reference.of(logits(200, 0, 0.5, 2)), truth(0.5, 2)
+    errors = 0.04 * np.random.default_rng(1).standard_normal((EXAMPLES, 1)) * [1, -1]
+    found, distance = pfp.worth(exact + errors, reference), np.abs(errors).mean()
+    assert found.distance_low < distance < found.distance_high < pfp.metrics.total_variation(exact + errors, reference)
+
+
+def test_the_truth_is_worth_more_than_the_reference_can_tell(case):
+    shape, reference = case
+    found = pfp.worth(truth(*shape), reference)
+    assert (str(found), found.is_lower_bound) == ("more than 250", True)
+    low, high = reference.noise
+    assert low < pfp.metrics.total_variation(truth(*shape), reference) < high
+
+
+def test_a_wrong_prediction_is_worth_less_than_a_draw(case):
+    assert str(pfp.worth(np.tile([0.0, 1.0], (EXAMPLES, 1)), case[1])) == "less than 1"
+
+
+@pytest.mark.parametrize("n", [2, 3, 5, 37])
+def test_equal_draws(n):
+    draws = logits(n, 0, 2, 0)
+    assert pfp.worth(pfp.Gaussian(draws[0], 0), draws).is_lower_bound
+    assert pfp.worth(np.full((EXAMPLES, 2), 0.5), draws).draws == 0
+
+
+def test_batches_join():
+    draws = logits(50, 0, 1, 1)
+    whole, joined = Reference.of(draws), Reference.join([Reference.of(draws[:, :7]), Reference.of(draws[:, 7:])])
+    np.testing.assert_allclose(joined.curve, whole.curve)
+    np.testing.assert_allclose(joined.probs, pfp.predict(draws).probs)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "reference", "message"),
+    [
+        (truth(1, 1), logits(1, 0, 1, 1), "at least 2 draws"),
+        (truth(1, 1), pfp.Gaussian(np.zeros((3, 2)), 1), "at least 2 draws"),
+        (truth(1, 1)[:3], logits(4, 0, 1, 1), "same shape"),
+        (logits(1, 0, 1, 1)[0], logits(4, 0, 1, 1), "add up to 1"),
+        ([], logits(4, 0, 1, 1), "empty"),
+    ],
+)
+def test_bad_input_is_refused(prediction, reference, message):
+    with pytest.raises(pfp.PfpError, match=message):
+        pfp.worth(prediction, reference)
