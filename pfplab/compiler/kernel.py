@@ -1,7 +1,7 @@
 """Calling compiled code: working memory, threads and errors."""
 
-import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import addressof, c_char, c_int32
@@ -11,7 +11,9 @@ import numpy as np
 
 from pfplab.checks import Shape, as_array, check_size
 from pfplab.compiler import library
+from pfplab.compiler.layout import BATCH_TILES
 from pfplab.compiler.program import Program, aligned_bytes
+from pfplab.compiler.tiling import round_up
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.network import as_batch
@@ -70,19 +72,22 @@ class Kernel:
     def _share(self, count: int, work: int, run_part: Callable[[range], int]) -> bool:
         """Split `count` items of `work` each among the threads, and say whether any part failed."""
         threads = max(1, min(self.threads, count, count * work // _WORK_FOR_A_THREAD))
-        step = max(1, _WORK_FOR_A_CALL // work) * threads
-        for start in range(0, count, step):
-            size = min(step, count - start)
-            edges = sorted({start + size * thread // threads for thread in range(threads + 1)})
-            own, *others = itertools.starmap(range, itertools.pairwise(edges))
-            futures = [self._pool().submit(run_part, part) for part in others]
+        waiting = iter(_parts(count, work, threads))
+
+        def take_parts() -> bool:
+            """Cores differ in speed from moment to moment, so each thread takes parts until none is left."""
             try:
-                status = run_part(own)
+                return any(map(run_part, waiting))
             finally:
-                wait(futures)
-            if status or any(future.result() for future in futures):
-                return True
-        return False
+                deque(waiting, maxlen=0)  # after an error or an interrupt, the others stop too
+
+        futures = [self._pool().submit(take_parts) for _ in range(threads - 1)]
+        try:
+            failed = take_parts()
+        finally:
+            started = [future for future in futures if not future.cancel()]
+            wait(started)
+        return failed or any(future.result() for future in started)
 
     def _pool(self) -> ThreadPoolExecutor:
         """Threads that sleep when idle and are pinned to no core. A forked process needs its own."""
@@ -169,6 +174,18 @@ class Pass(Kernel):
         if examples and self._share(examples, self._work, run_part):
             raise self._error(inputs)
         return outputs
+
+
+def _parts(count: int, work: int, threads: int) -> list[range]:
+    """Parts that shrink towards the end, so that the threads finish together."""
+    most, least = max(1, _WORK_FOR_A_CALL // work), -(-_WORK_FOR_A_THREAD // work)
+    parts, start = [], 0
+    while start < count:
+        share = count if threads == 1 else max(least, (count - start) // (2 * threads))
+        size = min(most, round_up(share, BATCH_TILES[-1]) if least > 1 else share)
+        parts.append(range(start, min(count, start + size)))
+        start += size
+    return parts
 
 
 def _workspace(memory: np.ndarray) -> tuple[int, c_int32]:
