@@ -1,7 +1,7 @@
 """Activations as a mean, noise that entries share, and an independent rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,24 +30,24 @@ class Factored:
     mean: Tensor
     rest: Tensor | None = None
     factors: Tensor | None = None
-    links: tuple[tuple[int, Tensor], ...] = ()
+    links: dict[int, Tensor] = field(default_factory=dict)
 
     def independent(self) -> Tensor | None:
         """The variance that no two entries share."""
-        return total(self.rest, *(link * link for _, link in self.links))
+        return total(self.rest, *(link * link for link in self.links.values()))
 
     def marginal(self, ops: Backend) -> Moments:
         """Each entry's mean and whole variance."""
         shared = None if self.factors is None else ops.sum(self.factors * self.factors, (1,))
         return Moments(self.mean, total(self.independent(), shared))
 
-    def scaled(self, gain: Tensor, mean: Tensor, added: Tensor | None) -> "Factored":
-        """With all noise times a `gain` that has a batch axis, a new `mean`, and `added` independent variance."""
+    def scaled(self, gain: Tensor, mean: Tensor) -> "Factored":
+        """With all noise times a `gain` that has a batch axis, and a new `mean`."""
         return Factored(
             mean,
-            total(None if self.rest is None else gain * gain * self.rest, added),
+            None if self.rest is None else gain * gain * self.rest,
             None if self.factors is None else self.factors * gain[:, None],
-            tuple((depth, gain * link) for depth, link in self.links),
+            {depth: gain * link for depth, link in self.links.items()},
         )
 
 

@@ -23,7 +23,7 @@ from pfplab.network import Network, layer_inputs
 
 Links = list[Tensor | None]
 
-_PASSING = (Elementwise, Dropout, BatchNorm, Normalize, Reshaping, Permute)
+ENTRYWISE = (Elementwise, Dropout, BatchNorm, Normalize)
 
 
 def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
@@ -41,27 +41,29 @@ def has_covariance(net: Network) -> bool:
 def working_size(net: Network) -> int:
     sizes = [net.output_shape[0] ** 2 if has_covariance(net) else 1]
     for layer, shape in layer_inputs(net.layers, net.input_shape):
-        if _mixes(layer, shape):
+        if mixes(layer, shape):
             (outputs,), inputs = layer.output_shape(shape), shape[0] if len(shape) == 1 else 0
             widest = max(inputs, outputs)
             sizes.append(widest * (outputs if isinstance(layer, Dense) else widest))
     return max(sizes)
 
 
-def _mixes(layer: Layer, shape: Shape) -> bool:
+def mixes(layer: Layer, shape: Shape) -> bool:
     """Whether `layer` gives a vector whose covariance it works out."""
     return isinstance(layer, Dense | Container) and len(layer.output_shape(shape)) == 1
 
 
 def _passes(layer: Layer, shape: Shape) -> bool:
     """Whether `layer` treats each entry of a vector alone."""
-    return isinstance(layer, _PASSING) and len(shape) == 1 and layer.output_shape(shape) == shape
+    return (
+        isinstance(layer, (*ENTRYWISE, Reshaping, Permute)) and len(shape) == 1 and layer.output_shape(shape) == shape
+    )
 
 
 def _ends_with_covariance(layers: Sequence[Layer], shape: Shape) -> bool:
     carried = len(shape) == 1
     for layer in layers:
-        carried = _mixes(layer, shape) or (carried and _passes(layer, shape))
+        carried = mixes(layer, shape) or (carried and _passes(layer, shape))
         shape = layer.output_shape(shape)
     return carried
 
@@ -69,7 +71,7 @@ def _ends_with_covariance(layers: Sequence[Layer], shape: Shape) -> bool:
 def _through(ops: Backend, layers: Sequence[Layer], x: Moments, links: Links) -> tuple[Moments, Links]:
     for layer in layers:
         shape = tuple(x.mean.shape[1:])
-        if not (_mixes(layer, shape) or _passes(layer, shape)):
+        if not (mixes(layer, shape) or _passes(layer, shape)):
             x, links = diagonal.run(ops, [layer], x), [None] * len(links)
             continue
         ops.enter(layer)
@@ -82,7 +84,7 @@ def _dense(ops: Backend, layer: Dense, x: Moments, links: Links) -> tuple[Moment
     """Σ' = M·Σ·Mᵀ + diag(V·(m² + v) + bias variance), which is exact."""
     if x.var is None:
         return layer.moments(ops, x), links
-    _check_width(layer.weight.shape[0])
+    check_width(layer.weight.shape[0])
     weight = ops.read(layer.weight)
     links = _each(links, lambda link: ops.dense(link, weight.mean))
     if x.cov is None:
@@ -92,16 +94,15 @@ def _dense(ops: Backend, layer: Dense, x: Moments, links: Links) -> tuple[Moment
     half = _transposed(ops, ops.dense(x.cov, weight.mean))
     passed = ops.maximum(ops.sum(half * weight.mean, (2,)), 0.0)
     var = total(passed, out.var, None if weight.var is None else ops.dense(x.var, weight.var))
-    return Moments(out.mean, var, _with_diagonal(ops, ops.dense(half, weight.mean), var)), links
+    return Moments(out.mean, var, with_diagonal(ops, ops.dense(half, weight.mean), var)), links
 
 
 def _entrywise(ops: Backend, layer: Layer, x: Moments, links: Links) -> tuple[Moments, Links]:
     out = layer.moments(ops, Moments(x.mean, x.var))
     if out.var is None or (x.cov is None and all(link is None for link in links)):
         return out, [None] * len(links)
-    gain = _gain(ops, layer, x)
-    if gain is not None:
-        links = _each(links, lambda link: link * gain[:, None, :])
+    gain = gain_of(ops, layer, x)
+    links = _each(links, lambda link: link * gain[:, None, :])
     if x.cov is None:
         return out, links
     if isinstance(layer, Elementwise):
@@ -110,22 +111,16 @@ def _entrywise(ops: Backend, layer: Layer, x: Moments, links: Links) -> tuple[Mo
         correlation = ops.maximum(ops.minimum(x.cov * inverse[:, :, None] * inverse[:, None, :], 1.0), -1.0)
         cov = expand(ops, layer, x, gain, out).covariance(ops, correlation)
     else:
-        cov = x.cov if gain is None else x.cov * outer(gain)
-    return Moments(out.mean, out.var, _with_diagonal(ops, cov, out.var)), links
+        cov = x.cov * outer(gain)
+    return Moments(out.mean, out.var, with_diagonal(ops, cov, out.var)), links
 
 
-def _gain(ops: Backend, layer: Layer, x: Moments) -> Tensor | None:
-    """The expected slope of each entry, or None for 1."""
+def gain_of(ops: Backend, layer: Layer, x: Moments) -> Tensor:
+    """The expected slope of a layer that treats each entry alone, in a shape that broadcasts against the batch."""
     if isinstance(layer, Elementwise):
-        # A user's layer may well have an argument that is called slope.
-        slope = layer.slope if callable(layer.slope) else functools.partial(Elementwise.slope, layer)
-        return slope(ops, x.mean, x.var)
-    if isinstance(layer, Normalize):
-        return ops.constant(np.ones(x.mean.shape[1:]) / layer.std)[None]
-    if isinstance(layer, BatchNorm):
-        weight = 1.0 if layer.weight is None else ops.read(layer.weight).mean
-        return (weight * ops.constant(1 / np.sqrt(layer.running_var + layer.eps)))[None]
-    return None
+        return layer.expected_slope(ops, x.mean, x.var)
+    zeros = ops.constant(np.zeros((1, *x.mean.shape[1:])))
+    return layer.forward(ops, zeros + 1) - layer.forward(ops, zeros)  # the others are affine
 
 
 def _container(ops: Backend, layer: Container, x: Moments, links: Links) -> tuple[Moments, Links]:
@@ -147,13 +142,11 @@ def _container(ops: Backend, layer: Container, x: Moments, links: Links) -> tupl
     mean, routes = layer.merge(ops, means), range(len(outs))
     if all(out.var is None for out in outs):
         return Moments(mean), [None] * len(links)
-    _check_width(mean.shape[1])
+    check_width(mean.shape[1])
     merged = functools.partial(_merged, ops, layer, means)
     cov = merged([_transposed(ops, merged([blocks[row, column] for column in routes])) for row in routes])
     var = ops.maximum(ops.sum(cov * _identity(ops, mean), (2,)), 0.0)
-    return Moments(mean, var, _with_diagonal(ops, cov, var)), [
-        merged(parts) for parts in zip(*outer_links, strict=True)
-    ]
+    return Moments(mean, var, with_diagonal(ops, cov, var)), [merged(parts) for parts in zip(*outer_links, strict=True)]
 
 
 def _merged(ops: Backend, layer: Container, means: list[Tensor], links: Sequence[Tensor | None]) -> Tensor | None:
@@ -177,16 +170,16 @@ def _matrix(ops: Backend, x: Moments) -> Tensor:
     return _identity(ops, var) * var[:, None, :]
 
 
-def _with_diagonal(ops: Backend, cov: Tensor, var: Tensor) -> Tensor:
+def with_diagonal(ops: Backend, cov: Tensor, var: Tensor) -> Tensor:
     return ops.where(_identity(ops, var) > 0, var[:, None, :], cov)
 
 
 def _identity(ops: Backend, vector: Tensor) -> Tensor:
-    _check_width(vector.shape[1])
+    check_width(vector.shape[1])
     return ops.constant(np.eye(vector.shape[1]))
 
 
-def _check_width(width: int) -> None:
+def check_width(width: int) -> None:
     check_size((width, width), "One example's covariance", remedy="Pass covariance='output' or 'diagonal'.")
 
 

@@ -9,6 +9,7 @@ from pfplab.backend import Backend, Moments, Tensor, Window
 from pfplab.covariance.factors import Factored, Slots, each_factor
 from pfplab.layers import Conv2d, Layer
 from pfplab.layers.base import total
+from pfplab.layers.linear import Linear
 
 
 def convolve(ops: Backend, layer: Conv2d, pools: Sequence[Layer], x: Factored, slots: Slots) -> Factored:
@@ -30,7 +31,7 @@ def convolve(ops: Backend, layer: Conv2d, pools: Sequence[Layer], x: Factored, s
 
     weight = ops.read(layer.weight)
     bias_var = None if layer.bias is None else ops.read(layer.bias).var
-    out = Moments(layer.moments(ops, Moments(x.mean)).mean, _independent_variance(ops, layer, x))
+    out = Moments(layer.moments(ops, Moments(x.mean)).mean, independent_variance(ops, layer, x))
     ones = ops.constant(np.ones((1, 1, *out.mean.shape[2:])))
     for pool in pools:
         out = pool.moments(ops, out)
@@ -60,7 +61,7 @@ def _projected(ops: Backend, own: Tensor, cross: Tensor, of_average: Tensor) -> 
     return ops.maximum(ops.minimum(factor, limit), 0 - limit)
 
 
-def _independent_variance(ops: Backend, layer: Conv2d, x: Factored) -> Tensor | None:
+def independent_variance(ops: Backend, layer: Linear, x: Factored) -> Tensor | None:
     """The input's independent noise through the mean weights, and all its noise times that of the weights."""
     weight, rest, var = ops.read(layer.weight), x.independent(), x.marginal(ops).var
     return total(

@@ -21,7 +21,7 @@ class ReLU(Elementwise):
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         return ops.gaussian_max(mean, var, 0.0, 0.0)
 
-    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+    def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         return _share_above_zero(ops, mean, var)
 
 
@@ -53,7 +53,7 @@ class LeakyReLU(Elementwise):
         bent = bend * bend * (tail - (a + lift) * lift)
         return self.forward(ops, mean) + bend * std * lift, var * (straight + bent)
 
-    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+    def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         return self.negative_slope + (1 - self.negative_slope) * _share_above_zero(ops, mean, var)
 
 
@@ -73,7 +73,7 @@ class Sign(Elementwise):
         expected = ops.where(mean > 0, 1 - 2 * tail, 2 * tail - 1)
         return ops.where(var > 0, expected, self.forward(ops, mean)), 4 * tail * (1 - tail)
 
-    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+    def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         std = ops.sqrt(var)
         _, density = ops.normal_tail(standard_distance(ops, mean, std))
         return 2 * density / ops.where(var > 0, std, 1.0)

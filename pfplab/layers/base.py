@@ -201,7 +201,7 @@ class Elementwise(Layer):
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var)."""
 
-    def slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+    def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         """E[f′(x)] for x ~ N(mean, var): the factor by which the function passes on a covariance with x.
 
         By default it is a central difference of the rule's mean. A subclass may give a closed form.

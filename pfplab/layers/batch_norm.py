@@ -78,6 +78,13 @@ class BatchNorm(Layer):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         return self._moments(ops, x, ops.constant(self.running_mean), ops.constant(self.running_var))
 
+    def parameter_noise(self, ops: Backend, x: Tensor) -> list[Tensor]:
+        """How far one standard deviation of a Gaussian scale, and of a Gaussian shift, moves each output."""
+        mean, inverse = ops.constant(self.running_mean), ops.constant((self.running_var + self.eps) ** -0.5)
+        normalised = (x - ops.align(mean, x)) * ops.align(inverse, x)
+        effects = ((self.weight, normalised), (self.bias, 0 * x + 1))
+        return [by * ops.align(ops.constant(p.std), x) for p, by in effects if isinstance(p, Gaussian)]
+
     def batch_moments(self, ops: Backend, x: Moments, unbiased: bool = False) -> Moments:
         """The rule of training mode, on a backend that holds whole batches. Gradients pass through the statistics."""
         return self._moments(ops, x, *moments_over(ops, x, _pooled_axes(x.mean.shape), ddof=int(unbiased)))

@@ -14,7 +14,7 @@ from pfplab.layers.base import Layer
 from pfplab.layers.maximum import MAX_RULES, clark_tree, entries_per_input, fold_as_tree
 
 # Padding must never win. Infinity would give NaN where two padded cells meet.
-_NEVER_WINS = -1e38
+NEVER_WINS = -1e38
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +94,7 @@ class MaxPool2d(_Pool2d):
         return super().working_size(shape) * entries_per_input(self.rule, math.prod(self.kernel_size))
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        x = ops.windows(x, self.window(x.shape), _NEVER_WINS)
+        x = ops.windows(x, self.window(x.shape), NEVER_WINS)
         for _ in ("columns", "rows"):
             (x,) = fold_as_tree(ops, lambda a, b: (ops.maximum(a, b),), x)
         return x
@@ -103,7 +103,7 @@ class MaxPool2d(_Pool2d):
         if x.var is None:
             return Moments(self.forward(ops, x.mean))
         window = self.window(x.mean.shape)
-        cells = ops.windows(x.mean, window, _NEVER_WINS), ops.windows(x.var, window, 0.0)
+        cells = ops.windows(x.mean, window, NEVER_WINS), ops.windows(x.var, window, 0.0)
         if self.rule == "clark":
             return Moments(*clark_tree(ops, *clark_tree(ops, *cells)))
         mean, var = (ops.reshape(part, (*part.shape[:-2], math.prod(self.kernel_size))) for part in cells)

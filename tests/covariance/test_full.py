@@ -102,13 +102,13 @@ def test_slope_obeys_steins_lemma(layer):
     z = stats.norm.ppf((np.arange(100_000) + 0.5) / 100_000)[:, None]
     mean, std = np.array([-2, 0, 0.3, 1.0]), np.array([3, 1, 0.1, 0.7])
     expected = ((layer.forward(OPS, mean + std * z) - layer.forward(OPS, mean)) * z).mean(axis=0) / std
-    assert_allclose(layer.slope(OPS, mean, std**2), expected, atol=2e-3)
-    assert_allclose(layers.Elementwise.slope(layer, OPS, mean, std**2), expected, atol=3e-3)
+    assert_allclose(layer.expected_slope(OPS, mean, std**2), expected, atol=2e-3)
+    assert_allclose(layers.Elementwise.expected_slope(layer, OPS, mean, std**2), expected, atol=3e-3)
 
 
 def test_slope_without_variance_is_the_derivative():
     mean = np.array([-3, 0, 1e-9, 2.0])
-    assert_allclose(layers.Tanh().slope(OPS, mean, 0 * mean), 1 - np.tanh(mean) ** 2, rtol=1e-4)
+    assert_allclose(layers.Tanh().expected_slope(OPS, mean, 0 * mean), 1 - np.tanh(mean) ** 2, rtol=1e-4)
 
 
 def linear_network(rng):
