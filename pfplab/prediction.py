@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from pfplab.checks import as_array, as_int, check_size
+from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, covariance_root
+from pfplab.links import CLOSED_FORMS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,7 @@ MAX_CLASSES = 21_201  # the dimensions of SciPy's Sobol sequence
 _CHUNK_ENTRIES = 1 << 17
 # Probabilities sum to one this closely even after a detour through float16.
 _SUM_TOLERANCE = 1e-3
+_OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class Prediction:
     log_probs : ndarray of shape (batch, k)
         Finite even where `probs` underflows to zero.
     entropy : ndarray of shape (batch,)
-        The entropy of `probs`: the sum of the next two.
+        The entropy of `probs`: the sum of the next two, which are NaN after a closed-form link.
     aleatoric : ndarray of shape (batch,)
         The mean entropy of a single draw's probabilities: noise in the data.
     mutual_information : ndarray of shape (batch,)
@@ -75,10 +77,9 @@ class Prediction:
             raise InputError(f"There is no example {index}: the prediction has {len(self)}.")
         target = plots.figure().axes[0] if ax is None else ax
         plots.probabilities({"Prediction": self.probs[index]}, ax=target)
-        target.set_title(
-            f"Example {index}: aleatoric {self.aleatoric[index]:.2g} nats,\n"
-            f"mutual information {self.mutual_information[index]:.2g} nats"
-        )
+        split = f"aleatoric {self.aleatoric[index]:.2g} nats,\nmutual information {self.mutual_information[index]:.2g}"
+        shown = f"entropy {self.entropy[index]:.2g}" if np.isnan(self.aleatoric[index]) else split
+        target.set_title(f"Example {index}: {shown} nats")
         return target.figure if ax is None else ax
 
     def __len__(self) -> int:
@@ -92,7 +93,7 @@ class Prediction:
         return f"{table}<p>{self!r}, uncertainties in nats</p>"
 
 
-def predict(logits: Any, *, points: int = POINTS) -> Prediction:
+def predict(logits: Any, *, points: int = POINTS, link: str = "sobol") -> Prediction:
     """Average the softmax over uncertain logits.
 
     Parameters
@@ -103,6 +104,9 @@ def predict(logits: Any, *, points: int = POINTS) -> Prediction:
         that have forgotten them, but are not negative and sum to one, count as probabilities with a warning.
     points : int
         How many Sobol points a Gaussian gets: a power of two from 256. More of them reach further into the tails.
+    link : {"sobol", "probit", "pairwise"}
+        The last two are closed forms for a Gaussian, and use no points. They approximate the mean probabilities
+        alone, which do not determine the split of the entropy: `aleatoric` and `mutual_information` are NaN.
 
     Returns
     -------
@@ -110,6 +114,8 @@ def predict(logits: Any, *, points: int = POINTS) -> Prediction:
         An example's row does not depend on the rest of the batch.
     """
     logits, points = _as_logits(logits), _as_point_count(points)
+    if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
+        return _closed_form(logits, link)
     size, classes = logits.shape[-2:]
     width = max(points, classes) if isinstance(logits, Gaussian) else len(logits)
     step = max(1, _CHUNK_ENTRIES // (width * classes))
@@ -120,7 +126,7 @@ def predict(logits: Any, *, points: int = POINTS) -> Prediction:
             values = _average(_log_softmax(_points(logits, rows, points)))
         for field, value in zip(fields, values, strict=True):
             if not np.isfinite(value).all():
-                raise InputError("The logits overflowed float64. Check the scale of the input and of the parameters.")
+                raise InputError(_OVERFLOW)
             field[rows] = value
     return Prediction(*fields)
 
@@ -149,6 +155,17 @@ def sobol_points(k: int, points: int = POINTS) -> np.ndarray:
         normal = normal @ (vectors / np.sqrt(values)) @ vectors.T
     normal.flags.writeable = False
     return normal
+
+
+def _closed_form(logits: Gaussian | np.ndarray, link: str) -> Prediction:
+    if not isinstance(logits, Gaussian):
+        raise InputError(f"The link {link!r} needs a Gaussian, but these are draws. Leave out link to average them.")
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        log_probs = _log_softmax(CLOSED_FORMS[link](logits))
+        entropy = np.abs(np.exp(log_probs) * log_probs).sum(axis=1)
+    if not np.isfinite(log_probs).all():
+        raise InputError(_OVERFLOW)
+    return Prediction(log_probs, entropy, np.full_like(entropy, np.nan), np.full_like(entropy, np.nan))
 
 
 def _as_point_count(points: Any) -> int:
