@@ -1,18 +1,22 @@
 """Plots of arrays. Each draws on the `ax` it is given and returns it; none touches pyplot or rcParams."""
 
-from pfplab.plots.calibration import probabilities, reliability
+from pfplab.plots.calibration import bin_counts, probabilities, reliability
+from pfplab.plots.detection import risk_coverage, roc
 from pfplab.plots.distributions import logits, uncertainty
 from pfplab.plots.latency import speed
 from pfplab.plots.rules import error_map, rule_histogram
 from pfplab.plots.theme import color, figure, style
 
 __all__ = [
+    "bin_counts",
     "color",
     "error_map",
     "figure",
     "logits",
     "probabilities",
     "reliability",
+    "risk_coverage",
+    "roc",
     "rule_histogram",
     "speed",
     "style",

@@ -32,14 +32,14 @@ def probabilities(probs: Mapping[str, Any], *, ax: Axes) -> Axes:
     return ax
 
 
-def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10) -> Axes:
+def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10, binning: str = "equal-width") -> Axes:
     """Accuracy against confidence. ``probs[method]`` has shape (batch, k) and `y` holds the labels.
 
     Bars are 95% Wilson intervals: a good classifier leaves few examples in the lower bins.
     """
     ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
     for method, values in probs.items():
-        curve = metrics.reliability(values, y, bins)
+        curve = metrics.reliability(values, y, bins, binning=binning)
         ax.vlines(curve.confidence, *_wilson(curve.accuracy, curve.examples), color=color(method), alpha=0.35)
         ax.plot(
             curve.confidence,
@@ -47,11 +47,22 @@ def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10) -
             marker="s" if method == SAMPLING else "o",
             markersize=4,
             color=color(method),
-            label=f"{method}, ECE {metrics.ece(values, y, bins):.4f}",
+            label=f"{method}, ECE {metrics.ece(values, y, bins, binning=binning):.4f}",
         )
     limits = (-0.02, 1.02)
     style(ax, xlabel="Confidence (probability)", ylabel="Accuracy (fraction, 95% interval)", xlim=limits, ylim=limits)
     legend(ax, "lower right", columns=1)
+    return ax
+
+
+def bin_counts(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10, binning: str = "equal-width") -> Axes:
+    """The number of examples behind each point of `reliability`, for a panel below it."""
+    for method, values in probs.items():
+        curve = metrics.reliability(values, y, bins, binning=binning)
+        ax.vlines(curve.confidence, 0.5, curve.examples, color=color(method), alpha=0.35)
+        ax.plot(curve.confidence, curve.examples, "o", markersize=4, color=color(method), label=method)
+    style(ax, xlabel="Confidence (probability)", ylabel="Examples", xlim=(-0.02, 1.02), yscale="log")
+    ax.set_ylim(bottom=0.5)
     return ax
 
 
