@@ -13,6 +13,8 @@ from pfplab.analysis.speed.profiling import Profile, profile
 from pfplab.analysis.speed.result import Benchmark
 from pfplab.analysis.speed.sweep import benchmark
 from pfplab.analysis.timing import Timing, time_calls
+from pfplab.analysis.tradeoff import frontier
+from pfplab.analysis.tradeoff_result import Frontier
 from pfplab.analysis.worth import Worth
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "Evaluation",
     "Finding",
     "Fit",
+    "Frontier",
     "LayerCheck",
     "Profile",
     "Reference",
@@ -34,6 +37,7 @@ __all__ = [
     "check_layer",
     "compare",
     "diagnose",
+    "frontier",
     "match_sampling",
     "profile",
     "time_calls",

@@ -11,6 +11,7 @@ import numpy as np
 from pfplab.analysis import scores
 from pfplab.analysis.evaluation import Batch, Evaluation, evaluate_pass, evaluate_sampler
 from pfplab.analysis.timing import Timing, time_calls
+from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.metrics import as_labels
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PFP, SAMPLING = "PFP", "Sampling"
+_WORTHS = ("worth", "worth_unfamiliar")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,34 @@ class Comparison:
         table = pd.DataFrame({method: self._scores(method) for method in self.familiar})
         return table.loc[[name for name in scores.ROWS if name in table.index]]
 
+    @functools.cached_property
+    def worth(self) -> dict[str, Worth]:
+        """How many draws the pass is worth on the "familiar" and on any "unfamiliar" inputs."""
+        sets = {"familiar": self.familiar, "unfamiliar": self.unfamiliar}
+        return {name: worth(found[PFP].prediction, found[SAMPLING].reference) for name, found in sets.items() if found}
+
+    @functools.cached_property
+    def intervals(self) -> "pd.DataFrame":
+        """How sure each score is, at 95%.
+
+        `noise` is how far another seed may move what depends on the draws. `difference` is PFP less sampling,
+        and `low` and `high` are its paired bootstrap interval over the examples.
+        """
+        import pandas as pd
+
+        passed, sampled, table = self._of(PFP), self._of(SAMPLING), self.table
+        noise = scores.sampling_noise(
+            lambda half: scores.own_scores(half, self.y) | scores.agreement_scores(passed, half), sampled
+        )
+        paired = scores.paired_intervals(passed, sampled, self.y)
+        columns = {
+            "noise": noise,
+            "difference": {name: table.loc[name, PFP] - table.loc[name, SAMPLING] for name in paired},
+            "low": {name: low for name, (low, _) in paired.items()},
+            "high": {name: high for name, (_, high) in paired.items()},
+        }
+        return pd.DataFrame(columns, index=[name for name in table.index if name in noise], dtype=float)
+
     @property
     def kinds(self) -> tuple[str, ...]:
         """The plots that the inputs allow."""
@@ -85,28 +115,39 @@ class Comparison:
 
         return draw(self, kind, index, ax)
 
+    def _of(self, method: str) -> list[Evaluation]:
+        return [results[method] for results in (self.familiar, self.unfamiliar) if results]
+
     def _scores(self, method: str) -> dict[str, float]:
-        found = {"latency_ms": 1e3 * self.latency[method].median}
-        if self.y is not None:
-            found |= scores.label_scores(self.familiar[method], self.y)
-        if self.unfamiliar:
-            found |= scores.detection_scores(self.familiar[method], self.unfamiliar[method])
-        for suffix, results in (("", self.familiar), ("_unfamiliar", self.unfamiliar)):
-            if results and method != SAMPLING:
-                found |= scores.agreement_scores(results[method], results[SAMPLING], suffix)
+        found = {"latency_ms": 1e3 * self.latency[method].median} | scores.own_scores(self._of(method), self.y)
+        if method == PFP:
+            found |= scores.agreement_scores(self._of(PFP), self._of(SAMPLING))
+            found |= dict(zip(_WORTHS, (each.draws for each in self.worth.values()), strict=False))
         return found
 
     def _formatted(self) -> "pd.DataFrame":
-        def cells(row: "pd.Series") -> "pd.Series":
-            return row.map(lambda value: "-" if math.isnan(value) else format(value, scores.ROWS[row.name].format))
+        import pandas as pd
 
-        return self.table.apply(cells, axis=1).rename(index=lambda name: scores.ROWS[name].label)
+        def cell(value: float, spec: str, prefix: str = "") -> str:
+            return "-" if math.isnan(value) else prefix + format(value, spec)
+
+        rows = {}
+        for name, row in self.table.join(self.intervals).drop(index=list(_WORTHS), errors="ignore").iterrows():
+            label, spec = scores.ROWS[name]
+            rows[label] = {method: cell(row[method], spec) for method in (PFP, SAMPLING)} | {
+                "Noise": cell(row["noise"], spec, "±"),
+                "PFP - Sampling": "-" if math.isnan(row["low"]) else f"{row['low']:+{spec}} to {row['high']:+{spec}}",
+            }
+        return pd.DataFrame.from_dict(rows, orient="index")
 
     def _notes(self) -> list[str]:
         data = zip(self.names, (self.familiar, self.unfamiliar), strict=True)
         sizes = " and ".join(f"{len(results[PFP].prediction):,} {name}" for name, results in data if results)
         ratio = self.latency[SAMPLING].median / self.latency[PFP].median
+        worths = zip(self.names, self.worth.values(), self._of(SAMPLING), strict=False)
         return [
+            *(_worth_note(*each) for each in worths),
+            "Ranges are 95%: of the draws' noise, and of the difference in a paired bootstrap over the examples.",
             f"{sizes} examples; covariance={self.covariance!r} against {self.n:,} draws with seed {self.seed}.",
             f"Sampling takes {ratio:,.1f} times as long for one example (both compiled, threads={self.threads}).",
             "Its time leaves out drawing the weights, unless they are too large to keep; that favours sampling.",
@@ -141,11 +182,11 @@ def compare(
     x : array_like or Gaussian
         Inputs of the kind that `net` was trained on.
     y : array_like of int, optional
-        Their labels, for accuracy, NLL and ECE.
+        Their labels, for accuracy, calibration and risk.
     unfamiliar : array_like or Gaussian, optional
-        Inputs of another kind, for AUROC.
+        Inputs of another kind, for AUROC and FPR at 95%.
     n : int
-        The number of draws, at least 2.
+        The number of draws, at least 2. They tell a worth up to a quarter of their number.
     seed : int
     covariance : str
         As in `propagate`.
@@ -162,10 +203,10 @@ def compare(
     """
     net, n, seed = without_softmax(as_network(net)), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads")
-    classes, names = _classes(net), _as_names(names)
+    classes, names = count_classes(net), _as_names(names)
     check_size((n, classes), "One example's array of draws")
-    x = _as_data(x, net, "x")
-    unfamiliar = None if unfamiliar is None else _as_data(unfamiliar, net, "unfamiliar")
+    x = as_data(x, net, "x")
+    unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar")
     y = None if y is None else as_labels(y, x.shape[0], classes)
 
     from pfplab import compiler  # loads TVM, so bad input is refused first
@@ -183,16 +224,25 @@ def compare(
     return Comparison(*results, y, latency, n, seed, covariance, threads, names)
 
 
-def _classes(net: Network) -> int:
+def _worth_note(name: str, found: Worth, sampled: Evaluation) -> str:
+    assert sampled.reference is not None
+    low, high = sampled.reference.noise
+    floor = "" if math.isnan(low) else f" An exact method's distance would be {low:.4f} to {high:.4f}."
+    return f"Worth in draws, {name}: {found}.{floor}"
+
+
+def count_classes(net: Network) -> int:
+    """The number of logits of a classifier. Other networks are refused."""
     if len(net.output_shape) != 1 or net.output_shape[0] < 2:
         raise InputError(
-            f"compare takes a classifier with a logit for each of at least 2 classes, but the network's output has "
+            f"This takes a classifier with a logit for each of at least 2 classes, but the network's output has "
             f"shape {net.output_shape}. Use pfp.propagate and pfp.sample for other networks."
         )
     return net.output_shape[0]
 
 
-def _as_data(x: Any, net: Network, what: str) -> Batch:
+def as_data(x: Any, net: Network, what: str) -> Batch:
+    """`x` as a batch for `net` that is not empty."""
     try:
         batch = as_batch(x, net.input_shape)
     except InputError as error:

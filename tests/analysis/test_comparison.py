@@ -42,6 +42,15 @@ def test_the_table_matches_the_references(result):
         expected = {
             "accuracy": sklearn.metrics.accuracy_score(Y, predictions[0].labels),
             "nll": sklearn.metrics.log_loss(Y, predictions[0].probs),
+            "brier": sklearn.metrics.brier_score_loss(Y, predictions[0].probs),
+            "ece_equal_mass": pfp.metrics.ece(predictions[0], Y, binning="equal-mass"),
+            "aurc": pfp.metrics.aurc(predictions[0], Y),
+            "auroc_entropy": sklearn.metrics.roc_auc_score(
+                is_unfamiliar, np.concatenate([p.entropy for p in predictions])
+            ),
+            "fpr_at_95_aleatoric": pfp.metrics.fpr_at_95(
+                familiar=predictions[0].aleatoric, unfamiliar=predictions[1].aleatoric
+            ),
             "ece": pfp.metrics.ece(predictions[0], Y),
             "auroc_mutual_information": sklearn.metrics.roc_auc_score(is_unfamiliar, information),
             "auroc_logit_variance": sklearn.metrics.roc_auc_score(is_unfamiliar, np.concatenate(variances).mean(1)),
@@ -56,6 +65,37 @@ def test_the_table_matches_the_references(result):
         )
 
 
+def test_the_worth_is_that_of_the_draws(result):
+    expected = pfp.worth(pfp.propagate(NET, OTHER), pfp.sample(NET, OTHER, n=50, seed=3))
+    assert result.worth["unfamiliar"].distance == pytest.approx(expected.distance, rel=1e-2)
+    assert result.table.loc["worth_unfamiliar", "PFP"] == pytest.approx(expected.draws, rel=1e-2)
+    assert f"<b>digits: {result.worth['familiar']}." in repr(result)
+
+
+def test_the_noise_band_matches_the_spread_over_seeds(result):
+    spread = np.std([pfp.metrics.nll(pfp.predict(pfp.sample(NET, X, n=50, seed=s)), Y) for s in range(60)], ddof=1)
+    # The ratio of the two estimates has a relative standard error of √(1/30 + 1/118).
+    assert abs(np.log(result.intervals.loc["nll", "noise"] / (2.13 * spread))) < 3 * np.sqrt(1 / 30 + 1 / 118)
+
+
+def test_the_paired_interval_matches_the_standard_error_of_the_differences(result):
+    first, second = (result.familiar[m].prediction.log_probs[np.arange(len(Y)), Y] for m in ("PFP", "Sampling"))
+    row, error = result.intervals.loc["nll"], np.std(second - first) / np.sqrt(len(Y))
+    assert row.difference == pytest.approx(np.mean(second - first))
+    # A 2.5% quantile of 400 resamples has a standard error of 0.134 standard deviations.
+    assert [row.low, row.high] == pytest.approx(
+        row.difference + 1.96 * error * np.array([-1, 1]), abs=4 * 0.134 * error
+    )
+
+
+def test_a_half_is_what_its_draws_give():
+    draws = pfp.sample(NET, X, n=32)
+    half = next(evaluation.evaluate_sampler(lambda _: draws, X, 1).halves())[0]
+    own = draws.reshape(8, 2, 2, len(X), 3)[:, 0].reshape(16, len(X), 3)
+    np.testing.assert_allclose(half.logits.var, own.var(0))
+    np.testing.assert_allclose(half.prediction.mutual_information, pfp.predict(own).mutual_information, atol=1e-12)
+
+
 def test_blocks_of_examples_change_nothing(monkeypatch):
     monkeypatch.setattr(evaluation, "_BLOCK_ENTRIES", 1)
     sizes, draws = [], pfp.sample(NET, X, n=20)
@@ -67,7 +107,7 @@ def test_blocks_of_examples_change_nothing(monkeypatch):
 
 
 def test_a_deterministic_network_on_one_example_without_labels(bare):
-    assert list(bare.table.index) == ["distance", "std_ratio", "latency_ms"]
+    assert list(bare.table.index) == ["worth", "distance", "std_ratio", "latency_ms"]
     assert bare.table.loc["distance", "PFP"] < 1e-5
     assert bare.familiar["PFP"].logits.cov is None
     assert "nan" not in repr(bare).lower()

@@ -1,0 +1,140 @@
+"""Error against latency, for every way to predict."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pfplab.analysis.comparison import as_data, count_classes
+from pfplab.analysis.evaluation import Batch, blocks_of, joined
+from pfplab.analysis.reference import Reference
+from pfplab.analysis.timing import time_calls
+from pfplab.analysis.tradeoff_result import BETTER_SAMPLING, SAMPLING, Frontier, Point
+from pfplab.analysis.worth import worth
+from pfplab.checks import as_choice, as_int, as_shape, check_size
+from pfplab.errors import InputError
+from pfplab.hybrids import Hybrid
+from pfplab.layers import Dense
+from pfplab.network import Network, as_network
+from pfplab.prediction import Prediction, predict
+from pfplab.probabilities import without_softmax
+from pfplab.propagation import COVARIANCES
+
+_SAMPLERS: dict[str, dict[str, Any]] = {SAMPLING: {}, BETTER_SAMPLING: {"method": "sobol", "local": "dense"}}
+_HYBRID = {"first": "propagate", "covariance": "full", "n": 1024, "method": "sobol", "local": "dense"}
+
+Predictor = Callable[[Batch], Prediction]
+
+
+def frontier(
+    net: Network,
+    x: Any,
+    *,
+    n: int = 4000,
+    reference: Reference | None = None,
+    covariances: Sequence[str] = COVARIANCES,
+    hybrids: Mapping[str, Mapping[str, Any]] | None = None,
+    draws: Sequence[int] = (4, 16, 64, 256),
+    runs: int = 3,
+    seed: int = 0,
+    threads: int = 1,
+    progress: bool = True,
+) -> Frontier:
+    """Compile each mode, hybrid and sampler of a classifier, time it, and score it against a long sampling run.
+
+    Parameters
+    ----------
+    net : Network
+    x : array_like or Gaussian
+        The examples to score on. The first one is timed.
+    n : int
+        The reference's draws. It tells worths up to a quarter of them.
+    reference : Reference, optional
+        A run of `net` on `x` with `seed` that you have already. `n` is then unused.
+    covariances : sequence of str
+        The modes of the single pass.
+    hybrids : mapping of str to mapping, optional
+        Names, each with a `split` and any of `first`, `covariance`, `n`, `method` and `local` as for `hybrid`.
+        Here `covariance` is "full" and `n` is 1,024 unless given. By default there is a hybrid for the first
+        and for the last hidden dense layer, split just after it.
+    draws : sequence of int
+        The samplers' numbers of draws: at least two different ones.
+    runs : int
+        How many seeds each random method is scored with. They follow `seed`.
+    seed : int
+        The reference's seed.
+    threads : int
+    progress : bool
+        Show a progress bar while the reference is sampled.
+    """
+    net = without_softmax(as_network(net))
+    classes, x = count_classes(net), as_data(x, net, "x")
+    n, seed, threads = as_int(n, "n", minimum=4), as_int(seed, "seed", minimum=0), as_int(threads, "threads")
+    seeds, counts = range(seed + 1, seed + 1 + as_int(runs, "runs")), sorted(set(as_shape(draws, "draws")))
+    if len(counts) < 2:
+        raise InputError(f"draws must hold at least two different numbers, such as (4, 64), but is {draws!r}.")
+    check_size((max(n, *counts), classes), "One example's array of draws")
+    modes = covariances if np.iterable(covariances) and not isinstance(covariances, str) else [covariances]
+    modes = [as_choice(mode, COVARIANCES, "Each of covariances") for mode in modes]
+    plans = _as_hybrids(hybrids, net)
+    if reference is not None and not (
+        isinstance(reference, Reference) and reference.probs.shape == (x.shape[0], classes)
+    ):
+        raise InputError(
+            f"reference must be a pfp.analysis.Reference of these {x.shape[0]:,} examples and {classes} classes. "
+            "Make one with Reference.of(draws), or leave it out."
+        )
+
+    from pfplab import compiler  # loads TVM, so bad input is refused first
+
+    def methods() -> Iterator[tuple[str, int | None, list[Predictor]]]:
+        for mode in dict.fromkeys(modes):
+            yield mode, None, [compiler.compile(net, covariance=mode, threads=threads).predict]
+        for name, plan in plans.items():
+            yield (
+                name,
+                plan["n"],
+                [compiler.compile_hybrid(net, **plan, seed=s, threads=threads).predict for s in seeds],
+            )
+        for name, options in _SAMPLERS.items():
+            for count in counts:
+                sampler = compiler.compile_sampler(net, threads, **options)  # each count keeps its own weights
+                yield name, count, [functools.partial(_sampled, sampler, count, s) for s in seeds]
+
+    if reference is None:
+        long_run = functools.partial(compiler.compile_sampler(net, threads), n=n, seed=seed, progress=progress)
+        reference = Reference.join([Reference.of(long_run(block)) for block in blocks_of(x, n * classes)])
+    one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]
+    scored, calls = [], {}
+    for name, count, predictors in methods():
+        blocks = blocks_of(x, (count or 1) * classes)
+        predictions = [joined([run(block) for block in blocks]) for run in predictors]
+        scored.append((name, count, worth(predictions, reference)))
+        calls[str(len(calls))] = functools.partial(predictors[-1], one)
+    timings = time_calls(calls, seconds=1).values()
+    points = tuple(Point(*point, timing) for point, timing in zip(scored, timings, strict=True))
+    return Frontier(points, reference, threads)
+
+
+def _sampled(sampler: Callable[..., np.ndarray], n: int, seed: int, x: Batch) -> Prediction:
+    return predict(sampler(x, n=n, seed=seed, progress=False))
+
+
+def _as_hybrids(hybrids: Any, net: Network) -> dict[str, dict[str, Any]]:
+    if hybrids is None:
+        splits = [index + 1 for index, layer in enumerate(net.layers) if isinstance(layer, Dense)][:-1]
+        hybrids = {f"hybrid at {split}": {"split": split} for split in splits[:1] + splits[-1:]}
+    if not isinstance(hybrids, Mapping) or not all(
+        isinstance(plan, Mapping) and plan.keys() - _HYBRID.keys() == {"split"} for plan in hybrids.values()
+    ):
+        raise InputError(
+            f"hybrids must map names to a split and any of {', '.join(_HYBRID)}, "
+            f"such as {{'hybrid': {{'split': 8, 'n': 256}}}}, but is {hybrids!r}."
+        )
+    plans = {str(name): {**_HYBRID, **plan} for name, plan in hybrids.items()}
+    for name, plan in plans.items():
+        if name in (*COVARIANCES, *_SAMPLERS):
+            raise InputError(f"{name!r} is the name of another method. Give the hybrid a different one.")
+        Hybrid(net, seed=0, **plan)  # refuses bad options before the long run
+    return plans
