@@ -106,7 +106,8 @@ def frontier(
         long_run = functools.partial(compiler.compile_sampler(net, threads), n=n, seed=seed, progress=progress)
         reference = Reference.join([Reference.of(long_run(block)) for block in blocks_of(x, n * classes)])
     one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]
-    scored, calls = [], {}
+    scored = []
+    calls: dict[str, Callable[[], Prediction]] = {}
     for name, count, predictors in methods():
         blocks = blocks_of(x, (count or 1) * classes)
         predictions = [joined([run(block) for block in blocks]) for run in predictors]
