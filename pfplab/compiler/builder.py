@@ -44,9 +44,8 @@ class Builder:
 
     def windows(self, expr: Expr, shape: Shape, window: Window, fill: float) -> Expr:
         if window.padded(shape) != shape[-2:]:
-            (top, _), (left, _) = window.padding
-            padded = self.store(packed((*shape[:-2], *window.padded(shape)), layout_of([expr], len(shape))), fill)
-            self.store(padded[..., top : top + shape[-2], left : left + shape[-1]], expr)
+            padded = packed((*shape[:-2], *window.padded(shape)), layout_of([expr], len(shape)))
+            self.store(self._framed(padded, shape, window, fill), expr)
             expr = padded
         unpadded = Window(window.kernel, window.stride, window.dilation)
         return reindex(expr, lambda array: NumpyBackend().windows(array, unpadded, fill))
@@ -84,11 +83,9 @@ class Builder:
             return view.through(lambda array: array.transpose(axes)[:rows, :groups, :count])
 
         x = packed(kernel.x_shape)
-        if window.padded(first.input_shape) != (height, width):
-            self.store(x, 0.0)
-        (top, _), (left, _) = window.padding
+        images = self._framed(x.through(lambda array: np.moveaxis(array, (2, 3), (4, 5))), (height, width), window, 0.0)
         for term, expr in enumerate(inputs):
-            inside = by_group(x[:, term, top : top + height, left : left + width], kernel.depth)
+            inside = by_group(images[:, term].through(lambda array: np.moveaxis(array, (3, 4), (1, 2))), kernel.depth)
             self.store(inside, self.reshape(expr, first.inputs[0].shape, inside.shape))
 
         outputs = [packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes)) for _ in sums]
@@ -102,6 +99,17 @@ class Builder:
     def _vectorised(self) -> bool:
         schedule = self._options.schedule
         return (schedule.pooling if self.label.endswith("Pool2d") else schedule.elementwise) == "vectorised"
+
+    def _framed(self, padded: View, shape: Shape, window: Window, fill: float) -> View:
+        """Fill the padding on the last two axes, and return the inside."""
+        (top, below), (left, beside) = window.padding
+        bottom, right = top + shape[-2], left + shape[-1]
+        rows = padded[..., top:bottom, :]
+        strips = padded[..., :top, :], padded[..., bottom : bottom + below, :], rows[..., :left]
+        for strip in (*strips, rows[..., right : right + beside]):
+            if all(strip.shape):
+                self.store(strip, fill)
+        return rows[..., left:right]
 
     def _loop(self, outputs: Sequence[View], exprs: Sequence[Expr], reducer: str | None = None) -> None:
         lanes = self._options.lanes if self._vectorised else 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from pfplab.backend import NumpyBackend, Window
 from pfplab.compiler.builder import Builder
+from pfplab.compiler.copies import remove_copies
 from pfplab.compiler.fusion import fuse_contractions, split_into_steps
 from pfplab.compiler.graph import ELEMENTWISE, Node, in_order, users_of
 from pfplab.compiler.half import halve
@@ -21,7 +22,7 @@ from pfplab.compiler.views import Apply, Buffer, Expr, constant, layout_of, map_
 
 def plan(outputs: dict[str, Node], options: Options) -> list[Stage]:
     """The stages that compute the named outputs."""
-    return _Planner(outputs, options).builder.stages
+    return remove_copies(_Planner(outputs, options).builder.stages)
 
 
 class _Planner:
