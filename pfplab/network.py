@@ -47,6 +47,11 @@ class Network:
     def output_shape(self) -> Shape:
         return self.shapes[-1]
 
+    @property
+    def report(self) -> Any:
+        """The `ImportReport` of a network as an importer returned it. None for any other, a changed one included."""
+        return vars(self).get("_report")
+
     def walk(self) -> Iterator[tuple[Path, Layer]]:
         """Every layer with its path, a container before its contents."""
         return _walk(self.layers, ())
