@@ -6,6 +6,7 @@ from pfplab.layers.batch_norm import BatchNorm
 from pfplab.layers.containers import Add, Concat, Residual
 from pfplab.layers.dropout import Dropout
 from pfplab.layers.gelu import GELU
+from pfplab.layers.head import GaussianHead
 from pfplab.layers.linear import Conv2d, Dense
 from pfplab.layers.normalization import Normalize
 from pfplab.layers.permute import Permute
@@ -26,6 +27,7 @@ __all__ = [
     "Dropout",
     "Elementwise",
     "Flatten",
+    "GaussianHead",
     "GlobalAvgPool2d",
     "Layer",
     "LeakyReLU",

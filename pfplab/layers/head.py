@@ -1,0 +1,71 @@
+"""The last layer of a regressor."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.checks import Shape
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers.base import Layer, frozen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianHead(Layer):
+    """Makes a network a regressor: y = mean + std·(f + ε), with ε ~ N(0, exp(s)), for each of k targets.
+
+    The output is ``mean + std·f``, in the targets' units and without the noise. As a network's last
+    layer, its results remember the noise, and `pfplab.predict` gives a `RegressionPrediction`.
+
+    Parameters
+    ----------
+    log_var : float or array_like of shape (k,), optional
+        Constant noise: s, the logarithm of the standardised noise VARIANCE, which training fits. The
+        input is then f. Without it the head is aleatoric: its input holds k values of f, then k of s.
+    mean, std : float or array_like of shape (k,)
+        The statistics with which the targets were standardised.
+    """
+
+    log_var: Any = None
+    mean: Any = 0.0
+    std: Any = 1.0
+
+    parameter_names: ClassVar[tuple[str, ...]] = ("log_var",)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.log_var, Gaussian):
+            raise InputError("GaussianHead's log_var must be fixed. For uncertain noise, let the network give it.")
+        for name in ("mean", "std", *self.parameters()):
+            values = frozen(getattr(self, name), f"GaussianHead's {name}")
+            if values.ndim > 1:
+                raise InputError(f"GaussianHead's {name} is one number or one a target, but has shape {values.shape}.")
+            self._set(**{name: values})
+        if (self.std <= 0).any():
+            raise InputError(f"GaussianHead's std must be positive, but holds {self.std.min():g}.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) != 1:
+            raise InputError("it takes a vector")
+        if self.log_var is None and shape[0] % 2:
+            raise InputError("without log_var it takes a mean and a log variance for each target")
+        targets = shape[0] // 2 if self.log_var is None else shape[0]
+        for values in (self.mean, self.std, *self.parameters().values()):
+            if values.shape not in ((), (1,), (targets,)):
+                raise InputError(f"it has values for {values.shape[0]} targets, but the input gives {targets}")
+        return (targets,)
+
+    def split(self, ops: Backend, x: Moments) -> tuple[Moments, Moments]:
+        """The moments of f and of s, standardised and of shape (batch, k), from those of the input."""
+        if self.log_var is not None:
+            return Moments(x.mean, x.var), Moments(0 * x.mean + ops.read(self.log_var).mean)
+        k = x.mean.shape[1] // 2
+        f, s = (Moments(x.mean[:, at], None if x.var is None else x.var[:, at]) for at in (slice(k), slice(k, 2 * k)))
+        return f, s
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        f = x[:, : x.shape[1] // 2] if self.log_var is None else x
+        return f * ops.align(ops.constant(self.std), f) + ops.align(ops.constant(self.mean), f)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        mean, var = self.forward(ops, x.mean), self.split(ops, x)[0].var
+        return Moments(mean, None if var is None else var * ops.align(ops.constant(self.std * self.std), var))
