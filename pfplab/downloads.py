@@ -16,14 +16,16 @@ _TIMEOUT_SECONDS = (5, 30)  # to connect, and for each block after that
 class Download:
     """A published file, kept locally as ``folder/name``.
 
-    `size` and `sha256` describe the content once any gzip is undone, because mirrors recompress.
+    `checksum` and `size`, which may be an upper bound, describe the content once any gzip is undone, because
+    mirrors recompress.
     """
 
     folder: str
     name: str
     base_url: str
     size: int
-    sha256: str
+    checksum: str
+    algorithm: str = "sha256"
 
     @property
     def url(self) -> str:
@@ -33,7 +35,8 @@ class Download:
         """Whether `path` holds the published content."""
         try:
             with open_content(path) as stream:
-                return hashlib.sha256(read_up_to(stream, self.size + 1)).hexdigest() == self.sha256
+                content = read_up_to(stream, self.size + 1)
+            return hashlib.new(self.algorithm, content, usedforsecurity=False).hexdigest() == self.checksum
         except FormatError:
             return False
 

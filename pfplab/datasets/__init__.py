@@ -1,32 +1,64 @@
-"""Data sets: small bundled samples, and the full sets by download."""
+"""Data sets: bundled samples, downloads, generated sets, and your own files."""
 
 import numpy as np
 
-from pfplab.checks import as_choice
-from pfplab.datasets.images import IMAGE_SETS, SPLITS, load_images
+from pfplab.checks import as_choice, as_int
+from pfplab.datasets.ambiguous import load_ambiguous, load_dirty
+from pfplab.datasets.images import load_images
+from pfplab.datasets.regression import UCI_SETS, load_sine, load_uci
+from pfplab.datasets.shifts import add_noise, blend, rotate
+from pfplab.errors import InputError
 
-__all__ = ["load", "names"]
+__all__ = ["add_noise", "blend", "load", "names", "rotate"]
+
+SPLITS = {
+    **dict.fromkeys(("mnist", "fashion-mnist", "blended-mnist"), ("sample", "train", "test")),
+    "notmnist": ("test",),
+    **dict.fromkeys(("ambiguous-mnist", "dirty-mnist", "sine", *UCI_SETS), ("train", "test")),
+}
 
 
 def names() -> tuple[str, ...]:
     """The names that `load` takes."""
-    return tuple(IMAGE_SETS)
+    return tuple(SPLITS)
 
 
-def load(name: str, split: str = "sample") -> tuple[np.ndarray, np.ndarray]:
+def load(name: str, split: str = "sample", *, fold: int = 0, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Load a data set.
 
     Parameters
     ----------
-    name : {"mnist", "fashion-mnist"}
+    name : str
+        Images: "mnist", "fashion-mnist", "notmnist", "ambiguous-mnist", "dirty-mnist", "blended-mnist".
+        Regression: "sine", and from UCI "concrete", "energy", "kin8nm", "power", "wine", "yacht".
     split : {"sample", "train", "test"}
-        "sample" is the first 2,000 test images, and is bundled. The other two come from the folder in
-        ``PFPLAB_DATA`` or are downloaded once; the sample never stands in for them.
+        "sample" is the first 2,000 test images of MNIST and Fashion-MNIST, and is bundled. Other files come from the
+        folder in ``PFPLAB_DATA`` or are downloaded once; the sample never stands in for them.
+    fold : int
+        Which of the 20 standard splits of a UCI set, from 0.
+    seed : int
+        Decides the sine, the blends, and the noise on Ambiguous-MNIST.
 
     Returns
     -------
-    x : ndarray of float32, shape (n, 1, 28, 28)
-        Pixels from 0 to 1, not standardised.
-    y : ndarray of int64, shape (n,)
+    x : ndarray of float32
+        Images of shape (n, 1, 28, 28) with pixels from 0 to 1, or features of shape (n, d). Not standardised.
+    y : ndarray of shape (n,)
+        Labels as int64, or targets as float32.
     """
-    return load_images(as_choice(name, names(), "The data set"), as_choice(split, SPLITS, "The split"))
+    name, seed = as_choice(name, names(), "The data set"), as_int(seed, "seed", minimum=0)
+    split = as_choice(split, SPLITS[name], f"The split of {name}")
+    if name in UCI_SETS:
+        return load_uci(name, split, fold)
+    if as_int(fold, "fold", minimum=0):
+        raise InputError(f"Only the UCI sets have folds, and {name} is not one. Leave out fold.")
+    match name:
+        case "sine":
+            return load_sine(split, seed)
+        case "ambiguous-mnist":
+            return load_ambiguous(split, seed)
+        case "dirty-mnist":
+            return load_dirty(split, seed)
+        case "blended-mnist":
+            return blend(*load_images("mnist", split), seed=seed)
+    return load_images(name, split)
