@@ -8,13 +8,13 @@ import numpy as np
 
 from pfplab import layers
 from pfplab.backend.window import as_pair
-from pfplab.checks import Shape, as_int, as_shape, check_size
+from pfplab.checks import Shape, as_array, as_choice, as_int, as_shape, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Layer
 from pfplab.network import Network
 
-__all__ = ["lenet5", "mlp", "resnet"]
+__all__ = ["lenet5", "mlp", "regressor", "resnet"]
 
 _MNIST_SHAPE = (1, 28, 28)
 _MNIST_STATISTICS = (0.1307, 0.3081)
@@ -86,6 +86,35 @@ def mlp(
     return _with_head(net, _Initialiser(seed), widths, _as_layer(activation, "activation"), classes)
 
 
+def regressor(
+    x: Any, y: Any, *, widths: Iterable[int] = (50,), noise: str = "constant", activation: Layer = _RELU, seed: int = 0
+) -> Network:
+    """A perceptron for regression, which takes inputs and gives targets in their own units.
+
+    Parameters
+    ----------
+    x : array_like, shape (examples, features)
+    y : array_like, shape (examples,) or (examples, targets)
+        The training data. Only each column's mean and standard deviation are kept, to standardise it.
+    noise : {"constant", "aleatoric"}
+        One learned noise level for each target, or further outputs that give it for each input.
+    widths, activation, seed
+        As for `mlp`.
+    """
+    x, y = as_array(x, "The input"), as_array(y, "The array of targets")
+    if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y) or not (x.size and y.size):
+        raise InputError(
+            "A regressor needs x of shape (examples, features) and y of shape (examples,) or (examples, targets), "
+            f"but they have shapes {x.shape} and {y.shape}. Write x[:, None] for a single feature."
+        )
+    y, is_constant = y.reshape(len(y), -1), as_choice(noise, ("constant", "aleatoric"), "noise") == "constant"
+    outputs = y.shape[1] if is_constant else 2 * y.shape[1]
+    net = mlp(
+        widths=widths, activation=activation, input_shape=x.shape[1:], classes=outputs, normalize=_scale(x), seed=seed
+    )
+    return _extended(net, layers.GaussianHead(np.zeros(y.shape[1], np.float32) if is_constant else None, *_scale(y)))
+
+
 def resnet(
     *,
     channels: Iterable[int] = (16, 32, 32),
@@ -141,6 +170,12 @@ class _Initialiser:
         weight, _ = self.weight_and_bias(outputs, inputs, kernel, kernel)  # the batch norm would cancel a bias
         ones, zeros = np.ones(outputs, np.float32), np.zeros(outputs, np.float32)
         return layers.Conv2d(weight, stride=stride, padding=kernel // 2), layers.BatchNorm(ones, zeros, zeros, ones)
+
+
+def _scale(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and standard deviation, which is 1 for a constant column."""
+    varies = table.min(0) < table.max(0)
+    return table.mean(0, np.float64), np.where(varies, table.std(0, np.float64), 1)
 
 
 def _start(input_shape: Iterable[int], normalize: Any) -> Network:

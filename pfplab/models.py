@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pfplab.builders import lenet5, mlp, resnet
+from pfplab.builders import lenet5, mlp, regressor, resnet
 from pfplab.errors import InputError, UnavailableError
 from pfplab.formats.files import PathLike, as_path
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
@@ -11,7 +11,7 @@ from pfplab.network import Network
 from pfplab.resources import bundled
 from pfplab.storage import read_network
 
-__all__ = ["lenet5", "load", "mlp", "model_names", "resnet"]
+__all__ = ["lenet5", "load", "mlp", "model_names", "regressor", "resnet"]
 
 
 def model_names() -> tuple[str, ...]:

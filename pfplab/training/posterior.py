@@ -7,11 +7,30 @@ import math
 import numpy as np
 import torch
 
-from pfplab.backend import Moments, Parameter, Tensor
+from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Layer
-from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm
+from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm, _check_count, _pooled_axes
+from pfplab.moments import moments_over
 from pfplab.network import Network
+from pfplab.storage import Arrays
+from pfplab.training.priors import PRIORS
+
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TrainingBatchNorm(TrackingBatchNorm):
+    """Tracks its statistics in the rule too, where a channel's variance includes that of its entries."""
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        if not self._tracking:
+            return super().moments(ops, x)
+        axes = _pooled_axes(x.mean.shape)
+        _check_count(count := math.prod(x.mean.shape[axis] for axis in axes))
+        mean, var = moments_over(ops, x, axes)
+        self._set(**self._blended(mean.detach().numpy(), var.detach().numpy() * (count / (count - 1))))
+        return self._moments(ops, x, mean, var)
 
 
 class Factor(torch.nn.Module):
@@ -27,18 +46,28 @@ class Factor(torch.nn.Module):
         self.log_std: Tensor = None
         if isinstance(parameter, Gaussian):
             self.log_std = _trainable(np.log(np.where(parameter.var > 0, parameter.std, 1)))
-            self.random = torch.tensor(parameter.var > 0, dtype=torch.float32)
+            self.random = torch.tensor(parameter.var > 0)
+            self._is_all_random = bool(self.random.all())
 
     def moments(self) -> Moments:
         return Moments(self.mean, None if self.log_std is None else torch.exp(2 * self.log_std) * self.random)
 
-    def kl(self, prior_std: float) -> Tensor:
-        """The divergence from N(0, p²): the sum of ((m² + s²)/p² - 1)/2 - log(s/p) over the entries."""
+    def kl(self, prior_std: float, prior: str) -> Tensor:
+        """The divergence of the random entries from the prior."""
         if self.log_std is None:
             return 0.0
-        log_ratio = self.log_std - math.log(prior_std)
-        terms = ((self.mean / prior_std).square() + torch.exp(2 * log_ratio) - 1) / 2 - log_ratio
-        return (terms * self.random).sum()
+        entries = (
+            (self.mean, self.log_std) if self._is_all_random else (self.mean[self.random], self.log_std[self.random])
+        )
+        return PRIORS[prior](*entries, prior_std)
+
+    @torch.no_grad()
+    def is_finite(self) -> bool:
+        """Whether float32 holds the second moments, and the logarithms of the standard deviations."""
+        largest = self.mean.square().sum()
+        if self.log_std is not None:
+            largest += (torch.exp(2 * self.log_std) - self.log_std).sum()
+        return math.isfinite(largest)
 
     def value(self) -> Parameter:
         """The parameter as it stands now."""
@@ -58,7 +87,7 @@ class Posterior(torch.nn.Module):
 
     def __init__(self, net: Network) -> None:
         super().__init__()
-        net = _recast(net, BatchNorm, TrackingBatchNorm)
+        net = _recast(net, BatchNorm, TrainingBatchNorm)
         # A layer that occurs twice gets two sets of parameters, as the sampler and the rules assume.
         self.template = net.map_parameters(lambda _, __, parameter: copy.deepcopy(parameter))
         parameters = [parameter for _, layer in self.template.walk() for parameter in layer.parameters().values()]
@@ -70,23 +99,38 @@ class Posterior(torch.nn.Module):
         factor = self._factors.get(id(parameter))
         return None if factor is None else factor.moments()
 
-    def kl(self, prior_std: float) -> Tensor:
-        """The divergence of the whole posterior from a prior of N(0, prior_std²) on every entry."""
-        return sum((factor.kl(prior_std) for factor in self._factors.values()), torch.zeros(()))
+    def factor(self, parameter: Parameter) -> Factor:
+        """What stands in for one of the template's parameters."""
+        return self._factors[id(parameter)]
+
+    def kl(self, prior_std: float, prior: str = "gaussian") -> Tensor:
+        """The divergence of the whole posterior from one of `PRIORS`."""
+        return sum((factor.kl(prior_std, prior) for factor in self._factors.values()), torch.zeros(()))
 
     def freeze_statistics(self) -> None:
         """Make the template's batch norms use their running statistics, and stop updating them."""
-        for _, layer in self.template.walk():
-            if isinstance(layer, TrackingBatchNorm):
-                layer.freeze()
+        for norm in self._norms():
+            norm.freeze()
+
+    def statistics(self) -> Arrays:
+        """The running statistics of the batch norms, by name."""
+        return {f"{name}.{at}": getattr(norm, name) for at, norm in enumerate(self._norms()) for name in _STATISTICS}
+
+    def restore_statistics(self, arrays: Arrays) -> None:
+        """Take back what `statistics` gave."""
+        for at, norm in enumerate(self._norms()):
+            norm._set(**{name: arrays[f"{name}.{at}"] for name in _STATISTICS})
 
     def network(self) -> Network:
         """The network with the parameters and the running statistics as they stand now."""
         # Looked up by address: rebuilding a container may copy the parameters that it holds.
         fitted = self.template.map_parameters(
-            lambda path, name, _: self._factors[id(self.template[path].parameters()[name])].value()
+            lambda path, name, _: self.factor(self.template[path].parameters()[name]).value()
         )
-        return _recast(fitted, TrackingBatchNorm, BatchNorm)
+        return _recast(fitted, TrainingBatchNorm, BatchNorm)
+
+    def _norms(self) -> list[TrackingBatchNorm]:
+        return [layer for _, layer in self.template.walk() if isinstance(layer, TrackingBatchNorm)]
 
 
 def _recast(net: Network, old: type[Layer], new: type[Layer]) -> Network:

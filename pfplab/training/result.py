@@ -8,6 +8,9 @@ from pfplab.network import Network
 if TYPE_CHECKING:
     import pandas as pd
 
+# A history of more epochs is shown without its middle, and drawn without markers.
+_LONG = 30
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainingResult:
@@ -17,21 +20,24 @@ class TrainingResult:
     ----------
     network : Network
     history : pandas.DataFrame
-        One row an epoch, averaged over its training examples under one draw each: ``nll`` and ``kl``
-        in nats an example, ``loss`` (nll + kl_weight·kl) and ``accuracy``.
+        One row an epoch, averaged over its training examples: ``nll`` and ``kl`` in nats an example,
+        ``loss`` (nll plus the weighted kl), and ``accuracy`` or a regressor's ``rmse``. Validation data
+        add ``validation_nll`` and ``validation_accuracy`` or ``validation_rmse``.
     """
 
     network: Network
     history: "pd.DataFrame"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the loss and its two terms by epoch, and return the axes."""
-        ax = self.history[["loss", "nll", "kl"]].plot(ax=ax, logy=True, marker=".", ylabel="nats an example")
+        """Draw the loss, its two terms and the validation curve by epoch, and return the axes."""
+        curves = self.history.filter(["loss", "nll", "kl", "validation_nll"])
+        ax = curves.plot(ax=ax, marker="." if len(curves) <= _LONG else "", ylabel="nats an example")
+        ax.set_yscale("log" if (curves > 0).all(axis=None) else "symlog")  # a density's NLL may be negative
         ax.xaxis.get_major_locator().set_params(integer=True)
         return ax
 
     def __repr__(self) -> str:
-        return self.history.to_string(float_format="{:.4f}".format)
+        return self.history.to_string(float_format="{:.4f}".format, max_rows=_LONG)
 
     def _repr_html_(self) -> str:
-        return self.history.to_html(float_format="{:.4f}".format)
+        return self.history.to_html(float_format="{:.4f}".format, max_rows=_LONG)

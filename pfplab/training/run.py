@@ -1,0 +1,139 @@
+"""A training run in progress: its epochs, and the state that passes from one to the next."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from pfplab.backend import Moments, Tensor
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.layers import Layer
+from pfplab.network import Network, run_forward
+from pfplab.noise import INPUT_SITE, Noise
+from pfplab.propagation import run_moments
+from pfplab.storage import Arrays
+from pfplab.training.backend import TorchBackend
+from pfplab.training.divergence import broken_output, broken_parameter, diverged, layer_name
+from pfplab.training.likelihood import likelihood_of
+from pfplab.training.posterior import Posterior
+from pfplab.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Checked inputs, and their targets as the likelihood takes them."""
+
+    x: np.ndarray | Gaussian
+    y: Tensor
+
+
+class Run:
+    """Everything that a step changes. `state` and `restore` carry it over an interrupt."""
+
+    def __init__(self, net: Network, settings: Settings) -> None:
+        self.settings, self.posterior = settings, Posterior(net)
+        if not self.posterior.factors:
+            raise InputError("The network has no parameters to train. Add a layer such as Dense.")
+        self.likelihood = likelihood_of(self.posterior.template)
+        self.history: list[dict[str, float]] = []
+        self._rng, self._noise = np.random.default_rng(settings.seed), Noise(settings.seed)
+        self._generator = torch.Generator().manual_seed(int(self._rng.integers(1 << 63)))
+        self._ops = TorchBackend(self.posterior.lookup, self._generator)
+        self._optimiser = torch.optim.Adam(self.posterior.parameters(), settings.learning_rate, fused=True)
+
+    def batches(self, data: Examples) -> int:
+        """The steps in one pass over `data`."""
+        return math.ceil(len(data.y) / self.settings.batch_size)
+
+    def epoch(self, data: Examples, validation: Examples | None, after_step: Callable[[], Any]) -> None:
+        """Pass over `data` once, and add a row to the history."""
+        settings, epoch, size, steps = self.settings, len(self.history), len(data.y), self.batches(data)
+        if settings.is_frozen(epoch):
+            self.posterior.freeze_statistics()
+        totals = np.zeros(4)
+        for step, rows in enumerate(np.array_split(self._rng.permutation(size), steps), epoch * steps):
+            x, draws = self._input(data, rows, step), self._generator.get_state()
+            nll, score = self.likelihood.score(
+                self._ops, self._pass(self._ops, self.likelihood.layers, x), data.y[rows]
+            )
+            kl = self.posterior.kl(settings.prior_std, settings.prior) / size
+            loss = nll + settings.kl_weight_at(step / steps) * kl
+            if not loss.isfinite():
+                self._generator.set_state(draws)
+                raise diverged(epoch, self._cause(x))
+            self._descend(loss, settings.rate_at(step / steps))
+            totals += len(rows) * np.array([value.item() for value in (loss, nll, kl, score)])
+            after_step()
+        if cause := broken_parameter(self.posterior):  # no loss has seen the last step
+            raise diverged(epoch, cause)
+        *terms, score = (totals / size).tolist()
+        row = dict(zip(("loss", "nll", "kl"), terms, strict=True))
+        row[self.likelihood.metric] = self.likelihood.summary(score)
+        self.history.append(row if validation is None else row | self._validate(validation))
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """What `restore` needs, as plain values and arrays."""
+        tensors = {f"posterior.{name}": value for name, value in self.posterior.named_parameters()}
+        for index, slots in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"adam.{index}.{name}": value for name, value in slots.items()}
+        arrays = {name: value.detach().numpy() for name, value in tensors.items()}
+        arrays |= {"draws": self._generator.get_state().numpy(), **self.posterior.statistics()}
+        return {"history": self.history, "order": self._rng.bit_generator.state}, arrays
+
+    @torch.no_grad()
+    def restore(self, values: dict[str, Any], arrays: Arrays) -> None:
+        """Continue from the `state` of a run of the same network and settings."""
+        self.history, self._rng.bit_generator.state = values["history"], values["order"]
+        self._generator.set_state(torch.tensor(arrays["draws"]))
+        self.posterior.restore_statistics(arrays)
+        for name, parameter in self.posterior.named_parameters():
+            parameter.copy_(torch.tensor(arrays[f"posterior.{name}"]))
+        adam = self._optimiser.state_dict()
+        for key, array in arrays.items():
+            if key.startswith("adam."):
+                _, index, name = key.split(".")
+                adam["state"].setdefault(int(index), {})[name] = torch.tensor(array)
+        self._optimiser.load_state_dict(adam)
+
+    def _input(self, data: Examples, rows: np.ndarray, step: int) -> Moments:
+        x = data.x[rows]
+        if self.settings.method == "sampling":
+            x = self._noise.values(INPUT_SITE, range(step, step + 1), x)[0]
+        return self._ops.read(x)
+
+    def _pass(self, ops: TorchBackend, layers: Sequence[Layer], x: Moments) -> Moments:
+        if self.settings.method == "sampling":
+            return Moments(run_forward(ops, layers, x.mean))
+        return run_moments(ops, layers, x, self.likelihood.covariance)
+
+    def _descend(self, loss: Tensor, rate: float) -> None:
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+
+    @torch.no_grad()
+    def _validate(self, data: Examples) -> dict[str, float]:
+        """Score the network as it would be returned. The draws are its own, so that they change no training."""
+        likelihood = likelihood_of(self.posterior.network())
+        ops, totals = TorchBackend(generator=torch.Generator().manual_seed(0)), np.zeros(2)
+        for step, rows in enumerate(np.array_split(np.arange(len(data.y)), self.batches(data))):
+            out = self._pass(ops, likelihood.layers, self._input(data, rows, step))
+            totals += len(rows) * np.array([value.item() for value in likelihood.score(ops, out, data.y[rows])])
+        nll, score = (totals / len(data.y)).tolist()
+        return {"validation_nll": nll, f"validation_{likelihood.metric}": likelihood.summary(score)}
+
+    @torch.no_grad()
+    def _cause(self, x: Moments) -> str:
+        layers = self.posterior.template.layers
+        return (
+            broken_parameter(self.posterior)
+            or broken_output(partial(self._pass, self._ops), self.likelihood.layers, x)
+            or f"the loss overflowed after {layer_name((len(layers) - 1,), layers[-1])}"
+        )
