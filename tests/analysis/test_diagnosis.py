@@ -38,6 +38,26 @@ def test_a_shared_kernel_is_traced_to_the_average():
     assert (found[2].local, found[2].accumulated) == (0, found[1].accumulated)
 
 
+@pytest.mark.parametrize(
+    ("parts", "input_var", "helps"),
+    [
+        ([layers.Conv2d(pfp.Gaussian(np.ones((1, 1, 2, 2)), 1.0)), layers.MaxPool2d(2)], 0, True),
+        ([layers.Residual([])], 1, True),
+        ([layers.Conv2d(pfp.Gaussian(np.ones((1, 1, 2, 2)), 1.0)), layers.MaxPool2d(2, rule="exact")], 0, False),
+        ([layers.Conv2d(np.ones((1, 1, 2, 2))), layers.GlobalAvgPool2d()], 1, False),
+        ([layers.Dense(pfp.Gaussian(np.ones((2, 3)), 1.0)), layers.GlobalAvgPool2d()], 0, False),
+        ([layers.Residual([layers.Conv2d(np.ones((1, 1, 1, 1)))])], 1, False),
+    ],
+)
+def test_shared_noise_is_advised_only_where_it_helps(parts, input_var, helps):
+    x = pfp.Gaussian(np.ones((1, 1, 3, 3)), input_var)
+    net, worst = pfp.Network(parts, x.shape[1:]), diagnose(parts, x, n=1024).worst
+    sampled = pfp.sample(net, x, n=4000).std(axis=0)
+    plain, shared = (np.abs(pfp.propagate(net, x, mode).std - sampled).max() for mode in ("output", "shared"))
+    assert worst.cause == "correlation"
+    assert ("shared" in worst.repair) == (shared < plain / 2) == helps
+
+
 def test_a_skip_connection_is_traced_to_the_residual():
     worst = diagnose([layers.Residual([])], UNIT).worst
     assert (worst.path, worst.cause) == ((0,), "correlation")

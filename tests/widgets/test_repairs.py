@@ -23,3 +23,12 @@ def test_a_rule_changes_the_error_and_is_measured_once(monkeypatch):
     widget.controls["rule 0"].value = "clark"
     assert widget.figure.axes[0].get_title() == first
     assert compiled == ["clark", "largest-mean"]
+
+
+def test_shared_noise_repairs_an_average():
+    conv = layers.Conv2d(pfp.Gaussian(np.reshape([1.0, -1.0], (2, 1, 1, 1)), 4.0))
+    net = pfp.Network([conv, layers.GlobalAvgPool2d(), layers.Flatten()], (1, 4, 4))
+    widget = pfp.widgets.explore_repairs(net, np.random.default_rng(0).uniform(1, 2, (20, 1, 4, 4)), seconds=0)
+    widget.controls["covariance"].value = "shared"
+    default, shared = (line.get_ydata()[0] for line in widget.figure.axes[0].lines)
+    assert shared < default / 4

@@ -1,7 +1,8 @@
 """`diagnose`: plan the experiments, run them, and name each layer's cause and repair."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pfplab.layers import Conv2d, Dense, Layer, MaxPool2d, Softmax
 from pfplab.layers.containers import Container
 from pfplab.network import Network, as_batch, as_network
 from pfplab.probabilities import without_softmax
+from pfplab.propagation import propagate
 
 # The chance that noise alone puts any layer's local error above its band.
 _FALSE_ALARM = 1e-3
@@ -24,6 +26,8 @@ _FEWEST_DRAWS, _MOST_DRAWS = 128, 32_768
 _BUDGET = 1 << 25
 # Entries in a chunk's largest array of draws, and about how many such arrays are alive at once.
 _CHUNK_ENTRIES, _ARRAYS = 1 << 22, 10
+# A covariance mode is tried on this many examples before it is named as a repair.
+_TRIAL_EXAMPLES = 2
 
 
 def diagnose(net: Network, x: Any, *, n: int | None = None, seed: int = 0, progress: bool = True) -> Diagnosis:
@@ -68,7 +72,8 @@ def diagnose(net: Network, x: Any, *, n: int | None = None, seed: int = 0, progr
             with np.errstate(all="ignore"):
                 experiments.run(batch[start : start + rows])
             bar.update(min(rows, examples - start))
-    return Diagnosis(tuple(_finding(experiments, steps, k, examples) for k in range(len(steps))), n, examples)
+    acts = functools.cache(functools.partial(_mode_acts, net, batch[:_TRIAL_EXAMPLES]))
+    return Diagnosis(tuple(_finding(experiments, steps, k, examples, acts) for k in range(len(steps))), n, examples)
 
 
 def _up_to_logits(net: Network) -> Network:
@@ -85,7 +90,9 @@ def _default_draws(net: Network, sizes: list[int], examples: int) -> int:
     return max(_FEWEST_DRAWS, min(affordable, _MOST_DRAWS))
 
 
-def _finding(experiments: Experiments, steps: Sequence[Step], k: int, examples: int) -> Finding:
+def _finding(
+    experiments: Experiments, steps: Sequence[Step], k: int, examples: int, acts: Callable[..., bool]
+) -> Finding:
     found, output = experiments.distances[k], experiments.distances[-1]["accumulated"]
     chance = _FALSE_ALARM / len(steps)
 
@@ -105,11 +112,11 @@ def _finding(experiments: Experiments, steps: Sequence[Step], k: int, examples: 
         parts=parts,
         unresolved=float(experiments.unresolved[k]) / examples,
         cause=cause,
-        repair=None if cause is None else _repair(cause, steps[k], [step.layer for step in steps[:k]]),
+        repair=None if cause is None else _repair(cause, steps[k], [step.layer for step in steps[:k]], acts),
     )
 
 
-def _repair(cause: str, step: Step, earlier: list[Layer]) -> str:
+def _repair(cause: str, step: Step, earlier: list[Layer], acts: Callable[..., bool]) -> str:
     """The cheapest change that addresses the cause."""
     layer = step.layer
     sampling = f"pfp.hybrid, sampling layer {step.path[0]}"
@@ -122,4 +129,16 @@ def _repair(cause: str, step: Step, earlier: list[Layer]) -> str:
     if cause == "non-gaussian" or not (mixing or isinstance(layer, Container)):
         return sampling
     dense = isinstance(layer, Dense) and isinstance(mixing[-1], Dense) and len(step.input_shape) == 1
-    return f"covariance={'full' if dense else 'shared'!r}, or {sampling}"
+    mode = "full" if dense else "shared"
+    return f"covariance={mode!r}, or {sampling}" if acts(mode, step.path[0]) else sampling
+
+
+def _mode_acts(net: Network, x: Any, mode: str, position: int) -> bool:
+    """Whether `mode` changes the moments after the layer at `position`. No mode carries every correlation."""
+    head = Network(net.layers[: position + 1], net.input_shape)
+    try:
+        plain, tried = propagate(head, x, "diagonal"), propagate(head, x, mode)
+    except InputError:  # the network is too wide for the mode
+        return False
+    moved = np.hypot(tried.mean - plain.mean, tried.std - plain.std)
+    return bool(moved.max() > 1e-6 * plain.std.max())
