@@ -1,7 +1,9 @@
 """Monte-Carlo sampling: the witness, which uses nothing but the ordinary forward pass."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from pfplab.backend import NumpyBackend, Parameter, Tensor, Window
 from pfplab.checks import as_int, check_size
 from pfplab.errors import InputError
+from pfplab.executors import as_executor, fill_on
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Dropout
 from pfplab.local import reparameterised
@@ -32,6 +35,7 @@ def sample(
     method: str = "independent",
     local: bool | str = False,
     chunk_size: int | None = None,
+    executor: Executor | None = None,
     progress: bool = True,
 ) -> np.ndarray:
     """Run `net` once for each of `n` draws of its parameters, in float64 NumPy.
@@ -56,6 +60,8 @@ def sample(
         examples. True applies it to convolutions too, which is a DIFFERENT MODEL: each position has its own kernel.
     chunk_size : int, optional
         The most passes (draws times examples) held in memory at once. It changes only the rounding.
+    executor : concurrent.futures.Executor, optional
+        Its workers share the draws, and the result stays the same.
     progress : bool
         Show a progress bar once the run has taken a second.
 
@@ -66,25 +72,46 @@ def sample(
     logits, n, noise = without_softmax(as_network(net)), as_int(n, "n"), Noise(seed, method)
     drawn, batch = reparameterised(logits, local), as_batch(x, net.input_shape)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
-    shape = (n, batch.shape[0], *net.output_shape)
+    executor, shape = as_executor(executor), (n, batch.shape[0], *net.output_shape)
     check_size(shape, "The array of draws")
     out = np.empty(shape)
-    if batch.shape[0]:
+    if batch.shape[0] and executor is not None:
+        _, grain = _chunks(drawn, batch.shape[0], chunk_size)  # the serial chunks give the serial rounding
+        fill_on(executor, functools.partial(_some_draws, drawn, noise, chunk_size), batch, out, progress, grain)
+    elif batch.shape[0]:
         fill_draws(drawn, noise, lambda draws: noise.values(INPUT_SITE, draws, batch), out, chunk_size, progress)
     return out if logits is net else SoftmaxDraws.of(out)
 
 
-def fill_draws(
-    net: Network, noise: Noise, inputs: Inputs, out: np.ndarray, chunk_size: int | None = None, progress: bool = False
-) -> None:
-    """Write one pass for each draw and example into `out`."""
-    n, size = out.shape[:2]
+def _some_draws(net: Network, noise: Noise, chunk_size: int | None, x: Any, draws: range) -> np.ndarray:
+    out = np.empty((len(draws), x.shape[0], *net.output_shape))
+    fill_draws(net, noise, lambda part: noise.values(INPUT_SITE, part, x), out, chunk_size, first=draws.start)
+    return out
+
+
+def _chunks(net: Network, examples: int, chunk_size: int | None) -> tuple[int, int]:
+    """How many passes, and how many draws, are run at a time."""
     passes = chunk_rows(net) if chunk_size is None else min(chunk_size, chunk_rows(net))
-    for draws in draw_ranges(n, min(passes // size, draws_at_once(net)), progress):
+    return passes, max(1, min(passes // examples, draws_at_once(net)))
+
+
+def fill_draws(
+    net: Network,
+    noise: Noise,
+    inputs: Inputs,
+    out: np.ndarray,
+    chunk_size: int | None = None,
+    progress: bool = False,
+    first: int = 0,
+) -> None:
+    """Write one pass for each example, and each draw from `first` on, into `out`."""
+    n, size = out.shape[:2]
+    passes, step = _chunks(net, size, chunk_size)
+    for draws in draw_ranges(n, step, progress, first):
         x = np.broadcast_to(np.asarray(inputs(draws), np.float64), (len(draws), size, *net.input_shape))
         ops = SamplingBackend(noise, draws)
         for start in range(0, size, passes):
-            chunk = out[draws.start : draws.stop, start : start + passes]
+            chunk = out[draws.start - first : draws.stop - first, start : start + passes]
             chunk[...] = ops.run(net, x[:, start : start + passes]).reshape(chunk.shape)
             if not np.isfinite(chunk).all():
                 raise InputError("A draw overflowed float64. Check the scale of the input and of the parameters.")
@@ -98,9 +125,10 @@ def draws_at_once(net: Network) -> int:
     return max(1, _DRAWN_ENTRIES // max(1, entries))
 
 
-def draw_ranges(n: int, step: int, progress: bool) -> Iterator[range]:
-    """Split `n` draws into ranges of `step`, under a progress bar."""
-    ranges = (range(start, min(start + max(1, step), n)) for start in range(0, n, max(1, step)))
+def draw_ranges(n: int, step: int, progress: bool, first: int = 0) -> Iterator[range]:
+    """Split the `n` draws from `first` on into ranges of `step`, under a progress bar."""
+    step, stop = max(1, step), first + n
+    ranges = (range(start, min(start + step, stop)) for start in range(first, stop, step))
     if not progress:
         yield from ranges
         return

@@ -3,6 +3,7 @@
 import functools
 import html
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from pfplab.analysis.timing import Timing, time_calls
 from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
+from pfplab.executors import as_executor
 from pfplab.metrics import as_labels
 from pfplab.network import Network, as_batch, as_network
 from pfplab.prediction import predict
@@ -171,6 +173,7 @@ def compare(
     covariance: str = "output",
     threads: int = 1,
     names: tuple[str, str] = ("familiar", "unfamiliar"),
+    executor: Executor | None = None,
     progress: bool = True,
 ) -> Comparison:
     """Run a classifier by the compiled pass and by compiled sampling, and score both.
@@ -194,6 +197,8 @@ def compare(
         For both methods.
     names : pair of str
         What tables and plots call the two data sets.
+    executor : concurrent.futures.Executor, optional
+        Its workers share the draws. The pass and the timing stay in this process.
     progress : bool
         Show a progress bar while sampling.
 
@@ -203,7 +208,7 @@ def compare(
     """
     net, n, seed = without_softmax(as_network(net)), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads")
-    classes, names = count_classes(net), _as_names(names)
+    classes, names, executor = count_classes(net), _as_names(names), as_executor(executor)
     check_size((n, classes), "One example's array of draws")
     x = as_data(x, net, "x")
     unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar")
@@ -215,7 +220,8 @@ def compare(
     sampler = functools.partial(compiler.compile_sampler(net, threads=threads), n=n, seed=seed, progress=progress)
 
     def evaluate(batch: Batch) -> dict[str, Evaluation]:
-        return {PFP: evaluate_pass(model, batch), SAMPLING: evaluate_sampler(sampler, batch, n * classes)}
+        long_run = functools.partial(sampler, executor=executor)
+        return {PFP: evaluate_pass(model, batch), SAMPLING: evaluate_sampler(long_run, batch, n * classes)}
 
     results, one = (evaluate(x), {} if unfamiliar is None else evaluate(unfamiliar)), x[:1]
     if isinstance(one, np.ndarray):

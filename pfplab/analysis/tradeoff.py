@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pfplab.analysis.tradeoff_result import BETTER_SAMPLING, SAMPLING, Frontier,
 from pfplab.analysis.worth import worth
 from pfplab.checks import as_choice, as_int, as_shape, check_size
 from pfplab.errors import InputError
+from pfplab.executors import as_executor
 from pfplab.hybrids import Hybrid
 from pfplab.layers import Dense
 from pfplab.network import Network, as_network
@@ -39,6 +41,7 @@ def frontier(
     runs: int = 3,
     seed: int = 0,
     threads: int = 1,
+    executor: Executor | None = None,
     progress: bool = True,
 ) -> Frontier:
     """Compile each mode, hybrid and sampler of a classifier, time it, and score it against a long sampling run.
@@ -65,6 +68,8 @@ def frontier(
     seed : int
         The reference's seed.
     threads : int
+    executor : concurrent.futures.Executor, optional
+        Its workers share the reference's draws. The methods are scored and timed in this process.
     progress : bool
         Show a progress bar while the reference is sampled.
     """
@@ -77,7 +82,7 @@ def frontier(
     check_size((max(n, *counts), classes), "One example's array of draws")
     modes = covariances if np.iterable(covariances) and not isinstance(covariances, str) else [covariances]
     modes = [as_choice(mode, COVARIANCES, "Each of covariances") for mode in modes]
-    plans = _as_hybrids(hybrids, net)
+    plans, executor = _as_hybrids(hybrids, net), as_executor(executor)
     if reference is not None and not (
         isinstance(reference, Reference) and reference.probs.shape == (x.shape[0], classes)
     ):
@@ -103,7 +108,8 @@ def frontier(
                 yield name, count, [functools.partial(_sampled, sampler, count, s) for s in seeds]
 
     if reference is None:
-        long_run = functools.partial(compiler.compile_sampler(net, threads), n=n, seed=seed, progress=progress)
+        sampler = compiler.compile_sampler(net, threads)
+        long_run = functools.partial(sampler, n=n, seed=seed, executor=executor, progress=progress)
         reference = Reference.join([Reference.of(long_run(block)) for block in blocks_of(x, n * classes)])
     one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]
     scored = []

@@ -40,16 +40,18 @@ class Draws(ABC):
         self._net, self._step = net, min(draws_at_once(net), _MOST_DRAWS_AT_ONCE)
         self._kept: dict[tuple[int, str, range], list[np.ndarray]] = {}
 
-    def fill(self, noise: Noise, inputs: Inputs, out: np.ndarray, progress: bool = False, fixed: bool = False) -> None:
-        """Write into `out`, which is contiguous. A `fixed` input is one batch for all draws, and takes no memory."""
+    def fill(
+        self, noise: Noise, inputs: Inputs, out: np.ndarray, progress: bool = False, fixed: bool = False, first: int = 0
+    ) -> None:
+        """Write the draws from `first` on into `out`, which is contiguous. A `fixed` input serves all draws."""
         n, entries = len(out), 0 if fixed else out.shape[1] * math.prod(self._net.input_shape)
         kept = {}
-        for draws in draw_ranges(n, min(self._step, _INPUT_ENTRIES // max(1, entries)), progress):
+        for draws in draw_ranges(n, min(self._step, _INPUT_ENTRIES // max(1, entries)), progress, first):
             key = noise.seed, noise.method, draws
             drawn = self._kept.get(key) or self._draw(noise, draws)
             if n * sum(array[0].nbytes for array in drawn) <= _KEPT_BYTES:
                 kept[key] = drawn
-            self._run(drawn, inputs(draws), out[draws.start : draws.stop])
+            self._run(drawn, inputs(draws), out[draws.start - first : draws.stop - first])
         self._kept = kept
 
     @abstractmethod
@@ -98,7 +100,7 @@ class DrawnNoise(Draws):
         by_example = np.broadcast_to(x, (count, *x.shape[1:])).swapaxes(0, 1)
         for start in range(0, size, step):
             rows = as_operand(by_example[start : start + step], _OPTIONS.dtype).reshape(-1, *x.shape[2:])
-            (result,) = self._pass._run_in_parts([rows, *(array[: len(rows)] for array in noise)])
+            (result,) = self._pass.run_operands([rows, *(array[: len(rows)] for array in noise)])
             out[:, start : start + step] = result.reshape(-1, count, *out.shape[2:]).swapaxes(0, 1)
 
 

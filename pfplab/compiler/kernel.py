@@ -138,7 +138,7 @@ class Pass(Kernel):
             inputs = [as_operand(a, dtype) for a in arrays[: len(self.program.inputs)]]
         examples = len(inputs[0])
         if not 0 < examples <= self._few:
-            return self._run_in_parts(inputs)
+            return self.run_operands(inputs)
         outputs = [np.empty((examples, *shape), dtype) for shape in self._out_shapes]
         if self._call(self._run, self._address, *map(address_of, inputs + outputs), examples):
             raise self._error(inputs)
@@ -161,7 +161,8 @@ class Pass(Kernel):
         staged, *results = arrays = [np.empty((1, *shape), self._dtype) for shape in (self._shape, *self._out_shapes)]
         return staged, self._bind(self._address, address, *map(address_of, arrays), 1), status, results
 
-    def _run_in_parts(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    def run_operands(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """As `run`, given an array from `as_operand` for each of the program's inputs. Shapes are not checked."""
         examples = len(inputs[0])
         for shape in self._out_shapes:
             check_size((examples, *shape), "The result", self._dtype.itemsize)

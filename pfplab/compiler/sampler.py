@@ -1,17 +1,26 @@
 """Monte-Carlo sampling with the same schedules as the probabilistic pass: a fair opponent."""
 
+import functools
+import threading
+import uuid
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from pfplab.checks import as_choice, as_int, check_size
-from pfplab.compiler.draws import compile_draws
+from pfplab.compiler.draws import Draws, compile_draws
 from pfplab.compiler.kernel import as_operand
+from pfplab.executors import as_executor, fill_on
 from pfplab.gaussian import Gaussian
 from pfplab.local import reparameterised
 from pfplab.network import Network, as_batch, as_network
 from pfplab.noise import INPUT_SITE, METHODS, Noise
 from pfplab.probabilities import SoftmaxDraws, without_softmax
+
+# What this process compiled last as an executor's worker, under the key of the sampler that asked for it.
+_worker_draws: dict[str, Draws] = {}
+_worker_lock = threading.Lock()
 
 
 def compile_sampler(
@@ -47,21 +56,25 @@ class CompiledSampler:
     def __init__(self, net: Network, threads: int, method: str = "independent", local: bool | str = False) -> None:
         self.net, self.threads, self.method, self.local = net, threads, method, local
         self._logits, self._shape = without_softmax(net), net.output_shape
-        self._draws = compile_draws(reparameterised(self._logits, local), threads)
+        self._drawn, self._key = reparameterised(self._logits, local), uuid.uuid4().hex
+        self._draws = compile_draws(self._drawn, threads)
 
-    def __call__(self, x: Any, n: int = 1000, seed: int = 0, *, progress: bool = True) -> np.ndarray:
-        """Draws of shape ``(n, batch, *net.output_shape)``."""
+    def __call__(
+        self, x: Any, n: int = 1000, seed: int = 0, *, executor: Executor | None = None, progress: bool = True
+    ) -> np.ndarray:
+        """Draws of shape ``(n, batch, *net.output_shape)``. Each worker of an `executor` compiles for its own CPU."""
         n, noise, batch = as_int(n, "n"), Noise(seed, self.method), as_batch(x, self.net.input_shape)
-        shape = (n, batch.shape[0], *self._shape)
+        executor, shape = as_executor(executor), (n, batch.shape[0], *self._shape)
         check_size(shape, "The array of draws", 4)
         out = np.empty(shape, np.float32)
         if not out.size:
             return out
-        if isinstance(batch, Gaussian):
-            self._draws.fill(noise, lambda draws: noise.values(INPUT_SITE, draws, batch), out, progress)
+        batch = batch if isinstance(batch, Gaussian) else as_operand(batch, out.dtype)
+        if executor is None:
+            _fill(self._draws, noise, batch, out, progress)
         else:
-            inputs = as_operand(batch, out.dtype)[None]
-            self._draws.fill(noise, lambda _: inputs, out, progress, fixed=True)
+            task = functools.partial(_some_draws, self._key, self._drawn, self.threads, noise)
+            fill_on(executor, task, batch, out, progress)
         return out if self._logits is self.net else SoftmaxDraws.of(out)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,3 +83,22 @@ class CompiledSampler:
     def __repr__(self) -> str:
         settings = f"threads={self.threads}, method={self.method!r}, local={self.local!r}"
         return f"CompiledSampler({self.net.input_shape} -> {self._shape}, {settings})"
+
+
+def _fill(draws: Draws, noise: Noise, x: Any, out: np.ndarray, progress: bool = False, first: int = 0) -> None:
+    if isinstance(x, Gaussian):
+        draws.fill(noise, lambda part: noise.values(INPUT_SITE, part, x), out, progress, first=first)
+    else:
+        draws.fill(noise, lambda _: x[None], out, progress, fixed=True, first=first)
+
+
+def _some_draws(key: str, net: Network, threads: int, noise: Noise, x: Any, draws: range) -> np.ndarray:
+    """A worker's task. It is sent the network and no code, since its CPU may be of another kind."""
+    with _worker_lock:
+        if key not in _worker_draws:
+            _worker_draws.clear()
+            _worker_draws[key] = compile_draws(net, threads)
+        compiled = _worker_draws[key]
+    out = np.empty((len(draws), x.shape[0], *net.output_shape), np.float32)
+    _fill(compiled, noise, x, out, first=draws.start)
+    return out

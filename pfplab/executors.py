@@ -1,0 +1,64 @@
+"""Share the draws of a run among the workers of a `concurrent.futures.Executor`."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+
+# Every task carries the network and the inputs, so a run is cut into no more tasks than this,
+_TASKS = 64
+# unless the result of one would be larger than this.
+_TASK_BYTES = 1 << 24
+# The inputs and results of the tasks that are under way.
+_PENDING_BYTES = 1 << 29
+
+
+def as_executor(executor: Any) -> Executor | None:
+    """`executor`, if it is one or is None."""
+    if executor is None or isinstance(executor, Executor):
+        return executor
+    remedy = "client.get_executor()" if hasattr(executor, "get_executor") else "a ProcessPoolExecutor"
+    raise InputError(
+        f"executor must be a concurrent.futures.Executor, but is {type(executor).__name__}. Pass {remedy}."
+    )
+
+
+def fill_on(
+    executor: Executor,
+    task: Callable[[Any, range], np.ndarray],
+    x: np.ndarray | Gaussian,
+    out: np.ndarray,
+    progress: bool,
+    grain: int = 1,
+) -> None:
+    """Write ``task(x, draws)`` into ``out[draws]``, for ranges that start at multiples of `grain`.
+
+    A task may run anywhere, in any order and more than once. An error or an interrupt cancels those that wait.
+    """
+    from tqdm.auto import tqdm  # slow to import in a notebook
+
+    n = len(out)
+    step = grain * max(1, min(-(-n // (_TASKS * grain)), _TASK_BYTES // (grain * out[0].nbytes)))
+    waiting = (range(start, min(start + step, n)) for start in range(0, n, step))
+    arrays = (x.mean, x.var, x.cov) if isinstance(x, Gaussian) else (x,)
+    most = max(2, _PENDING_BYTES // (out[:step].nbytes + sum(a.nbytes for a in arrays if a is not None)))
+    pending: dict[Future[np.ndarray], range] = {}
+    try:
+        with tqdm(total=n, unit="draw", desc="Sampling", delay=1, leave=False, disable=not progress) as bar:
+            while True:
+                for draws in islice(waiting, most - len(pending)):
+                    pending[executor.submit(task, x, draws)] = draws
+                if not pending:
+                    return
+                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                    draws = pending.pop(future)
+                    out[draws.start : draws.stop] = future.result()
+                    bar.update(len(draws))
+    finally:
+        for future in pending:
+            future.cancel()
