@@ -44,11 +44,12 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 # PyPI's torch for Linux brings gigabytes of CUDA. Prefer one that is at hand, then PyTorch's CPU build, then PyPI's.
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed-dev: pyproject.toml tests/requirements-no-deps.txt | $(BIN)/pip
 ifeq ($(shell uname -s),Linux)
 	@$(PIP) install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
 		|| $(PIP) install --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu $(TORCH) \
 		|| echo "PyTorch's CPU build is out of reach. Taking the larger one from PyPI."
 endif
 	$(PIP) install --editable '.[dev]'
+	$(PIP) install --no-deps --requirement tests/requirements-no-deps.txt
 	@touch $@ $(VENV)/.installed

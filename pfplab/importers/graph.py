@@ -1,0 +1,63 @@
+"""From a graph of recorded operations to nested layers."""
+
+import dataclasses
+from collections.abc import Callable
+
+from pfplab.errors import InputError
+from pfplab.layers import Layer, Normalize
+
+Join = Callable[[list[list[Layer]]], Layer]
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    """One operation: a `layer` on one input, a `join` of several, or a `problem` if the output turns out to need it."""
+
+    label: str
+    inputs: tuple["Node", ...] = ()
+    layer: Layer | None = None
+    join: Join | None = None
+    problem: str | None = None
+    #: The operation's name, and the source's name for each of the layer's fields.
+    operation: str = ""
+    names: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def ancestry(output: Node, recorded: list[Node]) -> list[Node]:
+    """The nodes that `output` needs, in the order in which they ran."""
+    needed = {output}
+    for node in reversed(recorded):
+        if node in needed:
+            needed.update(node.inputs)
+    return [node for node in recorded if node in needed]
+
+
+def nest(nodes: list[Node]) -> list[Layer]:
+    """The layers from the first node to the last. Branches become containers, so they must nest like brackets."""
+    order = {node: position for position, node in enumerate(nodes)}
+    fork: dict[Node, Node] = {}  # the last node through which every path to a node goes
+    for node in nodes[1:]:
+        heads = set(node.inputs)
+        while len(heads) > 1:
+            latest = max(heads, key=order.__getitem__)
+            heads = heads - {latest} | {fork[latest]}
+        fork[node] = heads.pop()
+    placed: set[Node] = set()
+
+    def between(start: Node, node: Node) -> list[Layer]:
+        layers: list[Layer] = []
+        while node is not start:
+            if node in placed:
+                raise InputError(
+                    f"{node.label} feeds skip connections that cross. They may follow or enclose one another only."
+                )
+            placed.add(node)
+            layer = node.join([between(fork[node], end) for end in node.inputs]) if node.join else node.layer
+            if isinstance(layer, Normalize) and layers and isinstance(after := layers[-1], Normalize):
+                layers[-1] = Normalize(layer.mean + after.mean * layer.std, layer.std * after.std)
+            elif layer is not None:
+                layers.append(layer)
+            node = fork[node]
+        return layers[::-1]
+
+    return between(nodes[0], nodes[-1])

@@ -1,0 +1,158 @@
+"""PyTorch's functions as layers. Each takes PyTorch's own arguments, with constants as NumPy arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pfplab import layers
+from pfplab.errors import InputError
+from pfplab.importers.graph import Join
+from pfplab.layers import Layer
+
+#: They keep the order of the entries, so the shape of the result says all.
+RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
+IDENTITIES = {"contiguous", "clone", "detach", "data", "to", "float", "double", "cpu"}
+#: The positions of the arguments that are fields of the layer, and so may have a posterior.
+FIELDS = {
+    "linear": {1: "weight", 2: "bias"},
+    "conv2d": {1: "weight", 2: "bias"},
+    "batch_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
+}
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, int | float | np.ndarray)
+
+
+def _per_channel(value: Any, x: Any) -> np.ndarray:
+    shape = (1,) * (x.ndim - np.ndim(value)) + np.shape(value)
+    if len(shape) != x.ndim or (np.size(value) > 1 and not np.size(value) == shape[1] == x.shape[1]):
+        raise InputError("a constant must be one number, or one for each channel")
+    return np.squeeze(np.asarray(value, float))
+
+
+def _add(a: Any, b: Any, alpha: float = 1) -> Layer | Join:
+    if _is_constant(b):
+        return layers.Normalize(-alpha * _per_channel(b, a), 1.0)
+    if _is_constant(a):
+        if alpha != 1:
+            raise InputError("it subtracts from a constant. Write -x + c")
+        return _add(b, a)
+    if alpha == 1 and a.shape == b.shape:
+        return lambda branches: _residual(*sorted(branches, key=len))
+    return lambda branches: layers.Add(tuple(map(tuple, branches)), (1.0, alpha))
+
+
+def _residual(shortcut: list[Layer], body: list[Layer]) -> Layer:
+    return layers.Residual(tuple(body), tuple(shortcut) or None)
+
+
+def _mul(a: Any, b: Any) -> Layer:
+    x, factor = (b, a) if _is_constant(a) else (a, b)
+    if not _is_constant(factor):
+        raise InputError("a product of two activations is not supported")
+    factor = _per_channel(factor, x)
+    return layers.Normalize(0.0, 1 / factor) if factor.ndim else layers.Add(((),), (float(factor),))
+
+
+def _div(x: Any, divisor: Any, rounding_mode: str | None = None) -> Layer:
+    if rounding_mode or not _is_constant(divisor):
+        raise InputError("only plain division by a constant is supported")
+    return layers.Normalize(0.0, _per_channel(divisor, x))
+
+
+def _cat(tensors: Any, dim: int = 0) -> Join:
+    if any(map(_is_constant, tensors)) or dim % tensors[0].ndim == 0:
+        raise InputError("it joins a constant, or joins along the batch")
+    return lambda branches: layers.Concat(tuple(map(tuple, branches)), dim)
+
+
+def _batch_norm(
+    x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: bool, momentum: Any, eps: float
+) -> Layer:
+    if training or mean is None:
+        raise InputError("it uses no running statistics, so its output depends on the rest of the batch")
+    return layers.BatchNorm(weight, bias, mean, var, eps)
+
+
+def _gelu(x: Any, approximate: str = "none") -> Layer:
+    if approximate != "none":
+        raise InputError("only the exact GELU is supported")
+    return layers.GELU()
+
+
+def _max_pool(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Layer:
+    return layers.MaxPool2d(kernel_size, stride or None, padding, dilation, ceil_mode)
+
+
+def _avg_pool(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Layer:
+    if divisor_override:
+        raise InputError("divisor_override is not supported")
+    return layers.AvgPool2d(kernel_size, stride or None, padding, ceil_mode, count_include_pad)
+
+
+def _adaptive_avg_pool(x: Any, output_size: Any) -> Layer:
+    sizes = list(zip(x.shape[-2:], np.broadcast_to(output_size, 2).tolist(), strict=True))
+    if all(new == 1 for _, new in sizes):
+        return layers.GlobalAvgPool2d()
+    if any(old % (new or old) for old, new in sizes):
+        raise InputError("its output size must divide its input size")
+    return layers.AvgPool2d(tuple(old // (new or old) for old, new in sizes))
+
+
+def _reduce(op: str, x: Any, dim: Any, keepdim: bool = False) -> Layer:
+    return layers.Reduce(op, tuple(np.atleast_1d(dim).tolist()), keepdim)
+
+
+def _transpose(x: Any, dim0: int, dim1: int) -> Layer:
+    dims = list(range(x.ndim))
+    dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
+    return layers.Permute(tuple(dims))
+
+
+OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
+    "linear": lambda x, weight, bias=None: layers.Dense(weight, bias),
+    "conv2d": lambda x, *args, **kwargs: layers.Conv2d(*args, **kwargs),
+    "batch_norm": _batch_norm,
+    "relu": lambda x, inplace=False: layers.ReLU(),
+    "leaky_relu": lambda x, negative_slope=0.01, inplace=False: layers.LeakyReLU(negative_slope),
+    "gelu": _gelu,
+    "sigmoid": lambda x: layers.Sigmoid(),
+    "tanh": lambda x: layers.Tanh(),
+    "sign": lambda x: layers.Sign(),
+    "softmax": lambda x, dim=None, _stacklevel=3, dtype=None: layers.Softmax(1 if dim is None else dim),
+    "max_pool2d": _max_pool,
+    "avg_pool2d": _avg_pool,
+    "adaptive_avg_pool2d": _adaptive_avg_pool,
+    "mean": functools.partial(_reduce, "mean"),
+    "sum": functools.partial(_reduce, "sum"),
+    "amax": functools.partial(_reduce, "max"),
+    "amin": functools.partial(_reduce, "min"),
+    "permute": lambda x, *axes, dims=(): layers.Permute(tuple(np.ravel(axes or dims).tolist())),
+    "transpose": _transpose,
+    "add": _add,
+    "sub": lambda a, b, alpha=1: _add(a, b, -alpha),
+    "neg": lambda x: _mul(x, -1),
+    "mul": _mul,
+    "div": _div,
+    "cat": _cat,
+    "concat": _cat,
+}

@@ -1,0 +1,162 @@
+"""Posteriors that are kept beside a plain module: a Pyro guide, an IVON optimiser, a Laplace fit or a mapping."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from pfplab.checks import as_array
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.importers.bayesian_layers import as_numpy
+
+
+@dataclasses.dataclass
+class Fitted:
+    """A posterior under the module's names for its parameters."""
+
+    convention: str
+    formula: str
+    parameters: dict[str, Gaussian]
+    unused: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def read_posterior(module: torch.nn.Module, posterior: Any) -> Fitted:
+    """Read any supported posterior of `module`."""
+    if isinstance(posterior, Mapping):
+        return _from_mapping(module, posterior)
+    if _is(posterior, "ivon", "IVON"):
+        return _from_ivon(module, posterior)
+    if _is(posterior, "laplace", "BaseLaplace"):
+        return _from_laplace(module, posterior)
+    if _is(posterior, "pyro", "AutoGuide"):
+        return _from_guide(module, posterior)
+    raise InputError(
+        f"A posterior of type {type(posterior).__name__} is not supported. Give a Pyro AutoNormal or "
+        "AutoDiagonalNormal guide, an IVON optimiser, a diagonal Laplace fit, or {parameter name: variance}."
+    )
+
+
+def _is(value: Any, package: str, name: str) -> bool:
+    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)
+
+
+def _gaussian(name: str, mean: Any, var: Any) -> Gaussian:
+    mean, var = (as_numpy(value) if isinstance(value, torch.Tensor) else value for value in (mean, var))
+    mean, var = as_array(mean, f"The mean of {name}"), as_array(var, f"The variance of {name}")
+    if var.shape not in ((), mean.shape):
+        raise InputError(f"The variance of {name} has shape {var.shape}. Give one number, or shape {mean.shape}.")
+    if (var < 0).any():
+        raise InputError(f"The variance of {name} is negative in places, down to {var.min():.3g}.")
+    return Gaussian(mean, np.broadcast_to(var, mean.shape).astype(mean.dtype))
+
+
+def _from_mapping(module: torch.nn.Module, variances: Mapping) -> Fitted:
+    own = dict(module.named_parameters())
+    parameters = {}
+    for name, value in variances.items():
+        if name not in own:
+            raise InputError(f"The posterior names {name!r}, but the module's parameters are {', '.join(own)}.")
+        if isinstance(value, Gaussian) and (value.cov is not None or value.shape != own[name].shape):
+            raise InputError(f"The posterior of {name} must be diagonal, of shape {tuple(own[name].shape)}.")
+        parameters[name] = value if isinstance(value, Gaussian) else _gaussian(name, own[name], value)
+    return Fitted("mapping", "as given", parameters)
+
+
+def _split(module: torch.nn.Module, tensors: Iterable[torch.Tensor], var: Any, mean: Any = None) -> dict[str, Gaussian]:
+    """Cut flat vectors into the `tensors`, which the module owns. Without `mean`, they are the means."""
+    names = {id(parameter): name for name, parameter in module.named_parameters()}
+    tensors, start, parameters = list(tensors), 0, {}
+    if not all(id(tensor) in names for tensor in tensors) or var.numel() != sum(t.numel() for t in tensors):
+        raise InputError(
+            "The posterior has parameters that are not this module's. Pass the very module that it fitted."
+        )
+    for tensor in tensors:
+        name, part = names[id(tensor)], slice(start, start := start + tensor.numel())
+        centre = tensor if mean is None else mean[part].reshape(tensor.shape)
+        parameters[name] = _gaussian(name, centre, var[part].reshape(tensor.shape))
+    return parameters
+
+
+def _from_ivon(module: torch.nn.Module, optimiser: Any) -> Fitted:
+    parameters: dict[str, Gaussian] = {}
+    for group in optimiser.param_groups:
+        parameters |= _split(module, group["params"], 1 / (group["ess"] * (group["hess"] + group["weight_decay"])))
+    return Fitted("ivon", "1/(ess·(hess + weight_decay))", parameters)
+
+
+def _from_laplace(module: torch.nn.Module, fit: Any) -> Fitted:
+    if not _is(fit, "laplace", "DiagLaplace"):
+        raise InputError(f"{type(fit).__name__} is not diagonal. Fit with hessian_structure='diag'.")
+    if not fit.n_data:
+        raise InputError(f"The {type(fit).__name__} has not been fitted. Call its fit method first.")
+    tensors = _last_layer(module, fit.model).parameters() if _is(fit, "laplace", "LLLaplace") else fit.params
+    var = fit.posterior_variance.detach()
+    if _is(fit, "laplace", "SubnetLaplace"):
+        var = torch.zeros_like(fit.mean).index_copy(0, fit.backend.subnetwork_indices, var)
+    note = "This is the network with sampled weights, pred_type='nn'. Laplace's default, 'glm', linearises it."
+    return Fitted("laplace", "1/posterior_precision", _split(module, tensors, var, fit.mean), notes=[note])
+
+
+def _last_layer(module: torch.nn.Module, extractor: Any) -> torch.nn.Module:
+    """A last-layer fit works on its own copy of the module, so the rest of the two must still agree."""
+    name, ours, theirs = extractor._last_layer_name, module.state_dict(), extractor.model.state_dict()
+    rest = (key for key in ours if not key.startswith(f"{name}."))
+    if ours.keys() != theirs.keys() or not all(torch.equal(ours[key].cpu(), theirs[key].cpu()) for key in rest):
+        raise InputError("The fit's copy of the module differs from this module. Pass the very module that it fitted.")
+    return module.get_submodule(name)
+
+
+def _sites(guide: Any) -> dict[str, tuple[Any, Any, Any]]:
+    """The mean, standard deviation and support of each of a guide's sites."""
+    if guide.prototype_trace is None:
+        raise InputError(f"The {type(guide).__name__} guide has never run. Train it first.")
+    if _is(guide, "pyro", "AutoGuideList"):
+        return {name: site for part in guide for name, site in _sites(part).items()}
+    supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
+    methods = (getattr(type(guide), method, None) for method in ("forward", "get_posterior"))
+    if all(method is None or method.__module__.startswith("pyro.") for method in methods):
+        if _is(guide, "pyro", "AutoNormal"):
+            return {name: (*guide._get_loc_and_scale(name), support) for name, support in supports.items()}
+        if _is(guide, "pyro", "AutoDiagonalNormal"):
+            pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
+            return {site["name"]: (loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
+        if _is(guide, "pyro", "AutoDelta"):
+            return {
+                name: (value, 0 * value, torch.distributions.constraints.real) for name, value in guide.median().items()
+            }
+    raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
+
+
+def _from_guide(module: torch.nn.Module, guide: Any) -> Fitted:
+    import pyro
+
+    with pyro.get_param_store().scope():  # the guide's own values count, whatever the store holds by now
+        sites = _sites(guide)
+    shapes: dict[str, Any] = {name: parameter.shape for name, parameter in module.named_parameters()}
+    for name, part in module.named_modules():
+        shapes |= {f"{name}.{field}".lstrip("."): None for field in getattr(part, "_pyro_samples", ())}
+    dotted = {site.replace("$$$", "."): site for site in sites}
+    # Sites may carry the name of a model that encloses the module.
+    prefixes = {site.removesuffix(name) for site in dotted for name in shapes if f".{site}".endswith(f".{name}")}
+    matches = [{name: dotted[prefix + name] for name in shapes if prefix + name in dotted} for prefix in prefixes]
+    best = [match for match in matches if len(match) == max(map(len, matches))]
+    if len(best) != 1:
+        raise InputError(
+            f"The guide's sites ({', '.join(sites)}) do not match the module's parameters ({', '.join(shapes)}) in "
+            "exactly one way. Name the sites after the parameters, or give {parameter name: Gaussian}."
+        )
+    parameters = {}
+    for name, site in best[0].items():
+        mean, std, support = sites[site]
+        while hasattr(support, "base_constraint"):
+            support = support.base_constraint
+        if support is not torch.distributions.constraints.real:
+            raise InputError(f"The site {site} is constrained to {support}, so its posterior is not Gaussian.")
+        if shapes[name] not in (None, mean.shape):
+            raise InputError(f"The site {site} has shape {tuple(mean.shape)}, but {name} has {tuple(shapes[name])}.")
+        parameters[name] = _gaussian(name, mean, std**2)
+    return Fitted("pyro", "scale²", parameters, [site for site in sites if site not in best[0].values()])

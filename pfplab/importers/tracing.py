@@ -1,0 +1,179 @@
+"""From a live PyTorch module to a network, with proof that both compute the same. Importing this loads torch."""
+
+import contextlib
+import copy
+import dataclasses
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+
+from pfplab.backend import Parameter
+from pfplab.checks import as_shape
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.importers.bayesian_layers import as_numpy, conflicts, recognise
+from pfplab.importers.graph import Node, ancestry, nest
+from pfplab.importers.recorder import Recorder, fixed_noise, tensors_in
+from pfplab.layers import Dropout
+from pfplab.network import Network, Path
+from pfplab.sampling import sample
+
+#: The largest difference from the module, as a fraction of its largest output, that counts as rounding.
+TOLERANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """A module as a network. Its Bayesian layers have their posteriors, and its plain ones are deterministic."""
+
+    net: Network
+    #: The module's name, such as "fc1.weight" or "bn.running_var", for each (path, field) that it names.
+    names: dict[tuple[Path, str], str]
+    #: The formula of each library whose layers it has.
+    libraries: dict[str, str]
+    unused: list[str]
+    conflicts: list[str]
+    notes: list[str]
+    verification: float
+
+
+def trace(
+    module: Any,
+    input_shape: Any,
+    *,
+    dropout: bool = False,
+    random: Collection[str] | None = None,
+    means: Mapping[str, np.ndarray] | None = None,
+) -> Trace:
+    """Trace a copy of `module` in eval mode, and verify the result on other inputs.
+
+    `random` names the parameters that will get a posterior, by default all. `means` replace the module's values.
+    """
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise InputError(f"Expected a torch.nn.Module that is not scripted, but got {type(module).__name__}.")
+    shape = as_shape(input_shape, "input_shape")
+    try:
+        twin = _working_copy(module, means or {})
+        with _without_pyro_checks(twin):
+            return _trace(twin, shape, dropout, dict(twin.named_parameters()) if random is None else random)
+    except InputError as error:
+        raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
+
+
+def _trace(module: torch.nn.Module, shape: tuple[int, ...], dropout: bool, random: Collection[str]) -> Trace:
+    rng = np.random.default_rng(0)
+    dtype = next((p.dtype for p in module.parameters()), torch.float32)
+    first, second = (torch.tensor(rng.standard_normal((batch, *shape)), dtype=dtype) for batch in (3, 5))
+    recorder = Recorder(module, random, dropout)
+    nodes = ancestry(recorder.run(first)[1], recorder.nodes)
+    _refuse_unsupported(nodes)
+    net = Network(nest(nodes), shape)
+    by_layer = {id(node.layer): node.names for node in nodes}
+    names = {
+        (path, field): name
+        for path, layer in net.walk()
+        for field, name in by_layer.get(id(layer), {}).items()
+        if getattr(layer, field, None) is not None
+    }
+    for name, count in Counter(names.values()).items():
+        drawn = any(isinstance(getattr(net[path], field), Gaussian) for (path, field), n in names.items() if n == name)
+        if count > 1 and name in random and not drawn:  # a library's layer draws anew in every call
+            raise InputError(f"{name} is used {count} times, but layers cannot share a random parameter.")
+
+    bayesian = {name: (part, known[0]) for name, part in module.named_modules() if (known := recognise(part))}
+    logarithmic = nodes[-1].operation == "log_softmax"
+    errors = []
+    for noise in (0.0, 1.0) if bayesian else (0.0,):
+        theirs = as_numpy(Recorder(module, random, dropout, noise).run(second.clone())[0])
+        errors.append(_difference(net, as_numpy(second), theirs, noise, logarithmic))
+    notes = []
+    if bayesian:
+        notes.append(f"One draw with the same noise agrees to {errors[1]:.1e}, which checks the variances.")
+    if logarithmic:
+        notes.append("The final log_softmax was left out, so the network returns logits.")
+    if any("dropout" in node.operation and node.layer is None for node in nodes):
+        notes.append("Dropout was left out, as in eval mode. dropout=True keeps it as Monte-Carlo dropout.")
+    if any(isinstance(node.layer, Dropout) for node in nodes):
+        notes.append("Dropout stays on, as Monte-Carlo dropout.")
+    read = set(names.values())
+    inside = {
+        id(p) for name, (part, _) in bayesian.items() if f"{name}.weight".lstrip(".") in read for p in part.parameters()
+    }
+    return Trace(
+        net,
+        names,
+        {library.name: library.formula for _, library in bayesian.values()},
+        [name for name, p in module.named_parameters() if name not in read and id(p) not in inside],
+        [conflict for name, (part, _) in bayesian.items() for conflict in conflicts(part, name)],
+        notes,
+        errors[0],
+    )
+
+
+def _refuse_unsupported(nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.operation == "log_softmax" and node is not nodes[-1]:
+            node.problem = "it is supported only as the last operation"
+    problems = [node for node in nodes if node.problem]
+    if problems:
+        node = next((node for node in problems if "draws noise" in str(node.problem)), problems[0])
+        raise InputError(f"Unsupported: {node.label}: {str(node.problem).rstrip('.')}. See docs/importing.md.")
+
+
+def _difference(net: Network, x: np.ndarray, theirs: np.ndarray, noise: float, logarithmic: bool) -> float:
+    def draw(_: Path, __: str, p: Parameter) -> Parameter:
+        return p.mean + noise * np.sqrt(p.var) * fixed_noise(p.shape) if isinstance(p, Gaussian) else p
+
+    plain = net.map_parameters(draw).map_layers(lambda _, layer: Dropout(0.0) if isinstance(layer, Dropout) else layer)
+    ours = np.asarray(sample(plain, x, n=1, progress=False))[0]
+    ours = log_softmax(ours, axis=1) if logarithmic else ours
+    error = np.inf
+    if ours.size == theirs.size:
+        error = np.abs(ours.ravel() - theirs.ravel()).max() / (np.abs(theirs).max() or 1.0)
+    if not error <= TOLERANCE:
+        raise InputError(
+            f"With {'the same noise' if noise else 'mean weights'}, its output differs from the traced network's by "
+            f"{error:.2g} of its size. Its forward does something that tracing cannot see, such as drawing noise."
+        )
+    return float(error)
+
+
+def _working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> torch.nn.Module:
+    # Layers keep their last draw, and deepcopy refuses a tensor that is part of a graph.
+    kept = (tensor for part in module.modules() for tensor in tensors_in([vars(part)]) if not tensor.is_leaf)
+    try:
+        twin = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept}).cpu().eval()
+    except Exception as error:
+        raise InputError(f"It cannot be copied, which keeps the original unchanged: {error}") from error
+    if not all(p.dtype == torch.float64 for p in twin.parameters()):
+        twin.float()
+    for name, part in twin.named_modules():
+        if known := recognise(part):
+            for attribute, value in known[0].thawed.items():
+                setattr(part, attribute, value)
+        for field in list(getattr(part, "_pyro_samples", ())):
+            if (key := f"{name}.{field}".lstrip(".")) in means:
+                del part._pyro_samples[field]  # type: ignore[union-attr, operator, arg-type]
+                part._parameters[field] = torch.nn.Parameter(torch.tensor(means[key]))
+    for name, parameter in twin.named_parameters():
+        if name in means:
+            parameter.data = torch.tensor(means[name], dtype=parameter.dtype)
+    return twin
+
+
+def _without_pyro_checks(module: torch.nn.Module) -> contextlib.AbstractContextManager:
+    """A Pyro model's likelihood would read the output's values to validate them, and its parameters enter the store."""
+    stack = contextlib.ExitStack()
+    if hasattr(module, "_pyro_samples"):
+        pyro = sys.modules["pyro"]
+        stack.enter_context(pyro.validation_enabled(False))
+        stack.enter_context(pyro.get_param_store().scope())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "trying to observe a value outside of inference")
+    return stack
