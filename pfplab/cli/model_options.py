@@ -4,6 +4,7 @@ import os
 import zipfile
 from typing import Annotated
 
+import safetensors
 import typer
 
 import pfplab
@@ -15,12 +16,15 @@ from pfplab.importers.paper import MNIST_STATISTICS
 from pfplab.layers import Normalize
 from pfplab.network import Network
 
-Model = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a Pyro checkpoint.")]
-Architecture = Annotated[str | None, typer.Option(help=f"A checkpoint's architecture: {' or '.join(ARCHITECTURES)}.")]
+Model = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a checkpoint.")]
+Architecture = Annotated[
+    str | None,
+    typer.Option(help=f"A checkpoint's architecture: {', '.join(ARCHITECTURES)}, or a model with its layers."),
+]
 Preprocessing = Annotated[
     str | None, typer.Option(help="How pixels in 0..1 were standardised in training: mnist, none, or MEAN,STD.")
 ]
-Convention = Annotated[str | None, typer.Option(help=f"How to read a checkpoint's scales: {' or '.join(CONVENTIONS)}.")]
+Convention = Annotated[str | None, typer.Option(help=f"How to read a checkpoint's scales: {', '.join(CONVENTIONS)}.")]
 Rescale = Annotated[float, typer.Option(help="A factor for the variance of every parameter.")]
 Data = Annotated[
     str | None, typer.Option(help="The data set that the model learns.", show_default="mnist; for resnet fashion-mnist")
@@ -49,13 +53,21 @@ def open_model(
             "Leave out --architecture and --convention, or give the path of a checkpoint."
         )
     if architecture is not None:
-        net = pfplab.import_checkpoint(model, architecture, convention=convention)
+        is_model = architecture not in ARCHITECTURES and (
+            architecture in pfplab.models.model_names() or os.path.isfile(architecture)  # noqa: PTH113
+        )
+        layers = pfplab.load(architecture) if is_model else architecture
+        net = pfplab.import_checkpoint(model, layers, convention=convention, rescale=rescale)
+        report, rescale = net.report, 1.0
+        if is_model and isinstance(net.layers[0], Normalize):  # that was the other model's preprocessing
+            net = Network(net.layers[1:], net.input_shape)
         if normalize is None:
             raise InputError(
                 "A checkpoint does not record its preprocessing, and the wrong one ruins every score. "
                 f"Choose {_CHOICES}."
             )
-    elif convention is not None or _is_torch_archive(model):
+        typer.echo(report, err=True)
+    elif convention is not None or _is_checkpoint(model):
         cause = "--convention is for checkpoints" if convention is not None else f"{model} seems to be a checkpoint"
         raise InputError(
             f"{cause}, and a checkpoint records neither its architecture nor its preprocessing. "
@@ -71,9 +83,15 @@ def open_model(
     return Network([*preprocessing, *net.layers], net.input_shape).rescale(rescale)
 
 
-def _is_torch_archive(model: str) -> bool:
+def _is_checkpoint(model: str) -> bool:
     path = as_path(model)
-    return os.path.isfile(path) and zipfile.is_zipfile(path)  # noqa: PTH113 (Path.is_file raises on a bad name)
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a bad name)
+        return False
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return "pfplab" not in (file.metadata() or {})
+    except (safetensors.SafetensorError, OSError):
+        return zipfile.is_zipfile(path)
 
 
 def _parse_preprocessing(text: str | None) -> list[Normalize]:

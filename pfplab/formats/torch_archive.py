@@ -25,7 +25,7 @@ _STORAGE_CODES = {
     "torch.DoubleStorage": "f8",
     "torch.FloatStorage": "f4",
     "torch.HalfStorage": "f2",
-    "torch.BFloat16Storage": "u2",  # NumPy has no bfloat16; it is the upper half of a float32
+    "torch.BFloat16Storage": "u2",
     "torch.LongStorage": "i8",
     "torch.IntStorage": "i4",
     "torch.ShortStorage": "i2",
@@ -34,7 +34,7 @@ _STORAGE_CODES = {
     "torch.BoolStorage": "b1",
 }
 _CONSTRAINT = re.compile(r"(torch|pyro)\.distributions\.constraints\._[A-Z][A-Za-z]{1,40}")
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -64,10 +64,20 @@ def read_torch_archive(path: PathLike) -> Any:
         try:
             with zipfile.ZipFile(stream) as archive:
                 return _Reader(archive, path).read()
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise FormatError(
                 f"{path} is truncated, damaged or not a checkpoint ({str(error)[:200]}). Copy or save it again."
             ) from error
+
+
+def unpacked_limit(path: Path) -> int:
+    """How many bytes the content of the archive at `path` may take."""
+    return min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size))
+
+
+def from_bfloat16(bits: np.ndarray) -> np.ndarray:
+    """NumPy has no bfloat16; it is the upper half of a float32."""
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ class _Reader:
         if len(pickles) != 1:
             raise FormatError(f"{path} is a zip archive, but not one from torch.save. Unpack it first.")
         self.prefix = pickles[0].removesuffix("data.pkl")
-        self.limit = min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size))
+        self.limit = unpacked_limit(path)
         self.spent = {"records": 0, "tensors": 0}
         self.storages: dict[tuple[str, str], _Storage] = {}
         has_order = f"{self.prefix}byteorder" in archive.namelist()
@@ -110,7 +120,7 @@ class _Reader:
                 return lambda tensor, *_: tensor
         raise FormatError(
             f"{self.path} names {name[:200]!r}, which is no part of a tensor or a constraint. Nothing was run. "
-            "Save the parameters alone, with pyro.get_param_store().save(path)."
+            "Save tensors alone, with torch.save(model.state_dict(), path) or pyro.get_param_store().save(path)."
         )
 
     def spend(self, what: str, size: int) -> None:
@@ -139,7 +149,7 @@ class _Reader:
                     values = np.frombuffer(self.record(f"data/{key}", count * dtype.itemsize), dtype, count)
                     values = values.astype(code, copy=False)
                     if code == "u2":
-                        values = (values.astype(np.uint32) << 16).view(np.float32)
+                        values = from_bfloat16(values)
                     self.storages[key, code] = _Storage(values)
                 return self.storages[key, code]
         raise ValueError("a reference to a storage is malformed")

@@ -1,19 +1,16 @@
 """The named architectures, filled with a checkpoint's parameters."""
 
 import itertools
-import re
-import warnings
 from collections.abc import Callable
+from typing import Any
 
-from pfplab.backend import Parameter
 from pfplab.errors import InputError
+from pfplab.importers.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.reading import Reading
 from pfplab.layers import Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU
 from pfplab.network import Network
 
 _INPUT_SHAPE = (1, 28, 28)
-
-#: A layer's "weight" and, where it has one, its "bias".
-Weights = dict[str, Parameter]
 
 
 def _lenet5(weights: list[Weights]) -> list[Layer]:
@@ -36,44 +33,45 @@ def _mlp(weights: list[Weights]) -> list[Layer]:
 ARCHITECTURES: dict[str, Callable[[list[Weights]], list[Layer]]] = {"lenet5": _lenet5, "mlp": _mlp}
 
 
-def assemble(architecture: str, parameters: dict[str, Parameter]) -> Network:
-    """The named network with `parameters`, whose names end in ".weight" or ".bias". Every one must find a place."""
-    layers = _group_by_layer(parameters)
+def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
+    """The named network with the parameters that were read. Every one must find a place."""
+    layers = group_by_layer(reading.parameters, reading.keeps_order, order)
+    for name, weights in layers.items():
+        if "weight" not in weights or len(weights["weight"].shape) not in (2, 4) or weights.keys() - {"weight", "bias"}:
+            raise InputError(
+                f"Its parameter {f'{name}.{next(iter(weights))}'!r} is not of a dense or convolution layer, and the "
+                "named architectures have no others. For batch norm, give a Network or the torch module instead."
+            )
     shapes = {name: weights["weight"].shape for name, weights in layers.items()}
 
-    def build(order: list[str]) -> Network:
-        return Network(ARCHITECTURES[architecture]([layers[name] for name in order]), _INPUT_SHAPE)
+    def build(names: list[str]) -> Network:
+        return Network(ARCHITECTURES[architecture]([layers[name] for name in names]), _INPUT_SHAPE)
 
+    names, as_saved = list(layers), reading.keeps_order
     try:
-        net = build(list(layers))  # Pyro stores sites in the order of their use...
+        net = build(names)
     except InputError as error:
         try:
-            net = build(sorted(layers, key=lambda name: _depth(shapes[name])))  # ...but point estimates first
+            if order is not None:
+                raise
+            names, as_saved = sorted(layers, key=lambda name: _depth(shapes[name])), False
+            net = build(names)
         except InputError:
             found = ", ".join(f"{name} {shape}" for name, shape in itertools.islice(shapes.items(), 12))
             raise InputError(f"Its weights are {found}, which do not fit {architecture!r}. {error}") from None
-    _check_order_is_certain(shapes)
+    if order is None:
+        equal = [[name for name in names if shapes[name] == shape] for shape in dict.fromkeys(shapes.values())]
+        check_order_is_certain(equal if as_saved else equal + _loops(names, shapes), reading.keeps_order)
     bare = [name for name, weights in layers.items() if "bias" not in weights]
     if 0 < len(bare) < len(layers):
-        warnings.warn(f"The checkpoint has no bias for {', '.join(bare)}, so none is added there.", stacklevel=3)
+        reading.warn(f"The checkpoint has no bias for {', '.join(bare)}, so none is added there.")
+    if reading.optional:
+        reading.notes.append(
+            "blitz stores a dense layer's bias even with bias=False. Every bias was taken as used; "
+            "if one was not, give a Network or the torch module as the architecture."
+        )
+    reading.notes.append(f"Layers in the order of their use: {', '.join(names)}.")
     return net
-
-
-def _group_by_layer(parameters: dict[str, Parameter]) -> dict[str, Weights]:
-    layers: dict[str, Weights] = {
-        name.removesuffix(".weight"): {"weight": value}
-        for name, value in parameters.items()
-        if name.endswith(".weight") and len(value.shape) in (2, 4)
-    }
-    for name, value in parameters.items():
-        layer, _, role = name.rpartition(".")
-        if layer not in layers or role not in ("weight", "bias"):
-            raise InputError(
-                f"Its parameter {name!r} of shape {value.shape} is not the '.weight' or '.bias' of a dense or "
-                "convolution layer, and the named architectures have no others."
-            )
-        layers[layer][role] = value
-    return layers
 
 
 def _depth(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -81,17 +79,8 @@ def _depth(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (0, shape[1], shape[0]) if len(shape) == 4 else (1, -shape[1], -shape[0])
 
 
-def _check_order_is_certain(shapes: dict[str, tuple[int, ...]]) -> None:
-    """Layers of one shape fit in any order, so their names must confirm the order of the file."""
-    previous: dict[tuple[int, ...], str] = {}
-    for name, shape in shapes.items():
-        if shape in previous and _natural(previous[shape]) > _natural(name):
-            raise InputError(
-                f"{previous[shape]!r} is stored before {name!r} and both have shape {shape}, so their order "
-                "is uncertain. Number them in the order of their use, such as fc1 and fc2."
-            )
-        previous[shape] = name
-
-
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+def _loops(names: list[str], shapes: dict[str, tuple[int, ...]]) -> list[list[str]]:
+    """The runs of dense layers that end at the width they began with, and so could stand elsewhere."""
+    dense = [name for name in names if len(shapes[name]) == 2]
+    last = {shapes[name][0]: position for position, name in enumerate(dense)}
+    return [dense[start : last.get(shapes[name][1], -1) + 1] for start, name in enumerate(dense)]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,24 +10,30 @@ from pfplab.checks import as_array
 from pfplab.errors import FormatError
 from pfplab.formats.inert_pickle import Instance
 from pfplab.gaussian import Gaussian
+from pfplab.importers.reading import EXP, LOG_VARIANCE, SOFTPLUS, Reading
 
 _GUIDE_KEY = re.compile(r"(?:(.*?)\.)?(locs|scales)\.(.+)")
 
 Variance = Callable[[np.ndarray, Instance], np.ndarray]
 
 
-def read_as_declared(store: Any) -> dict[str, Parameter]:
-    """The parameters as Pyro itself samples them."""
-    return _read(store, lambda stored, constraint: _constrained_scale(stored, constraint) ** 2)
+def read_store(reading: Reading) -> None:
+    """Read a param store, if there is one: as Pyro itself samples it, or as the published PFP library does."""
+    stored = _entries(reading)
+    if not stored:
+        return
+    if reading.asked == "published":
+        parameters = _read(stored, lambda scale, _: np.exp(scale))
+        reading.conventions["published"] = LOG_VARIANCE
+    else:
+        parameters = _read(stored, lambda scale, constraint: _constrained_scale(scale, constraint) ** 2)
+        formulas = (_formula(bound) for _, bound in stored.values() if not bound.name.endswith("._Real"))
+        reading.conventions["pyro"] = " and ".join(dict.fromkeys(formulas))
+    for site, parameter in parameters.items():
+        reading.add(site, parameter)
 
 
-def read_as_published(store: Any) -> dict[str, Parameter]:
-    """The parameters as the published PFP library reads them: the stored scale as a log-variance."""
-    return _read(store, lambda stored, _: np.exp(stored))
-
-
-def _read(store: Any, variance: Variance) -> dict[str, Parameter]:
-    stored = _entries(store)
+def _read(stored: dict[str, tuple[np.ndarray, Instance]], variance: Variance) -> dict[str, Parameter]:
     parameters: dict[str, Parameter] = {}
     for key, (value, constraint) in stored.items():
         guide = _GUIDE_KEY.fullmatch(key)
@@ -58,20 +63,27 @@ def _read(store: Any, variance: Variance) -> dict[str, Parameter]:
     return parameters
 
 
-def _entries(store: Any) -> dict[str, tuple[np.ndarray, Instance]]:
-    match store:
-        case {"params": dict(params), "constraints": dict(constraints)}:
-            entries = {}
-            for key, value in params.items():
-                constraint = constraints.get(key)
-                if not (isinstance(key, str) and isinstance(value, np.ndarray) and isinstance(constraint, Instance)):
-                    raise FormatError(f"Its entry {key!r} is not a named tensor with a constraint.")
-                entries[key] = as_array(value, repr(key)), _entrywise(constraint)
-            return entries
-    raise FormatError(
-        "It is not a Pyro param store: it has no 'params' and 'constraints'. "
-        "Write one with pyro.get_param_store().save(path)."
-    )
+def _entries(reading: Reading) -> dict[str, tuple[np.ndarray, Instance]]:
+    bounds = {key: value for key, value in reading.entries.items() if isinstance(value, Instance)}
+    prefixes = {key.partition("constraints.")[0] for key in bounds if "constraints." in key}
+    if len(prefixes) > 1:
+        raise FormatError("It holds several param stores. Save one in a file.")
+    entries = {}
+    for prefix in prefixes:
+        for key in reading.entries:
+            if key.startswith(f"{prefix}params."):
+                name = key.removeprefix(f"{prefix}params.")
+                if (bound := f"{prefix}constraints.{name}") not in bounds:
+                    raise FormatError(f"Its entry {name!r} is not a named tensor with a constraint.")
+                entries[name] = reading.take(key), _entrywise(bounds[bound])
+                reading.used.add(bound)
+    return entries
+
+
+def _formula(constraint: Instance) -> str:
+    if constraint.name.endswith("._SoftplusPositive"):
+        return SOFTPLUS
+    return f"({lowest:g} + exp(u))²" if (lowest := constraint.state["lower_bound"]) else EXP
 
 
 def _entrywise(constraint: Instance) -> Instance:

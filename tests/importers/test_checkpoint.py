@@ -156,7 +156,7 @@ def test_a_store_that_could_be_misread_is_refused(path, extra, options, message)
         ({"architecture": "lenet5"}, "two 5×5 convolutions"),
         ({"normalize": 0.5}, r"\(mean, std\)"),
         ({"normalize": (0, 0)}, "positive"),
-        ({"convention": "exp"}, "'pyro', 'published'"),
+        ({"convention": "exp"}, "'pyro', .*'published'"),
         ({"rescale": -1}, "at least 0"),
     ],
 )
@@ -166,9 +166,9 @@ def test_bad_arguments(path, options, message):
         pfp.import_checkpoint(path, **{"architecture": "mlp", **options})
 
 
-def test_a_state_dict_is_no_param_store(path):
+def test_a_plain_state_dict_is_refused(path):
     torch.save(mlp(2).state_dict(), path)
-    with pytest.raises(pfp.PfpError, match="not a Pyro param store"):
+    with pytest.raises(pfp.PfpError, match="no posterior"):
         pfp.import_checkpoint(path, "mlp")
 
 

@@ -1,0 +1,134 @@
+"""IVON and diagonal Laplace, which keep one flat vector for all of a model's parameters."""
+
+import math
+import re
+
+import numpy as np
+
+from pfplab.checks import Shape, as_array
+from pfplab.errors import FormatError, InputError
+from pfplab.gaussian import Gaussian
+from pfplab.importers.reading import STATISTICS, Reading, unwrapped
+
+FORMULAS = {
+    "ivon": "1/(ess·(hess + weight_decay))",
+    "laplace": "1/(H/(sigma_noise²·temperature) + prior_precision)",
+    "laplace-ef": "1/(H/(sigma_noise⁴·temperature) + prior_precision)",
+}
+
+Layout = dict[str, Shape]
+
+_LIVE = "Load it in PyTorch and use pfp.from_torch(module, posterior=...)."
+
+
+def read_flat(reading: Reading, of_module: Layout | None, of_network: Layout | None) -> None:
+    """Read a flat posterior, if there is one. A module, the file or a network gives the order of its parameters."""
+    groups = [key.removesuffix("hess") for key in reading.entries if re.search(r"param_groups\.\d+\.hess$", key)]
+    fits = [key.removesuffix("H") for key in _find(reading, "prior_precision", "H")]
+    if not groups and not fits:
+        return
+    if len(fits) + bool(groups) + bool(reading.conventions) > 1:
+        raise FormatError("It holds more than one posterior. Save one in a file.")
+    stored = {name: value.shape for name, value in reading.parameters.items() if not name.endswith(STATISTICS)}
+    layout = of_module or (stored if reading.keeps_order else None)
+    if groups:
+        if not stored:
+            raise FormatError(
+                "It holds an IVON optimiser without the model, which has the means. "
+                "Save {'model': model.state_dict(), 'optimizer': optimizer.state_dict()}."
+            )
+        _read_ivon(reading, groups, stored, layout)
+        return
+    if not layout and of_network and not stored:
+        layout = of_network
+        reading.notes.append("Assumed that the model defined its layers in the order of the network's.")
+    _read_laplace(reading, fits[0], layout)
+
+
+def _find(reading: Reading, sign: str, wanted: str) -> list[str]:
+    return [key.removesuffix(sign) + wanted for key in reading.entries if key.rpartition(".")[2] == sign]
+
+
+def _known(layout: Layout | None) -> Layout:
+    if not layout:
+        raise InputError(
+            "Its posterior is one flat vector, and it does not record the shapes and order of the parameters. "
+            "Give the torch module as the architecture, or save the model's state dict beside it with torch.save."
+        )
+    return layout
+
+
+def _read_ivon(reading: Reading, groups: list[str], stored: Layout, layout: Layout | None) -> None:
+    reading.conventions["ivon"] = FORMULAS["ivon"]
+    for group in groups:
+        names = [
+            unwrapped(str(value)) for key, value in reading.entries.items() if key.startswith(f"{group}param_names.")
+        ]
+        if not names and len(groups) > 1:
+            raise InputError(
+                f"Its optimiser has several groups, and does not record which parameters each has. {_LIVE}"
+            )
+        if not names:
+            names = list(_known(layout))
+            reading.notes.append("Assumed that the optimiser was given model.parameters(), in that order.")
+        if absent := [name for name in names if name not in stored]:
+            raise FormatError(f"It has no mean for {absent[0]!r}. Save the model's whole state dict.")
+        ess, decay = (_number(reading, group + name) for name in ("ess", "weight_decay"))
+        precision = ess * (reading.take(f"{group}hess").astype(np.float64) + decay)
+        for name, part in _split(precision, {name: stored[name] for name in names}).items():
+            reading.parameters[name] = _gaussian(name, as_array(reading.parameters[name], repr(name)), part)
+
+
+def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> None:
+    kind = str(reading.entries.get(f"{prefix}cls_name", "DiagLaplace"))
+    if kind not in ("DiagLaplace", "DiagLLLaplace") or np.ndim(reading.entries.get(f"{prefix}H")) != 1:
+        found = "a Laplace fit" if kind == "DiagLaplace" else f"a {kind[:50]!r}"
+        raise FormatError(f"It holds {found} whose posterior is not diagonal over whole layers. Fit a DiagLaplace.")
+    layout = _known(layout)
+    if last := str(reading.entries.get(f"{prefix}_last_layer_name", "")):
+        layout = {name: shape for name, shape in layout.items() if name.rpartition(".")[0] == unwrapped(last)}
+    noise, temperature = (_number(reading, prefix + name) for name in ("sigma_noise", "temperature"))
+    if noise != 1 and reading.asked not in ("laplace", "laplace-ef"):
+        raise InputError(
+            "Its sigma_noise is not 1, and it does not record its curvature backend. Name the convention: "
+            "'laplace' for the GGN (the default) or the Hessian, or 'laplace-ef' for the empirical Fisher."
+        )
+    convention = "laplace-ef" if reading.asked == "laplace-ef" else "laplace"
+    reading.conventions[convention] = FORMULAS[convention]
+    means, curvatures = (_split(reading.take(prefix + name), layout) for name in ("mean", "H"))
+    prior = reading.take(f"{prefix}prior_precision").ravel()
+    if prior.size in (1, len(layout)):  # one for all, or one for each tensor
+        priors = dict(zip(layout, np.broadcast_to(prior, len(layout)), strict=True))
+    else:
+        priors = _split(prior, layout)
+    for name, mean in means.items():
+        if name in reading.parameters and not np.array_equal(as_array(reading.parameters[name], repr(name)), mean):
+            raise FormatError(f"Its {name!r} is not the mean of its Laplace fit, so they are of different models.")
+        with np.errstate(all="ignore"):
+            divisor = noise ** (4 if convention == "laplace-ef" else 2) * temperature
+            reading.parameters[name] = _gaussian(name, mean, curvatures[name] / divisor + priors[name])
+
+
+def _number(reading: Reading, key: str) -> np.float64:
+    value = reading.take(key)
+    if value.size != 1:
+        raise FormatError(f"Its {key!r} has shape {value.shape}, but must be one number.")
+    return np.float64(value.item())
+
+
+def _split(vector: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
+    sizes = [math.prod(shape) for shape in layout.values()]
+    if not layout or vector.shape != (sum(sizes),):
+        raise InputError(
+            f"Its posterior has {vector.size:,} entries, but the model has {sum(sizes):,} parameters. "
+            f"It is of another model, or of a part that it does not name. {_LIVE}"
+        )
+    parts = np.split(vector, np.cumsum(sizes)[:-1])
+    return {name: part.reshape(shape) for (name, shape), part in zip(layout.items(), parts, strict=True)}
+
+
+def _gaussian(name: str, mean: np.ndarray, precision: np.ndarray) -> Gaussian:
+    if not (np.isfinite(precision) & (precision > 0)).all():
+        raise FormatError(f"The posterior precision of {name!r} is not positive and finite everywhere.")
+    with np.errstate(over="ignore"):
+        return Gaussian(mean, (1 / precision).astype(mean.dtype))

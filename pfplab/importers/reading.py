@@ -1,0 +1,91 @@
+"""A checkpoint's entries while they are read: what has been understood so far, and what is left."""
+
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Parameter
+from pfplab.checks import as_array
+from pfplab.errors import FormatError
+from pfplab.gaussian import Gaussian
+
+STATISTICS = ("running_mean", "running_var")
+
+SOFTPLUS, EXP, LOG_VARIANCE, STD = "softplus(u)²", "exp(2u)", "exp(u)", "u²"
+_VARIANCES = {
+    SOFTPLUS: lambda stored: np.logaddexp(0, stored) ** 2,
+    EXP: lambda stored: np.exp(2 * stored),
+    LOG_VARIANCE: np.exp,
+    STD: np.square,
+}
+_WRAPPERS = re.compile(r"^(?:(?:\w*state_dict|model_state|model|module|net|network|_orig_mod)\.)+")
+
+
+@dataclass
+class Reading:
+    """The state of one import."""
+
+    entries: dict[str, Any]
+    #: The convention that the user named.
+    asked: str | None = None
+    #: Weights, biases and running statistics, under names such as "fc1.weight".
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    #: The formula of each convention that was used.
+    conventions: dict[str, str] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+    #: The keys of parameters that a library stores whether or not its layer uses them.
+    optional: dict[str, list[str]] = field(default_factory=dict)
+    conflicts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the order of the keys says anything. Sorted keys do not."""
+        keys = [key for key, value in self.entries.items() if isinstance(value, np.ndarray) and value.ndim]
+        return keys != sorted(keys)
+
+    def take(self, key: str) -> np.ndarray:
+        """The finite numbers under `key`, in single or double precision."""
+        if key not in self.entries:
+            raise FormatError(f"It lacks {key!r}. Save the whole state.")
+        self.used.add(key)
+        return as_array(self.entries[key], repr(key))
+
+    def add(self, name: str, value: Parameter) -> None:
+        name = unwrapped(name)
+        if name in self.parameters:
+            raise FormatError(f"It describes {name!r} twice. Save one model in a file.")
+        self.parameters[name] = value
+
+    def add_gaussian(self, name: str, mean_key: str, scale_key: str, formula: str) -> None:
+        mean, scale = self.take(mean_key), self.take(scale_key)
+        if scale.shape != mean.shape:
+            raise FormatError(f"{scale_key!r} has shape {scale.shape}, but its mean has shape {mean.shape}.")
+        if formula == STD and (scale < 0).any():
+            raise FormatError(f"{scale_key!r} has negative entries, so it is no standard deviation.")
+        with np.errstate(over="ignore"):
+            var = _VARIANCES[formula](scale.astype(np.float64)).astype(mean.dtype)
+        self.add(name, Gaussian(mean, as_array(var, f"The variance from {scale_key!r}")))
+
+    def warn(self, note: str) -> None:
+        """A note that must be seen even by someone who skips the report."""
+        self.notes.append(note)
+        warnings.warn(note, stacklevel=4)
+
+    def drop(self, name: str) -> None:
+        """Leave out an optional parameter."""
+        del self.parameters[name]
+        self.used -= set(self.optional[name])
+
+
+def unwrapped(name: str) -> str:
+    """`name` without the prefixes that training loops, DataParallel and torch.compile add."""
+    return _WRAPPERS.sub("", name).replace("._orig_mod.", ".")
+
+
+def natural(name: str) -> str:
+    """Sorts fc2 before fc10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

@@ -1,0 +1,292 @@
+"""Files that the real libraries wrote, against what those libraries sample."""
+
+import importlib.util
+import sys
+
+import numpy as np
+import pyro
+import pytest
+import safetensors.torch
+import torch
+from pyro.infer.autoguide import AutoNormal
+from torch import nn
+
+import pfplab as pfp
+from pfplab import layers
+from pfplab.cli.model_options import open_model
+
+SHAPE = (1, 4, 4)
+X = torch.randn(3, *SHAPE, generator=torch.Generator().manual_seed(0))
+LIBRARIES = ["bayesian-torch", "blitz", "torchbnn", "torch-uncertainty"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "model.pt"
+
+
+def layer_types(library):
+    if library == "bayesian-torch":
+        found = pytest.importorskip("bayesian_torch.layers")
+
+        def quiet(layer):
+            layer.dnn_to_bnn_flag = True  # no KL term beside the output
+            return layer
+
+        return lambda *a: quiet(found.Conv2dReparameterization(*a)), lambda *a: quiet(found.LinearFlipout(*a))
+    if library == "blitz":
+        found = pytest.importorskip("blitz.modules")
+        return lambda a, b, k: found.BayesianConv2d(a, b, (k, k)), found.BayesianLinear
+    if library == "torchbnn":
+        found = pytest.importorskip("torchbnn")
+        return lambda *a: found.BayesConv2d(0, 0.1, *a), lambda *a: found.BayesLinear(0, 0.1, *a)
+    if library == "torch-uncertainty":
+        spec = importlib.util.find_spec("torch_uncertainty") or pytest.skip("torch-uncertainty is not installed")
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))  # its __init__ needs torchvision
+        found = importlib.import_module("torch_uncertainty.layers.bayesian")
+        return found.BayesConv2d, found.BayesLinear
+    return nn.Conv2d, nn.Linear
+
+
+def make(library=None):
+    conv, dense = layer_types(library)
+    norm = pytest.importorskip("torchbnn").BayesBatchNorm2d(0, 0.1, 2) if library == "torchbnn" else nn.BatchNorm2d(2)
+    module = nn.Sequential(conv(1, 2, 3), norm, nn.ReLU(), nn.Flatten(), dense(8, 4), nn.Linear(4, 2))
+    for value in module.parameters():
+        value.data.normal_(0, 0.5)  # near u = 0 the formulas differ most
+    norm.running_mean.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    return module.eval()
+
+
+def template():
+    one = np.ones
+    head = [layers.Dense(one((4, 8)), one(4)), layers.Dense(one((2, 4)), one(2))]
+    body = [layers.Conv2d(one((2, 1, 3, 3)), one(2)), layers.BatchNorm(one(2), one(2)), layers.ReLU(), layers.Flatten()]
+    return pfp.Network(body + head, SHAPE)
+
+
+def save(state, path, kind):
+    if kind == "pt":
+        torch.save(state, path)
+    elif kind == "npz":
+        with path.open("wb") as stream:
+            np.savez_compressed(stream, **{key: np.asarray(value) for key, value in state.items()})
+    else:
+        safetensors.torch.save_file({key: value.clone() for key, value in state.items()}, path)
+
+
+def flat(net, part):
+    values = [p for _, layer in net.walk() for p in layer.parameters().values()]
+    return np.concatenate(
+        [getattr(p if isinstance(p, pfp.Gaussian) else pfp.Gaussian(p, 0), part).ravel() for p in values]
+    )
+
+
+def assert_same(net, expected, rtol=0.0):
+    np.testing.assert_array_equal(flat(net, "mean"), flat(expected, "mean"))
+    np.testing.assert_allclose(flat(net, "var"), flat(expected, "var"), rtol=rtol)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_samples_match_the_library_from_every_format(path, library):
+    module, count = make(library), 600
+    with torch.no_grad():
+        theirs = np.stack([module(X).numpy() for _ in range(count)])
+    save(module.state_dict(), path, "pt")
+    net = pfp.import_checkpoint(path, template())
+    ours = np.asarray(pfp.sample(net, X.numpy(), count, seed=0))
+    for power in (1, 2):
+        error = np.sqrt(((ours**power).var(0) + (theirs**power).var(0)) / count)
+        assert (abs((ours**power).mean(0) - (theirs**power).mean(0)) < 4.5 * error).all()
+    assert net.report.convention == library
+    assert {"5.weight", "5.bias"} <= set(net.report.deterministic)
+    assert "1.num_batches_tracked" in net.report.unused
+    for kind in ("npz", "safetensors"):
+        save(module.state_dict(), path, kind)
+        assert_same(pfp.import_checkpoint(path, template()), net)
+    safetensors.torch.save_model(module, path)  # which keeps one name of each shared tensor
+    assert_same(pfp.import_checkpoint(path, template()), net)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_module_is_an_architecture_and_stays_unchanged(path, library):
+    torch.save({"best": make(library).state_dict()}, path)
+    expected = pfp.import_checkpoint(path, template())
+    for module in (make(library), make()):
+        module(X)
+        before = [value.clone() for value in module.parameters()]
+        net = pfp.import_checkpoint(path, module, input_shape=SHAPE)
+        assert_same(net, expected, rtol=1e-5)
+        assert net.report.verification < 1e-4
+        assert net.report.convention == library
+        assert all(map(torch.equal, before, module.parameters()))
+
+
+@pytest.mark.parametrize("kind", ["pt", "safetensors"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_wrappers_and_half_precision(path, kind, dtype):
+    module = make("torchbnn").to(dtype)
+    state = nn.DataParallel(module).state_dict()
+    save({"epoch": 3, "state_dict": state} if kind == "pt" else state, path, kind)
+    net = pfp.import_checkpoint(path, template())
+    np.testing.assert_allclose(net[4].weight.std, module[4].weight_log_sigma.detach().double().exp(), rtol=1e-6)
+    np.testing.assert_array_equal(net[1].running_var, module[1].running_var.float())
+    assert set(net.report.median_std) == {"0", "1", "4"}
+
+
+def test_blitz_conflicts_and_idle_biases_are_reported(path):
+    module = layer_types("blitz")[1](3, 2, bias=False)
+    torch.save(module.state_dict() | {"weight_mu": torch.zeros(2, 3)}, path)
+    for architecture, shape in ((pfp.Network([layers.Dense(np.ones((2, 3)))], [3]), None), (module, [3])):
+        net = pfp.import_checkpoint(path, architecture, input_shape=shape)
+        np.testing.assert_array_equal(net[0].weight.mean, module.weight_sampler.mu.detach())
+        assert net[0].bias is None
+        assert "bias_mu" in net.report.unused
+        assert "weight_mu differs from weight_sampler.mu" in repr(net.report)
+
+
+def test_a_guide_state_dict_that_omits_a_parameter(path):
+    module = make()
+
+    def model():
+        for name, value in list(module.named_parameters())[:-1]:
+            pyro.sample(name, pyro.distributions.Normal(0.0, 1.0).expand(value.shape).to_event())
+
+    with pyro.get_param_store().scope():
+        guide = AutoNormal(model, init_scale=0.9)
+        sites = pyro.poutine.trace(guide).get_trace().nodes
+        torch.save({"model": module.state_dict(), "guide": guide.state_dict()}, path)
+    net = pfp.import_checkpoint(path, template())
+    np.testing.assert_allclose(net[4].weight.var, sites["4.weight_unconstrained"]["fn"].variance.detach(), rtol=1e-6)
+    assert net.report.deterministic == ("5.bias",)
+    assert "Assumed softplus" in net.report.notes[0]
+    old = pfp.import_checkpoint(path, template(), convention="pyro-exp")
+    np.testing.assert_allclose(old[4].weight.std, np.expm1(0.9), rtol=1e-6)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_ivon(path, grouped):
+    ivon, module = pytest.importorskip("ivon"), make()
+    named = list(module.named_parameters())
+    groups = [{"params": named[1::2], "weight_decay": 0.5}, {"params": named[::2]}] if grouped else module.parameters()
+    optimiser = ivon.IVON(groups, lr=0.01, ess=20, weight_decay=0.1)
+    with optimiser.sampled_params(train=True):
+        module(X).sum().backward()
+    optimiser.step()
+    for group in optimiser.param_groups:
+        group["hess"].uniform_(0.1, 30)
+    torch.save({"model": module.state_dict(), "optimizer": optimiser.state_dict()}, path)
+    draws = []
+    for _ in range(1000):
+        with optimiser.sampled_params():
+            draws.append(nn.utils.parameters_to_vector(module.parameters()).detach().numpy())
+    for net in (pfp.import_checkpoint(path, template()), pfp.import_checkpoint(path, make(), input_shape=SHAPE)):
+        np.testing.assert_allclose(flat(net, "std"), np.std(draws, 0), rtol=4.5 / np.sqrt(2 * len(draws)))
+
+
+@pytest.mark.parametrize(("convention", "prior"), [("laplace", 2.0), ("laplace-ef", torch.arange(1.0, 5))])
+def test_laplace(path, convention, prior):
+    laplace = pytest.importorskip("laplace")
+    module = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 1))
+    data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(8, 3), torch.randn(8, 1)), 8)
+    backend = laplace.curvature.EFInterface if convention == "laplace-ef" else laplace.curvature.GGNInterface
+    fit = laplace.DiagLaplace(
+        module, "regression", sigma_noise=0.5, prior_precision=prior, temperature=2, backend=backend
+    )
+    fit.fit(data)
+    torch.save(fit.state_dict(), path)
+    dense = [layers.Dense(np.ones((width, 3)), np.ones(width)) for width in (3, 1)]
+    for architecture, shape in ((pfp.Network([dense[0], layers.ReLU(), dense[1]], [3]), None), (module, [3])):
+        net = pfp.import_checkpoint(path, architecture, input_shape=shape, convention=convention)
+        np.testing.assert_allclose(flat(net, "var"), fit.posterior_variance.detach(), rtol=1e-5)
+        np.testing.assert_array_equal(flat(net, "mean"), fit.mean)
+    with pytest.raises(pfp.PfpError, match="'laplace-ef' for the empirical Fisher"):
+        pfp.import_checkpoint(path, module, input_shape=[3])
+    full = laplace.FullLaplace(module, "regression", backend=backend)
+    full.fit(data)
+    torch.save(full.state_dict(), path)
+    with pytest.raises(pfp.PfpError, match="'FullLaplace' whose posterior is not diagonal"):
+        pfp.import_checkpoint(path, module, input_shape=[3])
+
+
+def by_hand(shapes, scale="log_sigma"):
+    pairs = [(name, torch.randn(shape)) for name, shape in shapes.items()]
+    return {f"{name}.weight_{key}": v for name, mean in pairs for key, v in (("mu", mean), (scale, 0 * mean + 1))}
+
+
+def test_ambiguous_keys_ask_for_the_convention(path):
+    save(by_hand({"fc": (2, 784)}, "sigma"), path, "pt")
+    with pytest.raises(pfp.PfpError, match=r"'torch-uncertainty' for softplus.* or 'std'"):
+        pfp.import_checkpoint(path, "mlp")
+    for convention, std in (("std", 1), ("torch-uncertainty", 1.313262)):
+        assert pfp.import_checkpoint(path, "mlp", convention=convention).report.median_std == {"fc": pytest.approx(std)}
+    save(by_hand({"fc": (2, 784)}), path, "pt")
+    with pytest.raises(pfp.PfpError, match="follow 'torchbnn', not 'blitz'"):
+        pfp.import_checkpoint(path, "mlp", convention="blitz")
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"entry": (3, 784), "third": (3, 3), "fourth": (3, 3), "last": (2, 3)},
+        {"a": (3, 784), "down": (2, 3), "up": (3, 2), "b": (3, 3)},
+    ],
+)
+def test_a_doubtful_order_is_asked_for(path, shapes):
+    state = by_hand(shapes)
+    save(state, path, "safetensors")
+    with pytest.raises(pfp.PfpError, match="order is uncertain"):
+        pfp.import_checkpoint(path, "mlp")
+    net = pfp.import_checkpoint(path, "mlp", order=list(shapes))
+    np.testing.assert_array_equal(flat(net, "mean"), torch.cat([state[f"{name}.weight_mu"].ravel() for name in shapes]))
+
+
+def test_a_layer_in_an_unknown_spelling_gives_a_warning(path):
+    save(by_hand({"fc1": (3, 784), "fc3": (2, 3)}) | {"fc2.W_loc": torch.ones(3, 3)}, path, "pt")
+    with pytest.warns(UserWarning, match="fc2.W_loc"):
+        assert pfp.import_checkpoint(path, "mlp").report.unused == ("fc2.W_loc",)
+
+
+def test_a_module_takes_its_buffers_from_the_file(path):
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(3, 2, bias=False)
+            self.register_buffer("shift", torch.tensor(0.0))
+
+        def forward(self, x):
+            return self.fc(x - self.shift)
+
+    state = by_hand({"fc": (2, 3)}) | {"shift": torch.tensor(2.0)}
+    save({"state_dict": state}, path, "pt")
+    net = pfp.import_checkpoint(path, Shifted(), input_shape=[3])
+    np.testing.assert_allclose(pfp.propagate(net, np.full(3, 3.0)).mean[0], state["fc.weight_mu"].sum(1), atol=1e-6)
+
+
+def test_numbers_order_the_layers_of_a_sorted_file(path):
+    state = by_hand({"fc1": (3, 784), "fc2": (3, 3), "fc10": (3, 3)})
+    save(state, path, "safetensors")
+    np.testing.assert_array_equal(pfp.import_checkpoint(path, "mlp")[-1].weight.mean, state["fc10.weight_mu"])
+
+
+@pytest.mark.parametrize(("key", "message"), [("5.bias", "lacks"), ("1.running_var", "lacks"), ("4.bias_mu", "not '4")])
+def test_a_missing_value_is_never_made_up(path, key, message):
+    torch.save({name: value for name, value in make("torchbnn").state_dict().items() if name != key}, path)
+    for architecture, shape in ((template(), None), (make(), SHAPE)):
+        with pytest.raises(pfp.PfpError, match=message):
+            pfp.import_checkpoint(path, architecture, input_shape=shape)
+
+
+def test_the_report_is_escaped_printed_and_not_inherited(path, capsys):
+    save(by_hand({"<b>\x1b": (2, 784)}), path, "safetensors")
+    net = pfp.import_checkpoint(path, "mlp", rescale=4)
+    assert net.report.median_std == {"<b>\x1b": pytest.approx(2 * np.e)}
+    assert "<b>" not in net.report._repr_html_()
+    assert "\x1b" not in repr(net.report)
+    assert net.rescale(2).report is None
+    assert_same(open_model(str(path), "mlp", "none", None, 4), net)
+    assert repr(net.report) in capsys.readouterr().err
+    with pytest.raises(pfp.PfpError, match="seems to be a checkpoint"):
+        open_model(str(path), None, None, None, 1)
