@@ -1,6 +1,7 @@
 """Networks from the checkpoints of other libraries."""
 
 from pfplab.importers.checkpoint import CONVENTIONS, import_checkpoint
+from pfplab.importers.live import from_torch
 from pfplab.importers.report import ImportReport
 
-__all__ = ["CONVENTIONS", "ImportReport", "import_checkpoint"]
+__all__ = ["CONVENTIONS", "ImportReport", "from_torch", "import_checkpoint"]

@@ -29,7 +29,7 @@ def _suffixed(module: Any, field: str) -> tuple[Any, Any]:
 
 def _in_sampler(module: Any, field: str) -> tuple[Any, Any]:
     sampler = getattr(module, f"{field}_sampler", None)
-    absent = sampler is None or (field == "bias" and getattr(module, "bias", True) is False)
+    absent = sampler is None or (field == "bias" and not getattr(module, "bias", True))
     return (None, None) if absent else (sampler.mu, sampler.rho)  # type: ignore[union-attr]
 
 

@@ -43,6 +43,7 @@ class Trace:
     verification: float
 
 
+@torch.inference_mode(False)
 def trace(
     module: Any,
     input_shape: Any,

@@ -1,6 +1,3 @@
-import importlib.util
-import sys
-
 import numpy as np
 import pytest
 
@@ -43,13 +40,6 @@ def assert_same_distribution(net, x, draw):
         assert (np.abs(a.mean(0) - b.mean(0)) < 4.5 * error).all()
 
 
-def uncertainty_layers():
-    # The package's own __init__ loads a trainer that needs torchvision. Its layers need neither.
-    spec = importlib.util.find_spec("torch_uncertainty") or pytest.skip("torch-uncertainty is not installed")
-    sys.modules.setdefault("torch_uncertainty", importlib.util.module_from_spec(spec))
-    return importlib.import_module("torch_uncertainty.layers.bayesian")
-
-
 def library_layers(library, bias):
     """A convolution and a dense layer whose stored scales are near zero, where the formulas differ most."""
     if library in ("Reparameterization", "Flipout"):
@@ -65,7 +55,7 @@ def library_layers(library, bias):
         lib = pytest.importorskip("torchbnn")
         conv = nn.Sequential(lib.BayesConv2d(0, 1, 2, 2, 3, stride=2, bias=bias), lib.BayesBatchNorm2d(0, 0.3, 2))
         return conv, lib.BayesLinear(0, 1, 2, 2, bias=bias)
-    lib, options = uncertainty_layers(), {"sigma_init": 0.0, "bias": bias}
+    lib, options = pytest.importorskip("torch_uncertainty.layers.bayesian"), {"sigma_init": 0.0, "bias": bias}
     return lib.BayesConv2d(2, 2, 3, stride=2, **options), lib.BayesLinear(2, 2, **options)
 
 
@@ -73,7 +63,7 @@ def first(output):
     return output[0] if isinstance(output, tuple) else output
 
 
-@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("bias", [True, 0])
 @pytest.mark.parametrize("library", ["Reparameterization", "Flipout", "blitz", "torchbnn", "torch-uncertainty"])
 def test_a_librarys_layers_sample_as_they_do_in_the_library(library, bias):
     def forward(self, x):
