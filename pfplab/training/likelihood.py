@@ -15,7 +15,6 @@ from pfplab.prediction import sobol_points
 from pfplab.probabilities import without_softmax
 from pfplab.training.backend import TorchBackend
 
-_POINTS = 64
 # Added to the logits' variances, as a share of them: float32 may leave their covariance slightly indefinite.
 _JITTER = 1e-4
 
@@ -52,7 +51,7 @@ class Classes:
         accuracy = (logits.mean.argmax(1) == labels).double().mean()
         if logits.var is None:
             return torch.nn.functional.cross_entropy(logits.mean, labels), accuracy
-        normal = ops.constant(sobol_points(self._classes, _POINTS).T)
+        normal = ops.constant(sobol_points(self._classes).T)
         if logits.cov is None:
             offsets = ops.sqrt(logits.var)[:, :, None] * normal
         else:

@@ -56,3 +56,15 @@ def test_a_path_that_cannot_be_written_is_refused_before_training(tmp_path, caps
     monkeypatch.setattr(pfp.training, "train", None)
     assert run("mlp", "--out", tmp_path) == 1
     assert "Cannot write" in capsys.readouterr().err
+
+
+def test_trains_a_regressor_with_validation_and_a_checkpoint(tmp_path, capsys, monkeypatch, few_examples):
+    x = few_examples[0][:, 0, 14, 12:15]
+    monkeypatch.setattr(pfp.datasets, "load", lambda name, split: {"sine": (x, x.sum(1))}[name])
+    command = ["regressor", "--data=sine", "--noise=aleatoric", "--width=4", "--width=5", "--validate", "--epochs=2"]
+    command += ["--out", tmp_path / "model", "--checkpoint", tmp_path / "run"]
+    assert run(*command, "--method=pfp", "--prior=laplace", "--kl-warmup=1") == 0
+    assert "validation_rmse" in capsys.readouterr().out
+    assert pfp.load(tmp_path / "model").shapes[-4:] == [(5,), (5,), (2,), (1,)]
+    assert run(*command) == 1
+    assert "'laplace' then" in capsys.readouterr().err
