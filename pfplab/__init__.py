@@ -24,12 +24,13 @@ from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, 
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.hybrids import hybrid
-from pfplab.importers import import_checkpoint
+from pfplab.importers import from_torch, import_checkpoint
 from pfplab.mixture import Mixture
 from pfplab.models import load
 from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
 from pfplab.propagation import propagate
+from pfplab.regression import RegressionPrediction
 from pfplab.sampling import sample
 from pfplab.storage import save
 
@@ -45,6 +46,7 @@ __all__ = [
     "Network",
     "PfpError",
     "Prediction",
+    "RegressionPrediction",
     "Schedule",
     "ablation",
     "benchmark",
@@ -57,6 +59,7 @@ __all__ = [
     "compile_twin",
     "datasets",
     "diagnose",
+    "from_torch",
     "frontier",
     "hybrid",
     "import_checkpoint",

@@ -82,7 +82,9 @@ class TargetGaussian(Gaussian):
 
     def __getitem__(self, index: Any) -> Gaussian:
         part = object.__new__(TargetGaussian)
-        vars(part).update(vars(super().__getitem__(index)), _log_noise=self._log_noise[index], _cross=self._cross[index])
+        vars(part).update(
+            vars(super().__getitem__(index)), _log_noise=self._log_noise[index], _cross=self._cross[index]
+        )
         return part
 
     def _regression(self) -> tuple[Gaussian, Gaussian, np.ndarray]:
@@ -91,7 +93,7 @@ class TargetGaussian(Gaussian):
 
 
 class TargetDraws(np.ndarray):
-    """Sampled noise-free targets. Indexing, copying and pickling keep their noise, and arithmetic gives a plain array."""
+    """Sampled noise-free targets. Indexing and pickling keep their noise, and arithmetic gives a plain array."""
 
     _log_noise: np.ndarray | None = None
 
@@ -105,9 +107,6 @@ class TargetDraws(np.ndarray):
         if isinstance(part, TargetDraws) and self._log_noise is not None and self._log_noise.shape == self.shape:
             part._log_noise = self._log_noise[index]
         return part
-
-    def copy(self, order: Any = "C") -> "TargetDraws":
-        return _target_draws(np.array(self, order=order), self._log_noise)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _target_draws, (np.asarray(self), self._log_noise)
@@ -125,7 +124,7 @@ class TargetDraws(np.ndarray):
         """The values, and the logarithm of the noise variance."""
         if self._log_noise is None or self._log_noise.shape != self.shape:
             raise InputError(
-                "These draws come from a regressor, but have lost their noise by being reshaped or converted. "
+                "These draws come from a regressor, but have lost their noise by being copied or reshaped. "
                 "Predict from the result as it is, or from a selection of it."
             )
         return np.asarray(self), self._log_noise
@@ -134,6 +133,7 @@ class TargetDraws(np.ndarray):
 def _target_draws(values: np.ndarray, log_noise: np.ndarray | None) -> TargetDraws:
     draws = values.view(TargetDraws)
     draws._log_noise = log_noise
+    draws.flags.writeable = False  # scaling them in place would leave the noise behind
     return draws
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
-from pfplab.gaussian import Gaussian, covariance_root, unchecked
+from pfplab.gaussian import Gaussian, covariance_root
+from pfplab.heads import Ending
 from pfplab.local import reparameterised
 from pfplab.mixture import Mixture
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_batch
 from pfplab.noise import INPUT_SITE, Noise
-from pfplab.probabilities import SoftmaxDraws, SoftmaxGaussian, without_softmax
 from pfplab.propagation import COVARIANCES, propagate
 from pfplab.sampling import Inputs, fill_draws
 
@@ -66,16 +66,16 @@ class Hybrid:
     def __init__(
         self, net: Network, split: Any, first: str, covariance: str, n: int, seed: int, method: str, local: Any
     ) -> None:
-        self.net, logits = net, without_softmax(as_network(net))
+        self.net, self._ending = net, Ending(net)
         self.first = as_choice(first, ("propagate", "sample"), "first")
         self.covariance = as_choice(covariance, COVARIANCES, "covariance")
         self.n, self.noise, self.split = as_int(n, "n"), Noise(seed, method), _as_split(split, len(net.layers))
-        self._ends_in_softmax = logits is not net
+        logits = self._ending.body
         cut = min(self.split, len(logits.layers))
         front, back = Network(logits.layers[:cut], net.input_shape), Network(logits.layers[cut:], logits.shapes[cut])
         self.propagated, sampled = (front, back) if first == "propagate" else (back, front)
         self.sampled = reparameterised(sampled, local)
-        self._shape, self._split_shape = net.output_shape, back.input_shape
+        self._shape, self._split_shape = logits.output_shape, back.input_shape
         check_size((self.n, *self._split_shape), "The array of one example's draws at the split", remedy="Lower n.")
         self._normals: dict[np.dtype, np.ndarray] = {}
 
@@ -96,7 +96,7 @@ class Hybrid:
             part = np.empty_like(out[:, rows], order="C")
             fill(self._draws_of(run_pass(batch[rows]), dtype), part)
             out[:, rows] = part
-        return SoftmaxDraws.of(out) if self._ends_in_softmax else out
+        return self._ending.draws(out)
 
     def fill_draws(self, inputs: Inputs, out: np.ndarray) -> None:
         """The sampled part in NumPy."""
@@ -117,7 +117,7 @@ class Hybrid:
                         fields[name] = np.empty((self.n, size, *values.shape[1:]), values.dtype)
                     fields[name][:, rows] = values.reshape(*drawn.shape[:2], *values.shape[1:])
         stacked = (field.reshape(-1, *field.shape[2:]) for field in fields.values())
-        return Mixture((SoftmaxGaussian if self._ends_in_softmax else unchecked)(*stacked), self.n)
+        return Mixture(self._ending.gaussian(*stacked), self.n)
 
     def _chunks(self, size: int) -> list[slice]:
         step = max(1, _SPLIT_ENTRIES // max(1, self.n * math.prod(self._split_shape)))

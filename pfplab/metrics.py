@@ -1,4 +1,4 @@
-"""Scores of class probabilities. Wherever `probs` is asked for, a `Prediction` serves too."""
+"""Scores of class probabilities and of regressors. Wherever `probs` is asked for, a `Prediction` serves too."""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
+from pfplab.regression import RegressionPrediction, as_prediction, is_regression
+from pfplab.regression_metrics import IntervalCalibration, coverage, crps, interval_calibration, rmse
 
 __all__ = [
+    "IntervalCalibration",
     "Reliability",
     "RiskCoverage",
     "Roc",
@@ -15,11 +18,15 @@ __all__ = [
     "aurc",
     "auroc",
     "brier",
+    "coverage",
+    "crps",
     "ece",
     "fpr_at_95",
+    "interval_calibration",
     "nll",
     "reliability",
     "risk_coverage",
+    "rmse",
     "roc",
     "total_variation",
 ]
@@ -62,6 +69,8 @@ def nll(probs: Any, y: Any) -> float:
 
     Nothing is clipped: a plain probability of 0 gives infinity, which a `Prediction` never does.
     """
+    if isinstance(probs, RegressionPrediction):
+        return -float(as_prediction(probs).log_density(y).mean())
     plain = _as_probs(probs)
     with np.errstate(divide="ignore"):
         log_probs = probs.log_probs if hasattr(probs, "log_probs") else np.log(plain)
@@ -169,6 +178,8 @@ def as_labels(y: Any, examples: int, classes: int) -> np.ndarray:
 
 
 def _as_probs(probs: Any) -> np.ndarray:
+    if isinstance(probs, RegressionPrediction) or is_regression(probs):
+        raise InputError("This takes class probabilities. Score a regressor's prediction by nll, rmse, crps, coverage.")
     probs = as_array(getattr(probs, "probs", probs), "The array of probabilities").astype(np.float64, copy=False)
     if probs.ndim != 2 or not probs.size:
         raise InputError(

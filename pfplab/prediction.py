@@ -12,6 +12,7 @@ from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, covariance_root
 from pfplab.links import CLOSED_FORMS
+from pfplab.regression import is_regression, predict_targets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,8 +94,8 @@ class Prediction:
         return f"{table}<p>{self!r}, uncertainties in nats</p>"
 
 
-def predict(logits: Any, *, points: int = POINTS, link: str = "sobol") -> Prediction:
-    """Average the softmax over uncertain logits.
+def predict(logits: Any, *, points: int = POINTS, link: str = "sobol", noise: Any = None) -> Any:
+    """Average the softmax over uncertain logits, or give the distribution of a regressor's targets.
 
     Parameters
     ----------
@@ -107,12 +108,19 @@ def predict(logits: Any, *, points: int = POINTS, link: str = "sobol") -> Predic
     link : {"sobol", "probit", "pairwise"}
         The last two are closed forms for a Gaussian, and use no points. They approximate the mean probabilities
         alone, which do not determine the split of the entropy: `aleatoric` and `mutual_information` are NaN.
+    noise : float or array_like of shape (k,), optional
+        Reads the outputs of a network without `GaussianHead` as targets, with this standard deviation of their noise.
 
     Returns
     -------
-    Prediction
+    Prediction or RegressionPrediction
+        The second if the network ends in `GaussianHead`, or with `noise`.
         An example's row does not depend on the rest of the batch.
     """
+    if noise is not None or is_regression(logits):
+        if (points, link) != (POINTS, "sobol"):
+            raise InputError("points and link are for classifiers. Leave them out for a regressor.")
+        return predict_targets(logits, noise)
     logits, points = _as_logits(logits), _as_point_count(points)
     if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
         return _closed_form(logits, link)
@@ -184,6 +192,8 @@ def point_offsets(logits: Gaussian, points: int = POINTS) -> np.ndarray:
 
 
 def _as_logits(result: Any) -> Gaussian | np.ndarray:
+    if is_regression(result):
+        raise InputError("This takes a classifier's logits, but the network ends in GaussianHead.")
     remembered = result._logits() if hasattr(result, "_logits") else None  # see pfplab.probabilities
     if remembered is not None:
         return _checked(remembered)

@@ -10,10 +10,10 @@ from pfplab.checks import check_size
 from pfplab.covariance import COVARIANCES as COVARIANCES
 from pfplab.covariance import mode_named
 from pfplab.errors import InputError
-from pfplab.gaussian import Gaussian, unchecked
+from pfplab.gaussian import Gaussian
+from pfplab.heads import Ending
 from pfplab.layers import Layer
-from pfplab.network import Network, as_batch, as_network, chunk_rows
-from pfplab.probabilities import SoftmaxGaussian, without_softmax
+from pfplab.network import Network, as_batch, chunk_rows
 
 
 def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
@@ -35,7 +35,8 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     Gaussian
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
-    given, net = net, without_softmax(as_network(net))
+    ending = Ending(net)
+    net = ending.body
     mode, batch = mode_named(covariance), as_batch(x, net.input_shape)
     shape = (batch.shape[0], *net.output_shape)
     check_size(shape, "The result")
@@ -56,7 +57,7 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
             cov[rows] = out.cov
     if not (np.isfinite(mean).all() and np.isfinite(var).all()):
         raise InputError("The pass overflowed float64. Check the scale of the input and of the parameters.")
-    return (unchecked if net is given else SoftmaxGaussian)(mean, var, cov)
+    return ending.gaussian(mean, var, cov)
 
 
 def has_covariance(net: Network, covariance: str) -> bool:

@@ -13,11 +13,11 @@ from pfplab.checks import as_int, check_size
 from pfplab.errors import InputError
 from pfplab.executors import as_executor, fill_on
 from pfplab.gaussian import Gaussian
+from pfplab.heads import Ending
 from pfplab.layers import Dropout
 from pfplab.local import reparameterised
-from pfplab.network import Network, as_batch, as_network, chunk_rows, layer_inputs, run_forward
+from pfplab.network import Network, as_batch, chunk_rows, layer_inputs, run_forward
 from pfplab.noise import INPUT_SITE, Noise
-from pfplab.probabilities import SoftmaxDraws, without_softmax
 
 # The most parameter values that are drawn at a time.
 _DRAWN_ENTRIES = 1 << 22
@@ -69,10 +69,10 @@ def sample(
     -------
     ndarray of shape (n, batch, *net.output_shape)
     """
-    logits, n, noise = without_softmax(as_network(net)), as_int(n, "n"), Noise(seed, method)
-    drawn, batch = reparameterised(logits, local), as_batch(x, net.input_shape)
+    ending, n, noise = Ending(net), as_int(n, "n"), Noise(seed, method)
+    drawn, batch = reparameterised(ending.body, local), as_batch(x, net.input_shape)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
-    executor, shape = as_executor(executor), (n, batch.shape[0], *net.output_shape)
+    executor, shape = as_executor(executor), (n, batch.shape[0], *drawn.output_shape)
     check_size(shape, "The array of draws")
     out = np.empty(shape)
     if batch.shape[0] and executor is not None:
@@ -80,7 +80,7 @@ def sample(
         fill_on(executor, functools.partial(_some_draws, drawn, noise, chunk_size), batch, out, progress, grain)
     elif batch.shape[0]:
         fill_draws(drawn, noise, lambda draws: noise.values(INPUT_SITE, draws, batch), out, chunk_size, progress)
-    return out if logits is net else SoftmaxDraws.of(out)
+    return ending.draws(out)
 
 
 def _some_draws(net: Network, noise: Noise, chunk_size: int | None, x: Any, draws: range) -> np.ndarray:

@@ -8,6 +8,7 @@ from pfplab.analysis.fitting import Fit, calibrate_to_labels, match_sampling
 from pfplab.analysis.layer_check import check_layer
 from pfplab.analysis.layer_report import LayerCheck
 from pfplab.analysis.reference import Reference
+from pfplab.analysis.regression import RegressionComparison
 from pfplab.analysis.speed.ablating import Ablation, ablation
 from pfplab.analysis.speed.profiling import Profile, profile
 from pfplab.analysis.speed.result import Benchmark
@@ -29,6 +30,7 @@ __all__ = [
     "LayerCheck",
     "Profile",
     "Reference",
+    "RegressionComparison",
     "Timing",
     "Worth",
     "ablation",

@@ -11,11 +11,13 @@ import numpy as np
 
 from pfplab.analysis import scores
 from pfplab.analysis.evaluation import Batch, Evaluation, evaluate_pass, evaluate_sampler
+from pfplab.analysis.regression import compare_regressor
 from pfplab.analysis.timing import Timing, time_calls
 from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.executors import as_executor
+from pfplab.heads import head_of
 from pfplab.metrics import as_labels
 from pfplab.network import Network, as_batch, as_network
 from pfplab.prediction import predict
@@ -175,17 +177,18 @@ def compare(
     names: tuple[str, str] = ("familiar", "unfamiliar"),
     executor: Executor | None = None,
     progress: bool = True,
-) -> Comparison:
-    """Run a classifier by the compiled pass and by compiled sampling, and score both.
+) -> Any:
+    """Run a classifier or a regressor by the compiled pass and by compiled sampling, and score both.
 
     Parameters
     ----------
     net : Network
         It gives one logit for each class. A final `Softmax` is left out, so that the logits can be compared.
+        A regressor ends in `GaussianHead`.
     x : array_like or Gaussian
         Inputs of the kind that `net` was trained on.
-    y : array_like of int, optional
-        Their labels, for accuracy, calibration and risk.
+    y : array_like, optional
+        Their labels, for accuracy, calibration and risk, or a regressor's targets.
     unfamiliar : array_like or Gaussian, optional
         Inputs of another kind, for AUROC and FPR at 95%.
     n : int
@@ -204,14 +207,17 @@ def compare(
 
     Returns
     -------
-    Comparison
+    Comparison or RegressionComparison
     """
     net, n, seed = without_softmax(as_network(net)), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads")
-    classes, names, executor = count_classes(net), _as_names(names), as_executor(executor)
+    classes = net.output_shape[0] if head_of(net) else count_classes(net)
+    names, executor = _as_names(names), as_executor(executor)
     check_size((n, classes), "One example's array of draws")
     x = as_data(x, net, "x")
     unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar")
+    if head_of(net):
+        return compare_regressor(net, x, y, unfamiliar, n, seed, covariance, threads, names, progress, executor)
     y = None if y is None else as_labels(y, x.shape[0], classes)
 
     from pfplab import compiler  # loads TVM, so bad input is refused first
@@ -239,10 +245,14 @@ def _worth_note(name: str, found: Worth, sampled: Evaluation) -> str:
 
 def count_classes(net: Network) -> int:
     """The number of logits of a classifier. Other networks are refused."""
+    if head_of(net):
+        raise InputError(
+            "This takes a classifier, but the network ends in GaussianHead. pfp.compare takes a regressor."
+        )
     if len(net.output_shape) != 1 or net.output_shape[0] < 2:
         raise InputError(
             f"This takes a classifier with a logit for each of at least 2 classes, but the network's output has "
-            f"shape {net.output_shape}. Use pfp.propagate and pfp.sample for other networks."
+            f"shape {net.output_shape}. End a regressor with GaussianHead, or use pfp.propagate and pfp.sample."
         )
     return net.output_shape[0]
 

@@ -12,10 +12,10 @@ from pfplab.backend import Parameter
 from pfplab.checks import as_flag
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, unchecked
+from pfplab.heads import classifier_logits
 from pfplab.layers import Dense, Normalize, Softmax
-from pfplab.network import Network, Path, as_batch, as_network
+from pfplab.network import Network, Path, as_batch
 from pfplab.prediction import Prediction, predict
-from pfplab.probabilities import without_softmax
 from pfplab.propagation import propagate
 from pfplab.sampling import sample
 
@@ -157,7 +157,7 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "outp
 
 
 def _logits_of(net: Network, x: Any) -> Network:
-    logits = without_softmax(as_network(net))
+    logits = classifier_logits(net, "Fitting a variance factor or a temperature")
     if len(shape := logits.output_shape) != 1 or shape[0] < 2:
         raise InputError(f"A fit needs a classifier with 2 or more classes, but the network gives shape {shape}.")
     if not as_batch(x, net.input_shape).shape[0]:

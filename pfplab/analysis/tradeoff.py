@@ -16,11 +16,11 @@ from pfplab.analysis.worth import worth
 from pfplab.checks import as_choice, as_int, as_shape, check_size
 from pfplab.errors import InputError
 from pfplab.executors import as_executor
+from pfplab.heads import classifier_logits
 from pfplab.hybrids import Hybrid
 from pfplab.layers import Dense
-from pfplab.network import Network, as_network
+from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
-from pfplab.probabilities import without_softmax
 from pfplab.propagation import COVARIANCES
 
 _SAMPLERS: dict[str, dict[str, Any]] = {SAMPLING: {}, BETTER_SAMPLING: {"method": "sobol", "local": "dense"}}
@@ -73,7 +73,7 @@ def frontier(
     progress : bool
         Show a progress bar while the reference is sampled.
     """
-    net = without_softmax(as_network(net))
+    net = classifier_logits(net, "frontier")
     classes, x = count_classes(net), as_data(x, net, "x")
     n, seed, threads = as_int(n, "n", minimum=4), as_int(seed, "seed", minimum=0), as_int(threads, "threads")
     seeds, counts = range(seed + 1, seed + 1 + as_int(runs, "runs")), sorted(set(as_shape(draws, "draws")))

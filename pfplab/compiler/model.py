@@ -11,11 +11,11 @@ from pfplab.compiler.predicting import MAX_CLASSES
 from pfplab.compiler.program import Program
 from pfplab.covariance import CORRELATED_INPUT
 from pfplab.errors import InputError
-from pfplab.gaussian import Gaussian, unchecked
+from pfplab.gaussian import Gaussian
+from pfplab.heads import Ending
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_batch, as_network
 from pfplab.prediction import Prediction, predict
-from pfplab.probabilities import SoftmaxGaussian, without_softmax
 from pfplab.propagation import COVARIANCES
 
 
@@ -71,10 +71,10 @@ class CompiledModel:
 
     def __init__(self, net: Network, covariance: str, threads: int, options: Options) -> None:
         self.net, self.covariance, self.threads = net, covariance, threads
-        self._options, self._logits = options, without_softmax(net)
-        self._result = unchecked if self._logits is net else SoftmaxGaussian
+        ending = Ending(net)
+        self._options, self._logits, self._result = options, ending.body, ending.gaussian
         shape = self._logits.output_shape
-        self._predicts_in_kernel = len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES
+        self._predicts_in_kernel = not ending.head and len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES
         self._passes: dict[tuple[bool, bool, bool], Pass] = {}
         self._run = self._pass(False, False).run
 
@@ -82,7 +82,7 @@ class CompiledModel:
         """The output's Gaussian, for a batch or one example."""
         return self._result(*(self._pass_for(x, False).run if isinstance(x, Gaussian) else self._run)(x))
 
-    def predict(self, x: Any) -> Prediction:
+    def predict(self, x: Any) -> Any:
         """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes."""
         if not self._predicts_in_kernel:
             return predict(self(x))

@@ -13,10 +13,10 @@ from pfplab.compiler.draws import Draws, compile_draws
 from pfplab.compiler.kernel import as_operand
 from pfplab.executors import as_executor, fill_on
 from pfplab.gaussian import Gaussian
+from pfplab.heads import Ending
 from pfplab.local import reparameterised
 from pfplab.network import Network, as_batch, as_network
 from pfplab.noise import INPUT_SITE, METHODS, Noise
-from pfplab.probabilities import SoftmaxDraws, without_softmax
 
 # What this process compiled last as an executor's worker, under the key of the sampler that asked for it.
 _worker_draws: dict[str, Draws] = {}
@@ -55,8 +55,9 @@ class CompiledSampler:
 
     def __init__(self, net: Network, threads: int, method: str = "independent", local: bool | str = False) -> None:
         self.net, self.threads, self.method, self.local = net, threads, method, local
-        self._logits, self._shape = without_softmax(net), net.output_shape
-        self._drawn, self._key = reparameterised(self._logits, local), uuid.uuid4().hex
+        self._ending = Ending(net)
+        self._shape = self._ending.body.output_shape
+        self._drawn, self._key = reparameterised(self._ending.body, local), uuid.uuid4().hex
         self._draws = compile_draws(self._drawn, threads)
 
     def __call__(
@@ -68,21 +69,21 @@ class CompiledSampler:
         check_size(shape, "The array of draws", 4)
         out = np.empty(shape, np.float32)
         if not out.size:
-            return out
+            return self._ending.draws(out)
         batch = batch if isinstance(batch, Gaussian) else as_operand(batch, out.dtype)
         if executor is None:
             _fill(self._draws, noise, batch, out, progress)
         else:
             task = functools.partial(_some_draws, self._key, self._drawn, self.threads, noise)
             fill_on(executor, task, batch, out, progress)
-        return out if self._logits is self.net else SoftmaxDraws.of(out)
+        return self._ending.draws(out)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledSampler, (self.net, self.threads, self.method, self.local)
 
     def __repr__(self) -> str:
         settings = f"threads={self.threads}, method={self.method!r}, local={self.local!r}"
-        return f"CompiledSampler({self.net.input_shape} -> {self._shape}, {settings})"
+        return f"CompiledSampler({self.net.input_shape} -> {self.net.output_shape}, {settings})"
 
 
 def _fill(draws: Draws, noise: Noise, x: Any, out: np.ndarray, progress: bool = False, first: int = 0) -> None:

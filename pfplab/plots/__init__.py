@@ -4,6 +4,7 @@ from pfplab.plots.calibration import bin_counts, probabilities, reliability
 from pfplab.plots.detection import risk_coverage, roc
 from pfplab.plots.distributions import logits, uncertainty
 from pfplab.plots.latency import speed
+from pfplab.plots.regression import fit, interval_calibration
 from pfplab.plots.rules import error_map, rule_histogram
 from pfplab.plots.theme import color, figure, style
 
@@ -12,6 +13,8 @@ __all__ = [
     "color",
     "error_map",
     "figure",
+    "fit",
+    "interval_calibration",
     "logits",
     "probabilities",
     "reliability",

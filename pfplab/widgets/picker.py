@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from pfplab import compiler, plots
 from pfplab.checks import as_int
 from pfplab.errors import InputError
-from pfplab.network import Network, as_batch, as_network
+from pfplab.heads import classifier_logits
+from pfplab.network import Network, as_batch
 from pfplab.plots.theme import PFP, SAMPLING
 from pfplab.prediction import predict
-from pfplab.probabilities import without_softmax
 from pfplab.widgets.live import LiveFigure
 
 
@@ -38,7 +38,7 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
     LiveFigure
         Its controls are "data" and "index".
     """
-    net, n, seed = without_softmax(as_network(net)), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
+    net, n, seed = classifier_logits(net, "This widget"), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     if len(net.input_shape) not in (2, 3) or len(net.output_shape) != 1:
         raise InputError(
             "pick_image takes a classifier from images to logits, but the network maps "

@@ -11,9 +11,9 @@ from pfplab.analysis.timing import Timing, time_calls
 from pfplab.checks import as_choice, as_int, as_number
 from pfplab.compiler import Schedule, compile
 from pfplab.errors import InputError
+from pfplab.heads import Ending
 from pfplab.layers import AvgPool2d, MaxPool2d
-from pfplab.network import Network, as_network
-from pfplab.probabilities import without_softmax
+from pfplab.network import Network
 from pfplab.propagation import propagate
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def ablation(
     threads : int
         For the last step of "dense", "+ parallel". All other variants have one.
     """
-    net, threads = without_softmax(as_network(net)), as_int(threads, "threads")
+    net, threads = Ending(net).body, as_int(threads, "threads")
     batch_sizes, seconds = as_counts(batch_sizes, "batch_sizes"), as_number(seconds, "seconds", minimum=0)
     variants = {(study, name): how for study in _as_studies(studies, net) for name, how in _variants(study, threads)}
     batch = examples(net, x, batch_sizes[-1])

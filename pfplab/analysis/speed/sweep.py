@@ -14,8 +14,8 @@ from pfplab.checks import as_choice, as_flag, as_int, as_number
 from pfplab.compiler import Schedule
 from pfplab.compiler.peak import peak_rate
 from pfplab.errors import InputError, UnavailableError
-from pfplab.network import Network, as_network
-from pfplab.probabilities import without_softmax
+from pfplab.heads import Ending
+from pfplab.network import Network
 from pfplab.propagation import COVARIANCES
 
 
@@ -38,7 +38,7 @@ def benchmark(
     Parameters
     ----------
     net : Network
-        A final Softmax is left out for all methods.
+        A final Softmax or GaussianHead is left out for all methods.
     x : array_like, optional
         Examples, which are repeated to fill a batch. The default is uniform noise in [0, 1).
     batch_sizes, draws : int or list of int
@@ -56,7 +56,7 @@ def benchmark(
     name : str
         What the result calls the network.
     """
-    net, threads = without_softmax(as_network(net)), as_int(threads, "threads")
+    net, threads = Ending(net).body, as_int(threads, "threads")
     batch_sizes, draws = as_counts(batch_sizes, "batch_sizes"), as_counts(draws, "draws")
     seconds, peak = as_number(seconds, "seconds", minimum=0), as_flag(peak, "peak")
     chosen, covariance = _as_methods(methods), as_choice(covariance, COVARIANCES, "covariance")

@@ -12,8 +12,8 @@ from pfplab.compiler.stages import Contraction
 from pfplab.compiler.tuning import records
 from pfplab.compiler.tuning.result import TuningResult
 from pfplab.compiler.tuning.runner import LocalRunner, Runner
+from pfplab.heads import Ending
 from pfplab.network import Network, as_network
-from pfplab.probabilities import without_softmax
 from pfplab.propagation import COVARIANCES
 
 _COLUMNS = ["layer", "examples", "default_us", "best_us", "trials", "wrong", "adopted"]
@@ -59,7 +59,7 @@ def tune_on(
     from tqdm.auto import tqdm  # slow to import in a notebook
 
     options = Options(precision, target=runner.cpu)
-    program, _ = lower_moments(without_softmax(net), covariance, options)
+    program, _ = lower_moments(Ending(net).body, covariance, options)
     layers: dict[Contraction, dict[str, None]] = {}
     examples: dict[Contraction, int] = {}
     for call in program.calls:

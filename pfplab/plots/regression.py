@@ -1,0 +1,83 @@
+"""A regressor's fit, and how well its intervals hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pfplab import metrics
+from pfplab.checks import as_array
+from pfplab.errors import InputError
+from pfplab.plots.theme import PFP, SAMPLING, color, legend, style
+from pfplab.regression import as_prediction, as_target, as_targets
+
+# A band is broken where neighbours lie this much of the range, and this many typical steps, apart.
+_GAP_OF_RANGE, _GAP_IN_STEPS = 0.05, 20
+
+
+def fit(
+    prediction: Any, x: Any = None, y: Any = None, *, ax: Axes, level: float = 0.95, target: int = 0, method: str = PFP
+) -> Axes:
+    """The predicted mean, the interval of the noise-free value (epistemic), and that of the target (with noise).
+
+    Parameters
+    ----------
+    prediction : RegressionPrediction
+    x : array_like, optional
+        One number for each example. Without it, the examples are ranked by their predicted mean.
+    y : array_like, optional
+        The true targets, drawn as dots.
+    ax : Axes
+    level : float
+    target : int
+        Which of several targets to draw.
+    method : str
+        Sets the colour.
+    """
+    size, targets = as_prediction(prediction).mean.shape
+    mean = prediction.mean[:, as_target(target, targets)]
+    places = np.argsort(np.argsort(mean)) if x is None else as_array(x, "x")
+    if places.size != size:
+        raise InputError(f"x must be one number for each of {size} examples, but has shape {places.shape}.")
+    order = np.argsort(places, axis=None)
+    places = places.ravel()[order].astype(np.float64)
+    steps = np.diff(places)
+    widest = max(_GAP_OF_RANGE * np.ptp(places), _GAP_IN_STEPS * np.median(steps)) if size > 1 else 0
+    gaps = np.flatnonzero(steps > widest) + 1
+
+    def broken(values: np.ndarray) -> np.ndarray:
+        return np.insert(values, gaps, np.nan)  # nothing was predicted in a gap
+
+    for noise, alpha, name in ((True, 0.18, "with noise"), (False, 0.4, "epistemic")):
+        low, high = (broken(end[order, target]) for end in prediction.interval(level, noise=noise))
+        label = f"{100 * level:g}% {name}"
+        ax.fill_between(broken(places), low, high, color=color(method), alpha=alpha, linewidth=0, label=label)
+    ax.plot(broken(places), broken(mean[order]), color=color(method), linewidth=1.5, label="Mean")
+    if y is not None:
+        ax.plot(places, as_targets(y, (size, targets))[order, target], ".", color="0.2", markersize=2.5, label="Data")
+    xlabel = "Examples, ranked by predicted mean" if x is None else "Input"
+    style(ax, xlabel=xlabel, ylabel="Target" if targets == 1 else f"Target {target}")
+    ax.margins(y=0.2)
+    legend(ax, "upper left")
+    return ax
+
+
+def interval_calibration(predictions: Mapping[str, Any], y: Any, *, ax: Axes) -> Axes:
+    """How many targets lie in each central interval. ``predictions[method]`` is a `RegressionPrediction`.
+
+    The grey band is where a calibrated model's points lie, each with 95%, on this many examples.
+    """
+    from scipy.stats import binom
+
+    curves = {method: metrics.interval_calibration(prediction, y) for method, prediction in predictions.items()}
+    levels, size = np.linspace(0, 1, 101), len(y)
+    ax.fill_between(levels, *np.divide(binom.interval(0.95, size, levels), size), color="0.88", linewidth=0)
+    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    for method, curve in curves.items():
+        marker, label = "s" if method == SAMPLING else "o", f"{method}, mean error {curve.error:.3f}"
+        ax.plot(*curve, marker=marker, markersize=4, color=color(method), label=label)
+    limits = (-0.02, 1.02)
+    style(ax, xlabel="Level of the interval", ylabel="Targets inside (fraction)", xlim=limits, ylim=limits)
+    legend(ax, "upper left", columns=1)
+    return ax
