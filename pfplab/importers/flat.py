@@ -81,7 +81,7 @@ def _read_ivon(reading: Reading, groups: list[str], stored: Layout, layout: Layo
 
 def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> None:
     kind = str(reading.entries.get(f"{prefix}cls_name", "DiagLaplace"))
-    if kind not in ("DiagLaplace", "DiagLLLaplace") or np.ndim(reading.entries.get(f"{prefix}H")) != 1:
+    if kind not in ("DiagLaplace", "DiagLLLaplace") or np.ndim(reading.entries.get(f"{prefix}H", 0)) != 1:
         found = "a Laplace fit" if kind == "DiagLaplace" else f"a {kind[:50]!r}"
         raise FormatError(f"It holds {found} whose posterior is not diagonal over whole layers. Fit a DiagLaplace.")
     layout = _known(layout)

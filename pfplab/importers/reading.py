@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from pfplab.gaussian import Gaussian
 STATISTICS = ("running_mean", "running_var")
 
 SOFTPLUS, EXP, LOG_VARIANCE, STD = "softplus(u)²", "exp(2u)", "exp(u)", "u²"
-_VARIANCES = {
+_VARIANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     SOFTPLUS: lambda stored: np.logaddexp(0, stored) ** 2,
     EXP: lambda stored: np.exp(2 * stored),
     LOG_VARIANCE: np.exp,
