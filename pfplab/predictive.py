@@ -82,7 +82,7 @@ class Predictive:
         """A method of `Normals` for every example and target. `argument` and the result are (batch, targets)."""
         grid = _GRID if self.s_var.any() else np.zeros(1)
         out, step = np.empty(argument.shape), max(1, _CHUNK_ENTRIES // (len(self.f_mean) * len(grid)))
-        for target in range(out.shape[1]):
+        for target in range(argument.shape[1]):
             for start in range(0, len(out), step):
                 rows = slice(start, start + step)
                 with np.errstate(over="ignore", under="ignore", divide="ignore"):

@@ -20,9 +20,8 @@ def regressor(head=None):
     return pfp.Network([first, Dense(np.array([[1.0, 0.5], [0.8, -1.0]])), head or GaussianHead(None, 100, 3)], (1,))
 
 
-def quad(function, *breaks):
-    ends = [-np.inf, *sorted(breaks), np.inf]
-    return sum(integrate.quad(function, a, b)[0] for a, b in zip(ends, ends[1:], strict=False))
+def quad(function, jump):
+    return integrate.quad(function, -np.inf, jump)[0] + integrate.quad(function, jump, np.inf)[0]
 
 
 def test_constant_noise_is_a_normal_in_the_targets_units():

@@ -122,7 +122,8 @@ class RegressionComparison:
         if self.unfamiliar:
             other = self.unfamiliar[method].epistemic_var
             scores["epistemic_std_unfamiliar"] = np.sqrt(other).mean()
-            scores["auroc"] = np.mean(list(map(metrics.auroc, found.epistemic_var.T, other.T)))
+            targets = zip(found.epistemic_var.T, other.T, strict=True)
+            scores["auroc"] = np.mean([metrics.auroc(familiar=a, unfamiliar=b) for a, b in targets])
         return scores
 
     def _formatted(self) -> "pd.DataFrame":
