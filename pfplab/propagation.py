@@ -9,6 +9,7 @@ from pfplab.backend import Backend, Moments, NumpyBackend
 from pfplab.checks import check_size
 from pfplab.covariance import COVARIANCES as COVARIANCES
 from pfplab.covariance import mode_named
+from pfplab.datasets.scale import warn_about_scale
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.heads import Ending
@@ -38,6 +39,7 @@ def propagate(net: Network, x: Any, covariance: str = "output") -> Gaussian:
     ending = Ending(net)
     net = ending.body
     mode, batch = mode_named(covariance), as_batch(x, net.input_shape)
+    warn_about_scale(net, batch)
     shape = (batch.shape[0], *net.output_shape)
     check_size(shape, "The result")
     cov = None

@@ -15,6 +15,7 @@ from pfplab.analysis.regression import compare_regressor
 from pfplab.analysis.timing import Timing, time_calls
 from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_choice, as_int, check_size
+from pfplab.datasets.scale import warn_about_scale
 from pfplab.errors import InputError
 from pfplab.executors import as_executor
 from pfplab.heads import head_of
@@ -216,6 +217,9 @@ def compare(
     check_size((n, classes), "One example's array of draws")
     x = as_data(x, net, "x")
     unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar")
+    warn_about_scale(net, x, "x")
+    if unfamiliar is not None:
+        warn_about_scale(net, unfamiliar, "unfamiliar")
     if head_of(net):
         return compare_regressor(net, x, y, unfamiliar, n, seed, covariance, threads, names, progress, executor)
     y = None if y is None else as_labels(y, x.shape[0], classes)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pfplab
-from pfplab.cli import bench, compare, demo, lab, train, tune
+from pfplab.cli import bench, compare, demo, lab, predict, train, tune
 from pfplab.errors import PfpError
 
 __all__ = ["main"]
@@ -39,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 # In the order of `pfplab --help`.
 app.command()(demo.demo)
 app.command()(compare.compare)
+app.command()(predict.predict)
 app.command()(bench.bench)
 app.command(context_settings=lab.PASS_ON_OPTIONS)(lab.lab)
 app.command()(train.train)

@@ -5,13 +5,16 @@ from typing import Annotated
 
 import typer
 
+from pfplab.cli import data_options as own
 from pfplab.cli.model_options import Architecture, Convention, Data, Model, Preprocessing, Rescale, data_of, open_model
-from pfplab.cli.report import DRAWS, IMAGES, Draws, Images, Out, Seed, report
+from pfplab.cli.report import DRAWS, IMAGES, Draws, Out, Seed, report, report_on_files
+from pfplab.errors import InputError
 from pfplab.propagation import COVARIANCES
 
 
 def compare(
     model: Model,
+    inputs: Annotated[str | None, typer.Argument(help=f"Your own inputs: {own.FORMATS}.")] = None,
     architecture: Architecture = None,
     normalize: Preprocessing = None,
     convention: Convention = None,
@@ -20,16 +23,37 @@ def compare(
     data: Data = None,
     split: Annotated[str, typer.Option(help="sample is bundled; test and train are downloaded.")] = "sample",
     out: Out = Path("pfplab-compare"),
-    images: Images = IMAGES,
+    images: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many to take from each set.", show_default=f"{IMAGES}; all of your own"),
+    ] = None,
     draws: Draws = DRAWS,
     seed: Seed = 0,
+    labels: Annotated[str | None, typer.Option(help="A file of labels or targets for INPUTS.")] = None,
+    target: own.Target = None,
+    unfamiliar: Annotated[str | None, typer.Option(help="Inputs of another kind than INPUTS.")] = None,
+    ignore: own.Ignore = None,
+    classes: own.Classes = None,
+    resize: own.Resize = False,
+    divide_by: own.DivideBy = 1.0,
+    decimal: own.Decimal = None,
+    header: own.Header = None,
 ) -> None:
     """Compare PFP with sampling on a model of your choice.
 
-    The model classifies MNIST or Fashion-MNIST, and the other is the unfamiliar data. A checkpoint needs
-    --architecture and --normalize.
+    Without INPUTS, the model classifies MNIST or Fashion-MNIST, and the other is the unfamiliar data. A checkpoint
+    needs --architecture and --normalize.
     """
     net = open_model(model, architecture, normalize, convention, rescale)
     title = model if rescale == 1 else f"{model} with variances times {rescale:g}"
-    data = data_of(model, data)
+    if inputs is not None:
+        if data is not None or split != "sample":
+            raise InputError("--data and --split choose a built-in data set. Leave them out, or leave out INPUTS.")
+        read = own.Reader(net, ignore, own.class_names(classes, net), resize, divide_by, decimal, header)
+        sets = read(inputs, target, labels), None if unfamiliar is None else read(unfamiliar)
+        report_on_files(net, f"{title} on {inputs}", out, *sets, most=images, n=draws, seed=seed, covariance=covariance)
+        return
+    if any((labels, target, unfamiliar, ignore, classes, resize, decimal, divide_by != 1, header is not None)):
+        raise InputError("These options describe your own data. Name them too: pfplab compare MODEL INPUTS.")
+    data, images = data_of(model, data), images or IMAGES
     report(net, title, out, images=images, draws=draws, seed=seed, data=data, split=split, covariance=covariance)

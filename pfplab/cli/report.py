@@ -1,6 +1,7 @@
 """What ``pfplab demo`` and ``pfplab compare`` share: the comparison on MNIST and Fashion-MNIST, printed and drawn."""
 
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 import pfplab
 from pfplab.cache import atomic_write
 from pfplab.checks import as_choice
+from pfplab.datasets import Data, ScaleWarning
 from pfplab.errors import InputError, UnavailableError
 from pfplab.formats.files import as_path
 from pfplab.network import Network
@@ -46,7 +48,7 @@ def report(
     if net.input_shape != x.shape[1:] or net.output_shape != (10,):
         raise InputError(
             f"{familiar} needs a model from shape {x.shape[1:]} to 10 logits, but {title} maps {net.input_shape} "
-            f"to {net.output_shape}. For other data, call pfp.compare from Python."
+            f"to {net.output_shape}. Name your own data: pfplab compare MODEL INPUTS."
         )
     if images > len(x):
         remedy = " `pfplab compare --split test` has the full test sets." if split == "sample" else ""
@@ -66,6 +68,29 @@ def report(
     )
     part = "training" if split == "train" else "test"
     typer.echo(f"\n{title} on the first {images:,} {part} images of {familiar} and of {unfamiliar} (unfamiliar)\n")
+    _show(result, out)
+
+
+def report_on_files(
+    net: Network, title: str, out: Path, data: Data, unfamiliar: Data | None, *, most: int | None, **options: Any
+) -> None:
+    """The same on the first `most` examples of the user's data. `options` go to `pfplab.compare`."""
+    if data.classes is not None and (len(data.classes),) != net.output_shape:
+        raise InputError(
+            f"The labels name {len(data.classes)} classes, but the model's output has shape {net.output_shape}. "
+            "List all the classes in the model's order with --classes."
+        )
+    x, y, other = (None if part is None else part[:most] for part in (data.x, data.y, unfamiliar and unfamiliar.x))
+    out = writable_folder(out)
+    typer.echo("Compiling for this CPU (once; it is cached), then sampling...", err=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScaleWarning)  # the reader has said so, with the file's name
+        result = pfplab.compare(net, x, y, unfamiliar=other, **options)
+    typer.echo(f"\n{title}: {len(data.x[:most]):,} of {len(data.x):,} examples\n")
+    _show(result, out)
+
+
+def _show(result: Any, out: Path) -> None:
     typer.echo(f"{result}\n")
     for kind in result.kinds:
         save_figure(result.plot(kind), out / f"{kind}.png")

@@ -5,11 +5,14 @@ import numpy as np
 from pfplab.checks import as_choice, as_int
 from pfplab.datasets.ambiguous import load_ambiguous, load_dirty
 from pfplab.datasets.images import load_images
+from pfplab.datasets.reading import read
 from pfplab.datasets.regression import UCI_SETS, load_sine, load_uci
+from pfplab.datasets.scale import ScaleWarning
 from pfplab.datasets.shifts import add_noise, blend, rotate
+from pfplab.datasets.sources import Data
 from pfplab.errors import InputError
 
-__all__ = ["add_noise", "blend", "load", "names", "rotate"]
+__all__ = ["Data", "ScaleWarning", "add_noise", "blend", "load", "names", "read", "rotate"]
 
 SPLITS = {
     **dict.fromkeys(("mnist", "fashion-mnist", "blended-mnist"), ("sample", "train", "test")),

@@ -1,0 +1,57 @@
+"""``pfplab predict``: one row of results for each input."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.cache import atomic_write
+from pfplab.cli import data_options as own
+from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, Rescale, open_model
+from pfplab.errors import InputError
+from pfplab.formats.files import as_path
+from pfplab.prediction import Prediction
+from pfplab.propagation import COVARIANCES
+
+
+def predict(
+    model: Model,
+    inputs: Annotated[str, typer.Argument(help=f"The inputs: {own.FORMATS}.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    architecture: Architecture = None,
+    normalize: Preprocessing = None,
+    convention: Convention = None,
+    rescale: Rescale = 1.0,
+    covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
+    ignore: own.Ignore = None,
+    classes: own.Classes = None,
+    resize: own.Resize = False,
+    divide_by: own.DivideBy = 1.0,
+    decimal: own.Decimal = None,
+    header: own.Header = None,
+) -> None:
+    """Write each input's prediction and its uncertainty to a CSV file."""
+    out = as_path(out)
+    if out.resolve() in (as_path(name).resolve() for name in (model, inputs, inputs.rpartition(":")[0] or inputs)):
+        raise InputError(f"--out would overwrite {out}, which this command reads. Choose another --out.")
+    net = open_model(model, architecture, normalize, convention, rescale)
+    names = own.class_names(classes, net)
+    data = own.Reader(net, ignore, None, resize, divide_by, decimal, header)(inputs)
+    prediction = pfplab.compile(net, covariance=covariance).predict(data.x)
+    table = prediction.table.reset_index(drop=True)
+    if isinstance(prediction, Prediction):
+        for name, probs in zip(names or range(net.output_shape[0]), prediction.probs.T, strict=True):
+            table[f"p_{name}"] = probs
+        if names:
+            table["label"] = [_as_text(names[label]) for label in prediction.labels]
+    table.insert(0, "input", range(len(table)) if data.names is None else list(map(_as_text, data.names)))
+    with atomic_write(out) as temporary:
+        table.to_csv(temporary, index=False, quoting=csv.QUOTE_NONNUMERIC, errors="backslashreplace")
+    typer.echo(f"Wrote {len(table):,} rows to {out}")
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

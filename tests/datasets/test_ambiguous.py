@@ -1,0 +1,31 @@
+import dataclasses
+import functools
+import hashlib
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+
+import pfplab as pfp
+from pfplab.datasets import ambiguous
+
+
+def test_each_image_comes_once_for_each_label(tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "*")
+    images, labels = torch.linspace(0, 1, 4 * 784).reshape(4, 1, 28, 28), torch.arange(40).reshape(4, 10) % 7
+    with HTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        files = []
+        for file, tensor in zip(ambiguous.FILES, (images, labels), strict=True):
+            torch.save(tensor, tmp_path / file.name)
+            md5 = hashlib.md5((tmp_path / file.name).read_bytes()).hexdigest()
+            files.append(dataclasses.replace(file, base_url=f"http://127.0.0.1:{server.server_port}", checksum=md5))
+        monkeypatch.setattr(ambiguous, "FILES", files)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        x, y = pfp.datasets.load("ambiguous-mnist", "test")
+        server.shutdown()
+    assert y.tolist() == labels[2:].ravel().tolist()
+    noise = (x - images[2:].numpy().repeat(10, axis=0)) / 0.3081
+    assert noise.std() == pytest.approx(0.05, rel=4 / np.sqrt(2 * x.size))
