@@ -32,7 +32,7 @@ class TrainingResult:
         """Draw the loss, its two terms and the validation curve by epoch, and return the axes."""
         curves = self.history.filter(["loss", "nll", "kl", "validation_nll"])
         ax = curves.plot(ax=ax, marker="." if len(curves) <= _LONG else "", ylabel="nats an example")
-        ax.set_yscale("log" if (curves > 0).all(axis=None) else "symlog")  # a density's NLL may be negative
+        ax.set_yscale("log" if (curves > 0).all(axis=None) else "linear")  # a density's NLL may be negative
         ax.xaxis.get_major_locator().set_params(integer=True)
         return ax
 
