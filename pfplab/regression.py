@@ -41,7 +41,7 @@ class RegressionPrediction:
         if wrong.any():
             raise InputError(
                 f"The variance of example {wrong.argmax()} overflowed float64. "
-                "Check that its scale is that of the training data."
+                "Check that its scale is that of the training data, and that the weights do not vary too much."
             )
 
     @property
