@@ -10,6 +10,7 @@ import numpy as np
 
 from pfplab.backend import NumpyBackend, Parameter, Tensor, Window
 from pfplab.checks import as_int, check_size
+from pfplab.datasets.scale import warn_about_scale
 from pfplab.errors import InputError
 from pfplab.executors import as_executor, fill_on
 from pfplab.gaussian import Gaussian
@@ -71,6 +72,7 @@ def sample(
     """
     ending, n, noise = Ending(net), as_int(n, "n"), Noise(seed, method)
     drawn, batch = reparameterised(ending.body, local), as_batch(x, net.input_shape)
+    warn_about_scale(net, batch)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
     executor, shape = as_executor(executor), (n, batch.shape[0], *drawn.output_shape)
     check_size(shape, "The array of draws")

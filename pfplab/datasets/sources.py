@@ -99,8 +99,10 @@ def from_table(table: Table, target: str | None, ignore: list[str], decimal: str
             names, columns = tuple(table.texts(column)), [c for c in columns if c != column]
             notes.append(f"Column {table.name(column)} names the rows, and is no input.")
             break
-    if not columns:
-        raise FormatError(f"{table.path} has no column of numbers. Write plain numbers, without units.")
+    if texts := [table.name(c) for c in columns if not table.numeric[c]]:
+        notes.append(f"Left out, as they hold text: the columns {listed(texts)}.")
+    if not (columns := [c for c in columns if table.numeric[c]]):
+        raise FormatError(f"{table.path} has no numbers: only a header, text, or values with units.")
     if goal is None or not table.numeric[goal]:
         x, y = table.numbers(columns, decimal), None if goal is None else np.array(table.texts(goal))
     else:

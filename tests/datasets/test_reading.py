@@ -54,3 +54,10 @@ def test_a_uci_fold_holds_every_row_once(shared_data, monkeypatch):
 def test_rotation_is_anticlockwise():
     x = pfp.datasets.load("mnist")[0][:2]
     np.testing.assert_allclose(pfp.datasets.rotate(x, 90), np.rot90(x, axes=(2, 3)), atol=1e-6)
+
+
+def test_a_column_of_remarks_is_left_out_with_a_note(tmp_path):
+    (tmp_path / "t.csv").write_text("name,a,remarks\nx,1,checked\ny,2,new\n")
+    data = read(tmp_path / "t.csv")
+    assert (data.x.tolist(), data.names) == ([[1], [2]], ("x", "y"))
+    assert "'remarks'" in " ".join(data.notes)
