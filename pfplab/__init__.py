@@ -82,6 +82,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("training", "widgets"):  # they load torch and matplotlib, so they wait for first use, outside __all__
+    if name in ("figures", "training", "widgets"):  # slow to import, so they wait for first use, outside __all__
         return import_module(f"pfplab.{name}")
     raise AttributeError(f"module 'pfplab' has no attribute {name!r}")

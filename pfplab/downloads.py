@@ -53,6 +53,11 @@ def fetch(*files: Download) -> list[Path]:
     return [found[file] or _cache_path(file) for file in files]
 
 
+def at_hand(*files: Download) -> bool:
+    """Whether `fetch` would find all of `files` without a download."""
+    return all(_provided(file) or _cached(file) for file in files)
+
+
 def _data_folder() -> Path | None:
     folder = os.environ.get("PFPLAB_DATA")
     return as_path(folder) if folder else None

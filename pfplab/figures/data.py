@@ -1,0 +1,84 @@
+"""The data sets of the published experiments, and what stands in for those that are not at hand."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pfplab import datasets
+from pfplab.datasets.ambiguous import FILES as AMBIGUOUS_FILES
+from pfplab.datasets.images import IMAGE_SETS
+from pfplab.downloads import at_hand
+from pfplab.errors import PfpError
+
+ROLES = ("familiar", "ambiguous", "unfamiliar")
+_TITLES = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
+_TEST_IMAGES = 10_000
+
+
+class NotApplicableError(PfpError):
+    """A figure cannot be made of these models or data. The others are made without it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Examples under the name that figures show.
+
+    Attributes
+    ----------
+    name : str
+    x : ndarray of shape (n, ...)
+    y : ndarray of shape (n,), optional
+    total : int, optional
+        The size of the whole set, if this is a sample of it.
+    caveat : str
+        What a reader must know besides, such as that this is a stand-in.
+    """
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray | None = None
+    total: int | None = None
+    caveat: str = ""
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def sample(self, n: int, seed: int) -> "Dataset":
+        """At most `n` examples. They are chosen at random, since a file may be sorted by class."""
+        if n >= len(self):
+            return self
+        rows = np.random.default_rng(seed).permutation(len(self))[:n]
+        return replace(self, x=self.x[rows], y=None if self.y is None else self.y[rows], total=self.total or len(self))
+
+    @property
+    def label(self) -> str:
+        """What a figure of these examples says on its face. Empty for a whole, genuine set."""
+        sampled = f"a sample of {len(self):,} of {self.total:,}" if self.total and self.total > len(self) else ""
+        remarks = ", ".join(filter(None, (self.caveat, sampled)))
+        return f"{self.name}: {remarks}." if remarks else ""
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, shape={self.x.shape})"
+
+
+def images(name: str, whole: bool, download: bool) -> Dataset:
+    """The test set if `whole` is asked for and can be had, or else the bundled sample of it."""
+    whole = whole and (download or at_hand(*IMAGE_SETS[name]["test"]))
+    return Dataset(_TITLES[name], *datasets.load(name, "test" if whole else "sample"), total=_TEST_IMAGES)
+
+
+def ambiguous_digits(familiar: Dataset, seed: int, download: bool) -> Dataset:
+    """Ambiguous-MNIST if it can be had, or else blends of `familiar`."""
+    if download or at_hand(*AMBIGUOUS_FILES):
+        return Dataset("Ambiguous-MNIST", *datasets.load("ambiguous-mnist", "test", seed=seed))
+    return blends(familiar, seed, "Ambiguous-MNIST")
+
+
+def blends(familiar: Dataset, seed: int, instead_of: str = "ambiguous data") -> Dataset:
+    """Even mixtures of two examples of different classes."""
+    if familiar.y is None or len(np.unique(familiar.y)) < 2:
+        raise NotApplicableError(
+            f"Ambiguous examples are blends of two classes, and {familiar.name} has no two labels."
+        )
+    x, y = datasets.blend(familiar.x, familiar.y, seed=seed)
+    return Dataset(f"Blended {familiar.name}", x, y, familiar.total, f"a stand-in for {instead_of}")

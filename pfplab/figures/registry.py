@@ -1,0 +1,36 @@
+"""The figures, and what the module of each must offer.
+
+``compute(study) -> DataFrame``
+    All that takes time. The table is flat, with numbers and text, and its index is dropped. It raises
+    `NotApplicableError` if the study's models or data do not allow the figure.
+``draw(table) -> Figure``
+    From the table alone, on a figure from `page.column`. The data's labels are added beneath it afterwards.
+``latex(table) -> str``
+    Optional: the table for a document, as from `tables.tabular`.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from pfplab.checks import as_choice
+
+NAMES = (
+    "moments",
+    "logits",
+    "uncertainty",
+    "reliability",
+    "detection",
+    "draws",
+    "rescale",
+    "shift",
+    "latency",
+    "profile",
+    "ablation",
+    "frontier",
+    "sine",
+)
+
+
+def module_of(name: str) -> ModuleType:
+    """The module that makes the figure `name`."""
+    return import_module(f"pfplab.figures.{as_choice(name, NAMES, 'The figure')}")

@@ -1,0 +1,66 @@
+"""Results on disk, under a digest of all that decides them."""
+
+import dataclasses
+import functools
+import hashlib
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pfplab.cache import atomic_write, cache_dir
+from pfplab.errors import UnavailableError
+
+Arrays = dict[str, np.ndarray]
+
+# Larger results are computed again: what is derived from them is small, and is kept.
+_MAX_BYTES = 1 << 26
+_PACKAGE = Path(__file__).resolve().parent.parent
+_DRAWING = {"cli", "figures", "plots", "widgets"}
+
+
+def digest(*values: Any) -> str:
+    """The SHA-256 of arrays, networks, plain values and collections of them."""
+    hashed = hashlib.sha256()
+    for part in _parts(values):
+        hashed.update(len(part).to_bytes(8) + part)
+    return hashed.hexdigest()
+
+
+def remembered(key: tuple[Any, ...], compute: Callable[[], Arrays], refresh: bool = False) -> Arrays:
+    """What `compute` gave for `key` before, or else gives now. A damaged or unwritable cache only costs time."""
+    path = cache_dir("figures") / f"{digest(_code_version(), key)}.npz"
+    if not refresh:
+        with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as stream:
+            return dict(np.load(stream))
+    arrays: dict[str, Any] = compute()
+    if sum(array.nbytes for array in arrays.values()) <= _MAX_BYTES:
+        with suppress(UnavailableError), atomic_write(path) as temporary:
+            np.savez(temporary, **arrays)
+    return arrays
+
+
+@functools.cache
+def _code_version() -> str:
+    """Changes with the code that computes, and not with the code that draws."""
+    sources = [path for path in sorted(_PACKAGE.rglob("*.py")) if path.relative_to(_PACKAGE).parts[0] not in _DRAWING]
+    sources += [Path(__file__).with_name(name) for name in ("data.py", "store.py", "study.py")]
+    return digest([path.read_bytes() for path in sources], version("numpy"), version("scipy"))
+
+
+def _parts(value: Any) -> Iterator[bytes]:
+    yield type(value).__qualname__.encode()
+    if isinstance(value, np.ndarray):
+        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
+    elif isinstance(value, tuple | list | Mapping):
+        yield str(len(value)).encode()
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from _parts(item)
+    elif dataclasses.is_dataclass(value):
+        yield from _parts({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+    else:
+        yield value if isinstance(value, bytes) else repr(value).encode()

@@ -1,0 +1,236 @@
+"""What all figures of one run share: models, data, sizes, the seed, and the logits computed so far."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pfplab.checks import as_choice, as_flag, as_int
+from pfplab.compiler import compile, compile_sampler
+from pfplab.downloads import at_hand
+from pfplab.errors import InputError
+from pfplab.figures import data as sets
+from pfplab.figures.data import ROLES, Dataset, NotApplicableError
+from pfplab.figures.store import Arrays, digest, remembered
+from pfplab.gaussian import Gaussian
+from pfplab.heads import head_of
+from pfplab.importers.paper import PAPER_MODELS, load_paper_model
+from pfplab.metrics import as_labels
+from pfplab.models import load
+from pfplab.network import Network, as_batch, as_network
+from pfplab.prediction import Prediction, predict
+from pfplab.probabilities import without_softmax
+
+T = TypeVar("T")
+
+_TITLES = {
+    "lenet5": "LeNet-5",
+    "mlp": "MLP",
+    "resnet": "ResNet",
+    "paper-lenet5": "Paper's LeNet-5",
+    "paper-mlp": "Paper's MLP",
+}
+
+
+class Study:
+    """The models and data that figures are made of.
+
+    Parameters
+    ----------
+    models : Network, name or path, a list of names or paths, or a mapping from titles to any of these
+        A figure with room for one model shows the first.
+    familiar, ambiguous, unfamiliar : Dataset, optional
+        Without `familiar` they are MNIST, Ambiguous-MNIST and Fashion-MNIST. Blends stand in for `ambiguous`.
+    quick : bool
+        Use few examples and draws.
+    seed : int
+    download : bool
+        Fetch the whole data sets and the paper's checkpoints if they are not at hand.
+
+    Attributes
+    ----------
+    models : dict of str to Network
+        By title, and without a final `Softmax`.
+    examples, draws : int
+        The most examples of a data set, and the usual number of draws.
+    used : dict
+        The models, data sets and numbers of draws that were asked for, which go into a figure's label and record.
+    """
+
+    def __init__(
+        self,
+        models: Any = ("lenet5", "mlp"),
+        familiar: Dataset | None = None,
+        *,
+        ambiguous: Dataset | None = None,
+        unfamiliar: Dataset | None = None,
+        quick: bool = False,
+        seed: int = 0,
+        download: bool = False,
+    ) -> None:
+        self.quick, self.download = as_flag(quick, "quick"), as_flag(download, "download")
+        self.seed = as_int(seed, "seed", minimum=0)
+        self.examples, self.draws = self.pick(500, 10_000), self.pick(200, 300)
+        self.models = {title: self._open(model) for title, model in _titled(models).items()}
+        given = zip(ROLES, (familiar, ambiguous, unfamiliar), strict=True)
+        self._given = {role: self._checked(found, role) for role, found in given if found is not None}
+        self._whole = functools.cache(self._load)
+        self.used: dict[str, Any] = {}
+        self.forget_use()
+
+    @property
+    def model(self) -> str:
+        """The title of the first model."""
+        return next(iter(self.models))
+
+    @property
+    def net(self) -> Network:
+        """The first model."""
+        return self.models[self.model]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Those of "familiar", "ambiguous" and "unfamiliar" for which there are data."""
+        self._whole("familiar")
+        return tuple(role for role in ROLES if not _lacking(self._whole, role))
+
+    def pick(self, quick: T, full: T) -> T:
+        """One of two settings, by the size of the run."""
+        return quick if self.quick else full
+
+    def data(self, role: str = "familiar", n: int | None = None, *, labelled: bool = False) -> Dataset:
+        """A data set of a classifier, with at most `n` examples. A smaller sample is the start of a larger one."""
+        found = self._whole(as_choice(role, ROLES, "role"))
+        if labelled and found.y is None:
+            raise NotApplicableError(f"It needs labels, and {found.name} has none.")
+        found = found.sample(self.examples if n is None else min(as_int(n, "n"), self.examples), self.seed)
+        self.used["data"][role] = min(found, self.used["data"].get(role, found), key=len)
+        return found
+
+    def paper(self, name: str = "paper-lenet5", convention: str | None = None) -> Network:
+        """One of the paper's checkpoints, with its scales read by `convention`."""
+        if not (self.download or at_hand(PAPER_MODELS[as_choice(name, PAPER_MODELS, "The checkpoint")])):
+            raise NotApplicableError(
+                f"The checkpoint {name} is not at hand. Pass --download (download=True), or set PFPLAB_DATA."
+            )
+        return self.cite(_TITLES[name] + (f" ({convention})" if convention else ""), load_paper_model(name, convention))
+
+    def cite(self, title: str, net: Network) -> Network:
+        """Enter a model that is not one of `models` into the figure's record."""
+        self.used["models"][title] = net
+        return net
+
+    def propagated(self, net: Network, x: np.ndarray, covariance: str = "output") -> Gaussian:
+        """The logits of the compiled pass."""
+
+        def run() -> Arrays:
+            logits = compile(net, covariance)(x)
+            return {"mean": logits.mean, "var": logits.var} | ({} if logits.cov is None else {"cov": logits.cov})
+
+        return Gaussian(**remembered(("propagated", net, x, covariance), run))
+
+    def sampled(self, net: Network, x: np.ndarray, n: int | None = None, *, run: int = 0) -> np.ndarray:
+        """Logits of shape (n, examples, classes). Each `run` is independent: its seed is the study's plus `run`."""
+        n, seed = self._sampling(n, run)
+        return remembered(("sampled", net, x, n, seed), lambda: {"draws": compile_sampler(net)(x, n, seed)})["draws"]
+
+    def predictions(self, net: Network, x: np.ndarray, n: int | None = None) -> dict[str, Prediction]:
+        """What "PFP" and "Sampling" predict."""
+        return {
+            "PFP": _predicted((net, x), lambda: self.propagated(net, x)),
+            "Sampling": _predicted((net, x, *self._sampling(n, 0)), lambda: self.sampled(net, x, n)),
+        }
+
+    def forget_use(self) -> None:
+        """Empty `used`, before the next figure."""
+        self.used = {"models": {}, "data": {}, "sampling": set()}
+
+    def fingerprint(self) -> str:
+        """A digest of the settings, the models, the user's data, and which published files are at hand."""
+        published = [*sets.IMAGE_SETS["mnist"]["test"], *sets.IMAGE_SETS["fashion-mnist"]["test"]]
+        found = [self.download or at_hand(f) for f in (*published, *sets.AMBIGUOUS_FILES, *PAPER_MODELS.values())]
+        return digest(self.quick, self.seed, self.examples, self.draws, self.models, self._given, found)
+
+    def __repr__(self) -> str:
+        return f"Study({list(self.models)}, quick={self.quick}, seed={self.seed})"
+
+    def _sampling(self, n: int | None, run: int) -> tuple[int, int]:
+        settings = self.draws if n is None else as_int(n, "n"), self.seed + as_int(run, "run", minimum=0)
+        self.used["sampling"].add(settings)
+        return settings
+
+    def _open(self, model: Any) -> Network:
+        if isinstance(model, str) and model in PAPER_MODELS and not (self.download or at_hand(PAPER_MODELS[model])):
+            raise InputError(f"{model} is not at hand. Pass --download (download=True), or set PFPLAB_DATA.")
+        return without_softmax(load(model) if isinstance(model, str | Path) else as_network(model))
+
+    def _checked(self, found: Dataset, role: str) -> Dataset:
+        if not isinstance(found, Dataset):
+            raise InputError(f"{role} must be a pfp.figures.Dataset(name, x, y), but is {type(found).__name__}.")
+        for net in self.models.values():
+            x = as_batch(found.x, net.input_shape)
+        if isinstance(x, Gaussian) or not len(x):
+            raise InputError(f"{found.name} must hold an array of at least one example.")
+        y = found.y if role != "unfamiliar" and _classifies(self.net) else None
+        classes = min(net.output_shape[0] for net in self.models.values())
+        return replace(found, x=x.astype(np.float32), y=None if y is None else as_labels(y, len(x), classes))
+
+    def _load(self, role: str) -> Dataset:
+        for title, net in self.models.items():
+            if not _classifies(net):
+                raise NotApplicableError(f"It shows classifiers, and {title} is not one.")
+        if role in self._given:
+            return self._given[role]
+        if "familiar" in self._given:
+            if role == "ambiguous":
+                return sets.blends(self._given["familiar"], self.seed)
+            raise NotApplicableError("It needs unfamiliar data. Name them with --unfamiliar (unfamiliar=).")
+        for title, net in self.models.items():
+            if (net.input_shape, net.output_shape) != ((1, 28, 28), (10,)):
+                raise NotApplicableError(f"{title} does not classify MNIST. Name its data with --data (familiar=).")
+        fashion = {model == _TITLES["resnet"] for model in self.models} == {True}
+        if role == "ambiguous":
+            familiar = self._whole("familiar")
+            return (
+                sets.blends(familiar, self.seed)
+                if fashion
+                else sets.ambiguous_digits(familiar, self.seed, self.download)
+            )
+        name = "fashion-mnist" if (role == "familiar") == fashion else "mnist"
+        found = sets.images(name, not self.quick, self.download)
+        return found if role == "familiar" else replace(found, y=None)
+
+
+def _titled(models: Any) -> dict[str, Any]:
+    if not isinstance(models, Mapping):
+        listed = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
+        titles = [_TITLES.get(str(m), Path(m).stem) if isinstance(m, str | Path) else "Model" for m in listed]
+        if len(set(titles)) < len(titles):
+            raise InputError(f"The models need different titles, but have {titles}. Pass a dictionary, or rename one.")
+        models = dict(zip(titles, listed, strict=True))
+    if not models:
+        raise InputError("A study needs at least one model.")
+    return {str(title): model for title, model in models.items()}
+
+
+def _classifies(net: Network) -> bool:
+    return head_of(net) is None and len(net.output_shape) == 1 and net.output_shape[0] > 1
+
+
+def _lacking(load_set: Callable[[str], Dataset], role: str) -> bool:
+    try:
+        load_set(role)
+    except NotApplicableError:
+        return True
+    return False
+
+
+def _predicted(key: tuple[Any, ...], logits: Callable[[], Any]) -> Prediction:
+    def run() -> Arrays:
+        prediction = predict(logits())
+        return {field.name: getattr(prediction, field.name) for field in fields(Prediction)}
+
+    return Prediction(**remembered(("predicted", *key), run))
