@@ -1,7 +1,6 @@
 """The result of `frontier`: its table and its plot."""
 
 import html
-import itertools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,24 +53,17 @@ class Frontier:
     def plot(self, *, ax: "Axes | None" = None) -> Any:
         """Draw the distance, with its 95% interval, against latency. Returns `ax`, or without one a new figure."""
         from pfplab import plots
-        from pfplab.plots.theme import SERIES_COLORS
+        from pfplab.plots.tradeoff import Spot, error_by_latency
 
         target = plots.figure(size=(9, 4.6)).axes[0] if ax is None else ax
-        lines = {SAMPLING: plots.color(SAMPLING), BETTER_SAMPLING: plots.color("PyTorch sampling")}
-        looks = zip(itertools.cycle(c for c in SERIES_COLORS if c not in lines.values()), itertools.cycle("Ds^vP*X>"))
-        for method in dict.fromkeys(point.method for point in self.points):
-            points = self._of(method)
-            color, marker = (lines[method], "o-") if method in lines else next(looks)
-            x, y = [1e6 * p.latency.median for p in points], [p.worth.distance for p in points]
-            label = method if method in lines else f"{method}: worth {points[0].worth.describe(points[0].worth.draws)}"
-            target.plot(x, y, marker, color=color, label=label, markersize=4 if method in lines else 7)
-            target.vlines(
-                x, [p.worth.distance_low for p in points], [p.worth.distance_high for p in points], color, lw=1
-            )
-            for point, place in zip(points if method in lines else (), zip(x, y, strict=True), strict=False):
-                target.annotate(f"n={point.draws}", place, (4, 4), textcoords="offset points", fontsize=8, color=color)
-        scale = "log" if all(point.worth.distance > 0 for point in self.points) else "linear"
-        plots.style(target, xscale="log", yscale=scale, xlabel="Latency of one example (µs)", ylabel="Total variation")
+        spots: dict[str, list[Spot]] = {}
+        labels = {}
+        for method, draws, found, latency in self.points:
+            spot = Spot(draws, latency.median, found.distance, found.distance_low, found.distance_high)
+            spots.setdefault(method, []).append(spot)
+            if method not in (SAMPLING, BETTER_SAMPLING):
+                labels[method] = f"{method}: worth {found.describe(found.draws)}"
+        error_by_latency(spots, labels, ax=target)
         target.set_title(f"Error against latency, on {len(self.reference.probs):,} examples")
         outside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if ax is None else {}
         for text in target.legend(fontsize=9, frameon=False, **outside).get_texts():

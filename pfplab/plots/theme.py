@@ -26,6 +26,12 @@ _COLORS = {
     "PyTorch": _BROWN,
     "PyTorch sampling": _SKY,
     "Pyro": _PURPLE,
+    "Local Sobol sampling": _SKY,
+    "output": _RED,  # the default covariance mode, which other plots call PFP
+    "diagonal": _GREY,
+    "full": _PURPLE,
+    "shared": _GREEN,
+    "Hybrid": _BROWN,
 }
 _SPARE_COLORS = (_GREEN, _PURPLE, _ORANGE, _SKY, _BROWN, _PINK)
 #: For series that are told apart by their order.

@@ -51,6 +51,11 @@ def test_it_prints_and_plots(result):
     assert ax.lines[0].get_xydata().tolist() == [[2e6, result.table.loc["diagonal", "distance"]]]
 
 
+def test_the_default_mode_alone_has_the_colour_of_pfp(result):
+    lines = result.plot().axes[0].lines
+    assert [line.get_label().split(":")[0] for line in lines if line.get_color() == plots.color("PFP")] == ["output"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,0 +1,39 @@
+"""Error against latency."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+
+from pfplab.plots.theme import color, style
+
+_PASS_MARKERS = {"diagonal": "s", "output": "D", "full": "^", "shared": "v"}
+
+
+class Spot(NamedTuple):
+    """A latency, and an error with its 95% interval. A single pass has no `draws`."""
+
+    draws: int | None
+    seconds: float
+    distance: float
+    low: float
+    high: float
+
+
+def error_by_latency(methods: Mapping[str, Sequence[Spot]], labels: Mapping[str, str], *, ax: Axes) -> Axes:
+    """A line for each sampler, and a marker for each method with one spot: a covariance mode, or else a hybrid."""
+    hybrid_markers = itertools.cycle("PX*><")
+    for method, spots in methods.items():
+        draws, seconds, distance, low, high = zip(*spots, strict=True)
+        x, is_sampler = [1e6 * each for each in seconds], len(spots) > 1
+        shade = color(method if is_sampler or method in _PASS_MARKERS else "Hybrid")
+        marker = "o-" if is_sampler else _PASS_MARKERS.get(method) or next(hybrid_markers)
+        size = 4 if is_sampler else 6
+        ax.plot(x, distance, marker, color=shade, label=labels.get(method, method), markersize=size)
+        ax.vlines(x, low, high, shade, lw=1, alpha=0.6)
+        for count, *place in zip(draws, x, distance, strict=True) if is_sampler else ():
+            ax.annotate(f"n={count}", tuple(place), (3, 3), textcoords="offset points", fontsize="x-small", color=shade)
+    scale = "log" if all(spot.distance > 0 for spots in methods.values() for spot in spots) else "linear"
+    ylabel = "Total variation (probability)"
+    return style(ax, xscale="log", yscale=scale, xlabel="Latency of one example (µs)", ylabel=ylabel)
