@@ -11,6 +11,7 @@ from pfplab.cache import atomic_write
 from pfplab.cli import data_options as own
 from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, Rescale, open_model
 from pfplab.errors import InputError
+from pfplab.formats.delimited import as_text
 from pfplab.formats.files import as_path
 from pfplab.prediction import Prediction
 from pfplab.propagation import COVARIANCES
@@ -45,13 +46,8 @@ def predict(
         for name, probs in zip(names or range(net.output_shape[0]), prediction.probs.T, strict=True):
             table[f"p_{name}"] = probs
         if names:
-            table["label"] = [_as_text(names[label]) for label in prediction.labels]
-    table.insert(0, "input", range(len(table)) if data.names is None else list(map(_as_text, data.names)))
+            table["label"] = [as_text(names[label]) for label in prediction.labels]
+    table.insert(0, "input", range(len(table)) if data.names is None else list(map(as_text, data.names)))
     with atomic_write(out) as temporary:
         table.to_csv(temporary, index=False, quoting=csv.QUOTE_NONNUMERIC, errors="backslashreplace")
     typer.echo(f"Wrote {len(table):,} rows to {out}")
-
-
-def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

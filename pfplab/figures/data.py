@@ -44,9 +44,7 @@ class Dataset:
         return len(self.x)
 
     def sample(self, n: int, seed: int) -> "Dataset":
-        """At most `n` examples. They are chosen at random, since a file may be sorted by class."""
-        if n >= len(self):
-            return self
+        """At most `n` examples in random order, since a file may be sorted by class."""
         rows = np.random.default_rng(seed).permutation(len(self))[:n]
         return replace(self, x=self.x[rows], y=None if self.y is None else self.y[rows], total=self.total or len(self))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pfplab import plots
@@ -12,51 +13,66 @@ from pfplab.plots.theme import PFP, SAMPLING, shown_classes
 _CANDIDATES = 101
 _BINS = 30
 _ROW_HEIGHT = 0.88
+_MAX_PIXELS = 128 * 128
 
 
 def compute(study: Study) -> pd.DataFrame:
-    """A row for each bin of each logit's histogram, with the logit's moments by both methods.
+    """Rows of two kinds: each "bin" of a logit's histogram, with its moments by both methods, and each "pixel".
 
     The example of each set is the one of median entropy among some candidates, so that it is typical and not chosen.
     """
-    rows, n = [], study.pick(2000, 20_000)
-    for role in study.roles:
-        data = study.data(role, _CANDIDATES)
-        candidates = study.predictions(study.net, data.x)[SAMPLING]
-        index = int(np.argsort(candidates.entropy, kind="stable")[len(data) // 2])
-        x = data.x[index : index + 1]
-        passed, draws = study.propagated(study.net, x)[0], study.sampled(study.net, x, n, run=1)[:, 0].astype(float)
-        for k in shown_classes(passed.mean):
-            counts, edges = np.histogram(draws[:, k], _BINS, np.quantile(draws[:, k], [0.001, 0.999]))
-            about = {"model": study.model, "role": role, "data": data.name, "example": index, "draws": n, "class": k}
-            moments = {"pfp_mean": float(passed.mean[k]), "pfp_std": float(passed.std[k])}
-            moments |= {"sampling_mean": draws[:, k].mean(), "sampling_std": draws[:, k].std(ddof=1)}
+    sets = {role: study.data(role, _CANDIDATES) for role in study.roles}
+    entropies = (study.predictions(study.net, data.x)[SAMPLING].entropy for data in sets.values())
+    x = np.stack([data.x[np.argsort(h)[len(h) // 2]] for data, h in zip(sets.values(), entropies, strict=True)])
+    n = study.pick(2000, 20_000)
+    passed, draws = study.propagated(study.net, x), study.sampled(study.net, x, n, run=1).astype(float)
+    rows = []
+    for i, (role, data) in enumerate(sets.items()):
+        about = {"role": role, "data": data.name}
+        for k in shown_classes(passed.mean[i]):
+            logit = draws[:, i, k]
+            counts, edges = np.histogram(logit, _BINS, np.quantile(logit, [0.001, 0.999]))
+            moments = {"class": k, "pfp_mean": float(passed.mean[i, k]), "pfp_std": float(passed.std[i, k])}
+            moments |= {"draws": n, "sampling_mean": logit.mean(), "sampling_std": logit.std(ddof=1)}
             bins = {"left": edges[:-1], "right": edges[1:], "density": counts / n / np.diff(edges)}
-            rows.append(pd.DataFrame(about | moments | bins))
+            rows.append(pd.DataFrame({"kind": "bin"} | about | moments | bins))
+        if x.ndim == 4 and x[i, 0].size <= _MAX_PIXELS:
+            row, position = np.indices(x.shape[2:]).reshape(2, -1)
+            pixels = {"row": row, "column": position, "brightness": x[i].mean(axis=0).ravel()}
+            rows.append(pd.DataFrame({"kind": "pixel"} | about | pixels))
     return pd.concat(rows)
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    """A panel for each example, and in it a row for each class."""
-    examples = table.groupby("role", sort=False)
-    fig = column(1, len(examples), height=3.8, sharex=True)
-    z = np.linspace(-3.5, 3.5, 101)
-    for ax, (role, example) in zip(fig.axes, examples, strict=True):
-        classes = example.groupby("class")
-        for row, (_, bins) in enumerate(classes):
-            mean, std = bins.iloc[0][["pfp_mean", "pfp_std"]]
-            peak = 1 / (std * np.sqrt(2 * np.pi)) if std else bins["density"].max()
-            scale = _ROW_HEIGHT / max(peak, bins["density"].max())
-            edges, look = [*bins["left"], bins["right"].iloc[-1]], {"color": plots.color(SAMPLING), "alpha": 0.45}
-            filled = ax.stairs(bins["density"] * scale - row, edges, baseline=-row, fill=True, **look)
-            (line,) = ax.plot(mean + std * z, peak * scale * np.exp(-z * z / 2) - row, color=plots.color(PFP), lw=1.1)
-        ax.set_yticks(-np.arange(len(classes)), list(map(str, classes.groups)))
-        ax.set_title(f"{str(role).capitalize()}\n{example['data'].iloc[0]}", parse_math=False)
-        ax.set_xlabel("Logit (nats)")
-    first = table.iloc[0]
-    fig.axes[0].set_ylabel("Class (density scaled by row)")
-    names = [f"PFP, {first['model']}", f"Sampling, {first['draws']:,} draws"]
-    legend = fig.legend([line, filled], names, loc="outside upper center", ncols=2, frameon=False, fontsize=8)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    """A panel for each example, under its picture, and in it a row for each class."""
+    examples, pictured = table.groupby("role", sort=False), "brightness" in table
+    fig = column(1 + pictured, len(examples), height=3.8 + 0.6 * pictured, height_ratios=[1, 5][not pictured :])
+    tops, panels = fig.axes[: len(examples)], fig.axes[-len(examples) :]
+    for top, ax, (role, example) in zip(tops, panels, examples, strict=True):
+        _draw_logits(ax, example[example["kind"] == "bin"])
+        top.set_title(f"{str(role).capitalize()}\n{example['data'].iloc[0]}", parse_math=False)
+        if pictured:
+            pixels = example[example["kind"] == "pixel"]
+            top.imshow(pixels.pivot(index="row", columns="column", values="brightness"), cmap="gray")
+            top.set_axis_off()
+    limits = [ax.get_xlim() for ax in panels]
+    for ax in panels:
+        ax.set(xlim=(np.min(limits), np.max(limits)), xlabel="Logit (nats)")
+    panels[0].set_ylabel("Class (density scaled by row)")
+    handles, names = [panels[0].lines[0], panels[0].patches[0]], [PFP, f"{SAMPLING}, {table['draws'].max():,.0f} draws"]
+    fig.legend(handles, names, loc="outside upper center", ncols=2, frameon=False, fontsize=8)
     return fig
+
+
+def _draw_logits(ax: Axes, table: pd.DataFrame) -> None:
+    classes, z = table.groupby(table["class"].astype(int)), np.linspace(-3.5, 3.5, 101)
+    for row, (_, bins) in enumerate(classes):
+        mean, std = bins.iloc[0][["pfp_mean", "pfp_std"]]
+        peak = 1 / (std * np.sqrt(2 * np.pi)) if std else bins["density"].max()
+        scale, edges = _ROW_HEIGHT / max(peak, bins["density"].max()), [*bins["left"], bins["right"].iloc[-1]]
+        ax.stairs(
+            bins["density"] * scale - row, edges, baseline=-row, fill=True, color=plots.color(SAMPLING), alpha=0.45
+        )
+        ax.plot(mean + std * z, peak * scale * np.exp(-z * z / 2) - row, color=plots.color(PFP), lw=1.1)
+    ax.set_yticks(-np.arange(len(classes)), list(map(str, classes.groups)))
+    ax.set_ylim(0.8 - len(classes), 1)

@@ -1,6 +1,7 @@
 """What all figures of one run share: models, data, sizes, the seed, and the logits computed so far."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -52,8 +53,6 @@ class Study:
 
     Attributes
     ----------
-    models : dict of str to Network
-        By title, and without a final `Softmax`.
     examples, draws : int
         The most examples of a data set, and the usual number of draws.
     used : dict
@@ -74,7 +73,7 @@ class Study:
         self.quick, self.download = as_flag(quick, "quick"), as_flag(download, "download")
         self.seed = as_int(seed, "seed", minimum=0)
         self.examples, self.draws = self.pick(500, 10_000), self.pick(200, 300)
-        self.models = {title: self._open(model) for title, model in _titled(models).items()}
+        self._models = {title: without_softmax(open_named(m, download)) for title, m in titled(models).items()}
         given = zip(ROLES, (familiar, ambiguous, unfamiliar), strict=True)
         self._given = {role: self._checked(found, role) for role, found in given if found is not None}
         self._whole = functools.cache(self._load)
@@ -82,14 +81,19 @@ class Study:
         self.forget_use()
 
     @property
+    def models(self) -> dict[str, Network]:
+        """The models by title, without a final `Softmax`."""
+        return {title: self.cite(title, net) for title, net in self._models.items()}
+
+    @property
     def model(self) -> str:
         """The title of the first model."""
-        return next(iter(self.models))
+        return next(iter(self._models))
 
     @property
     def net(self) -> Network:
         """The first model."""
-        return self.models[self.model]
+        return self.cite(self.model, self._models[self.model])
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -135,7 +139,10 @@ class Study:
     def sampled(self, net: Network, x: np.ndarray, n: int | None = None, *, run: int = 0) -> np.ndarray:
         """Logits of shape (n, examples, classes). Each `run` is independent: its seed is the study's plus `run`."""
         n, seed = self._sampling(n, run)
-        return remembered(("sampled", net, x, n, seed), lambda: {"draws": compile_sampler(net)(x, n, seed)})["draws"]
+        return remembered(
+            ("sampled", net, x, n, seed),
+            lambda: {"draws": compile_sampler(net)(x, n, seed, progress=sys.stderr.isatty())},
+        )["draws"]
 
     def predictions(self, net: Network, x: np.ndarray, n: int | None = None) -> dict[str, Prediction]:
         """What "PFP" and "Sampling" predict."""
@@ -152,34 +159,36 @@ class Study:
         """A digest of the settings, the models, the user's data, and which published files are at hand."""
         published = [*sets.IMAGE_SETS["mnist"]["test"], *sets.IMAGE_SETS["fashion-mnist"]["test"]]
         found = [self.download or at_hand(f) for f in (*published, *sets.AMBIGUOUS_FILES, *PAPER_MODELS.values())]
-        return digest(self.quick, self.seed, self.examples, self.draws, self.models, self._given, found)
+        return digest(self.quick, self.seed, self.examples, self.draws, self._models, self._given, found)
 
     def __repr__(self) -> str:
-        return f"Study({list(self.models)}, quick={self.quick}, seed={self.seed})"
+        return f"Study({list(self._models)}, quick={self.quick}, seed={self.seed})"
 
     def _sampling(self, n: int | None, run: int) -> tuple[int, int]:
         settings = self.draws if n is None else as_int(n, "n"), self.seed + as_int(run, "run", minimum=0)
         self.used["sampling"].add(settings)
         return settings
 
-    def _open(self, model: Any) -> Network:
-        if isinstance(model, str) and model in PAPER_MODELS and not (self.download or at_hand(PAPER_MODELS[model])):
-            raise InputError(f"{model} is not at hand. Pass --download (download=True), or set PFPLAB_DATA.")
-        return without_softmax(load(model) if isinstance(model, str | Path) else as_network(model))
-
     def _checked(self, found: Dataset, role: str) -> Dataset:
         if not isinstance(found, Dataset):
             raise InputError(f"{role} must be a pfp.figures.Dataset(name, x, y), but is {type(found).__name__}.")
-        for net in self.models.values():
+        for net in self._models.values():
             x = as_batch(found.x, net.input_shape)
         if isinstance(x, Gaussian) or not len(x):
             raise InputError(f"{found.name} must hold an array of at least one example.")
-        y = found.y if role != "unfamiliar" and _classifies(self.net) else None
-        classes = min(net.output_shape[0] for net in self.models.values())
+        y = found.y if role != "unfamiliar" and all(map(_classifies, self._models.values())) else None
+        classes = min(net.output_shape[0] for net in self._models.values())
         return replace(found, x=x.astype(np.float32), y=None if y is None else as_labels(y, len(x), classes))
 
+    def _learnt_fashion(self) -> bool:
+        """Whether the models are the bundled ResNet, whose familiar data are the others' unfamiliar data."""
+        found = {_means(net) == _means(load("resnet")) for net in self._models.values()}
+        if len(found) > 1:
+            raise NotApplicableError("The bundled ResNet has learnt other data than the other models. Run it alone.")
+        return found.pop()
+
     def _load(self, role: str) -> Dataset:
-        for title, net in self.models.items():
+        for title, net in self._models.items():
             if not _classifies(net):
                 raise NotApplicableError(f"It shows classifiers, and {title} is not one.")
         if role in self._given:
@@ -188,10 +197,10 @@ class Study:
             if role == "ambiguous":
                 return sets.blends(self._given["familiar"], self.seed)
             raise NotApplicableError("It needs unfamiliar data. Name them with --unfamiliar (unfamiliar=).")
-        for title, net in self.models.items():
+        for title, net in self._models.items():
             if (net.input_shape, net.output_shape) != ((1, 28, 28), (10,)):
                 raise NotApplicableError(f"{title} does not classify MNIST. Name its data with --data (familiar=).")
-        fashion = {model == _TITLES["resnet"] for model in self.models} == {True}
+        fashion = self._learnt_fashion()
         if role == "ambiguous":
             familiar = self._whole("familiar")
             return (
@@ -204,7 +213,15 @@ class Study:
         return found if role == "familiar" else replace(found, y=None)
 
 
-def _titled(models: Any) -> dict[str, Any]:
+def open_named(model: Any, download: bool) -> Network:
+    """A network, or the one of this name or path. It is downloaded only if `download` says so."""
+    if isinstance(model, str) and model in PAPER_MODELS and not (download or at_hand(PAPER_MODELS[model])):
+        raise InputError(f"{model} is not at hand. Pass --download (download=True), or set PFPLAB_DATA.")
+    return load(model) if isinstance(model, str | Path) else as_network(model)
+
+
+def titled(models: Any) -> dict[str, Any]:
+    """The `models` of a `Study`, under the titles that figures show."""
     if not isinstance(models, Mapping):
         listed = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
         titles = [_TITLES.get(str(m), Path(m).stem) if isinstance(m, str | Path) else "Model" for m in listed]
@@ -214,6 +231,11 @@ def _titled(models: Any) -> dict[str, Any]:
     if not models:
         raise InputError("A study needs at least one model.")
     return {str(title): model for title, model in models.items()}
+
+
+def _means(net: Network) -> str:
+    """A digest that a rescaling leaves as it is."""
+    return digest([p.mean for _, layer in net.walk() for p in layer.parameters().values() if isinstance(p, Gaussian)])
 
 
 def _classifies(net: Network) -> bool:

@@ -17,7 +17,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "µ": r"$\mu$",
-    "×": r"$\times$",  # noqa: RUF001
+    "×": r"$\times$",
 }
 
 

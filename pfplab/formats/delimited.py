@@ -195,3 +195,8 @@ def _checked(row: Row, width: int, path: Path) -> Row:
     if _SUMMARY.fullmatch(row.cells[0]) and width > 1:
         raise FormatError(f"{path}, line {row.line}: {row.cells[0]!r} looks like a row of totals. Remove or rename it.")
     return Row(row.line, row.cells + [""] * (width - len(row.cells)))
+
+
+def as_text(text: str) -> str:
+    """`text` for a cell that is to be written: a spreadsheet would run one that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,73 @@
+"""``pfplab figures``: rerun the published experiments."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pfplab.checks import as_choice
+from pfplab.cli import data_options as own
+from pfplab.cli.model_options import Architecture, Convention, Preprocessing, Rescale, open_model
+from pfplab.errors import InputError
+from pfplab.figures import NAMES, Dataset, Study, make
+from pfplab.figures.study import open_named, titled
+from pfplab.importers.paper import PAPER_MODELS
+
+
+def figures(
+    names: Annotated[list[str] | None, typer.Argument(help=f"{', '.join(NAMES)}.", show_default="all")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Use few examples and draws.")] = False,
+    out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("pfplab-figures"),
+    seed: Annotated[int, typer.Option(min=0, help="Decides the samples of the data and the draws.")] = 0,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Compute cached tables again, for new timings.")] = False,
+    download: Annotated[bool, typer.Option("--download", help="Fetch data and checkpoints not at hand.")] = False,
+    paper: Annotated[bool, typer.Option("--paper", help="Use the paper's checkpoints.")] = False,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A name, a saved model or a checkpoint. Repeat it for more.", show_default="lenet5, mlp"),
+    ] = None,
+    architecture: Architecture = None,
+    normalize: Preprocessing = None,
+    convention: Convention = None,
+    rescale: Rescale = 1.0,
+    data: Annotated[str | None, typer.Option(help=f"Your familiar inputs: {own.FORMATS}.")] = None,
+    labels: Annotated[str | None, typer.Option(help="A file of labels for --data.")] = None,
+    target: own.Target = None,
+    ambiguous: Annotated[str | None, typer.Option(help="Ambiguous inputs.", show_default="blends")] = None,
+    unfamiliar: Annotated[str | None, typer.Option(help="Inputs of another kind.")] = None,
+    ignore: own.Ignore = None,
+    classes: own.Classes = None,
+    resize: own.Resize = False,
+    divide_by: own.DivideBy = 1.0,
+    decimal: own.Decimal = None,
+    header: own.Header = None,
+) -> None:
+    """Rerun the published experiments, and write each figure as PDF, PNG and CSV with its record.
+
+    A figure that does not apply to the model is skipped. Nothing is downloaded without --download.
+    """
+    wanted = [as_choice(name, NAMES, "The figure") for name in names or NAMES]
+    if paper and model:
+        raise InputError("--paper chooses the models. Leave it out, or leave out --model.")
+    if data is None and (labels or target):
+        raise InputError("--labels and --target describe your own data. Name them too, with --data.")
+    paths = {"familiar": data, "ambiguous": ambiguous, "unfamiliar": unfamiliar}
+    if not any(paths.values()) and any((ignore, classes, resize, decimal, divide_by != 1, header is not None)):
+        raise InputError("These options describe your own data. Name them too, with --data.")
+    models = {}
+    for title, name in titled(model or (list(PAPER_MODELS) if paper else ["lenet5", "mlp"])).items():
+        if name in PAPER_MODELS:
+            open_named(name, download)  # refuses a download that was not asked for
+        shown = title if rescale == 1 else f"{title} (variances × {rescale:g})"
+        models[shown] = open_model(name, architecture, normalize, convention, rescale)
+    net = next(iter(models.values()))
+    read = own.Reader(net, ignore, own.class_names(classes, net), resize, divide_by, decimal, header)
+    sets: dict[str, Any] = {}
+    for role, path in paths.items():
+        if path is not None:
+            found = read(path, target, labels) if role == "familiar" else read(path)
+            sets[role] = Dataset(Path(path).name or path, found.x, found.y)
+    study = Study(models, **sets, quick=quick, seed=seed, download=download)
+    made = make(wanted, study, out, refresh=refresh, report=typer.echo)
+    if not made or (names and len(made) < len(set(names))):
+        raise typer.Exit(1)

@@ -1,0 +1,78 @@
+"""A computed figure: its table and its record, and the files made of them."""
+
+import csv
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pfplab.cache import atomic_write
+from pfplab.figures.page import finish
+from pfplab.figures.registry import module_of
+from pfplab.figures.tables import escape
+from pfplab.formats.delimited import as_text
+from pfplab.formats.files import PathLike, as_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_DPI = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What `compute` returns. A notebook shows it as its figure.
+
+    Attributes
+    ----------
+    name : str
+    table : DataFrame
+        All that the figure is drawn from.
+    record : dict
+        The seeds, models, data, CPU and versions with which the table was computed.
+    """
+
+    name: str
+    table: "pd.DataFrame"
+    record: dict[str, Any]
+
+    @functools.cached_property
+    def figure(self) -> "Figure":
+        """The picture, with the label of any sample or stand-in. `save` writes it with the changes made to it."""
+        return finish(module_of(self.name).draw(self.table.copy()), self.record["note"])
+
+    @property
+    def latex(self) -> str | None:
+        """The table for a document that uses booktabs, if the figure has one."""
+        if not hasattr(module := module_of(self.name), "latex"):
+            return None
+        note = self.record["note"]
+        return module.latex(self.table.copy()) + (f"\\par{{\\footnotesize {escape(note)}\\par}}\n" if note else "")
+
+    def save(self, out: PathLike) -> list[Path]:
+        """Write the PDF, the PNG, the CSV, any LaTeX and the record into the folder `out`, and return their paths."""
+        import matplotlib as mpl
+
+        table = self.table.map(lambda value: as_text(value) if isinstance(value, str) else value)
+        texts = {
+            "csv": table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"),
+            "tex": self.latex,
+            "json": json.dumps(self.record, indent=2) + "\n",
+        }
+        paths = {kind: as_path(out) / f"{self.name}.{kind}" for kind in ("pdf", "png", *filter(texts.get, texts))}
+        for kind, path in paths.items():
+            # Publishers refuse Type 3 fonts, and a user's setting must not crop the column's width.
+            with atomic_write(path) as temporary, mpl.rc_context({"pdf.fonttype": 42, "savefig.bbox": None}):
+                if text := texts.get(kind):
+                    temporary.write_bytes(text.encode(errors="backslashreplace"))
+                else:
+                    self.figure.savefig(temporary, dpi=_DPI, metadata={"CreationDate": None} if kind == "pdf" else None)
+        return list(paths.values())
+
+    def __repr__(self) -> str:
+        return f"Result({self.name!r}, rows={len(self.table)})"
+
+    def _repr_png_(self) -> bytes:
+        return self.figure._repr_png_()  # type: ignore[attr-defined]

@@ -1,0 +1,122 @@
+"""Compute figures, or recall them, and write their files."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pfplab.analysis.speed.machine import cpu_name, versions
+from pfplab.cache import atomic_write
+from pfplab.checks import as_choice, as_flag
+from pfplab.errors import CompileError, InputError
+from pfplab.figures.data import NotApplicableError
+from pfplab.figures.registry import NAMES, module_of
+from pfplab.figures.result import Result
+from pfplab.figures.source import computing_code
+from pfplab.figures.store import Arrays, digest, remembered
+from pfplab.figures.study import Study
+from pfplab.formats.files import PathLike, as_path
+
+RECORD_VERSION = 1
+
+
+def compute(name: str, study: Study | None = None, *, refresh: bool = False) -> Result:
+    """Run the experiment behind one figure, unless its table is in the cache.
+
+    Parameters
+    ----------
+    name : str
+        One of `NAMES`.
+    study : Study, optional
+        By default the bundled models, in full.
+    refresh : bool
+        Compute the table again, as for new timings. Logits still come from the cache.
+
+    Raises
+    ------
+    NotApplicableError
+        If the models or the data do not allow this figure.
+    """
+    import pandas as pd
+
+    module, study = module_of(name), _as_study(study)
+    machine = {"cpu": cpu_name(), "versions": versions("scipy", "pandas")}
+
+    def run() -> Arrays:
+        study.forget_use()
+        columns = module.compute(study).to_dict("list")
+        content = {"columns": columns, "record": _record(name, study) | machine}
+        return {"json": np.frombuffer(json.dumps(content, default=np.generic.item).encode(), np.uint8)}
+
+    key = (name, RECORD_VERSION, study.fingerprint(), computing_code(Path(str(module.__file__))), machine)
+    content = json.loads(remembered(key, run, as_flag(refresh, "refresh"))["json"].tobytes())
+    return Result(name, pd.DataFrame(content["columns"]), content["record"])
+
+
+def make(
+    names: str | Sequence[str] = NAMES,
+    study: Study | None = None,
+    out: PathLike = "pfplab-figures",
+    *,
+    refresh: bool = False,
+    report: Callable[[str], object] = print,
+) -> dict[str, Result]:
+    """Compute figures and save them. One that does not apply is skipped, and an interrupted run resumes.
+
+    Parameters
+    ----------
+    names : str or list of str
+    study, refresh
+        As for `compute`.
+    out : str or Path
+        The folder. Files of the same names in it are replaced.
+    report : callable
+        Is given a line for each figure: its files, or why it was skipped.
+
+    Returns
+    -------
+    dict of str to Result
+        The figures that were made.
+    """
+    names = [as_choice(name, NAMES, "The figure") for name in (names if isinstance(names, list | tuple) else [names])]
+    study, out, results = _as_study(study), as_path(out), {}
+    with atomic_write(probe := out / ".pfplab-probe") as temporary:  # fail now, and not after minutes of work
+        temporary.touch()
+    probe.unlink(missing_ok=True)
+    for name in dict.fromkeys(names):
+        try:
+            results[name] = compute(name, study, refresh=refresh)
+        except (NotApplicableError, InputError, CompileError) as error:
+            stale = f" The files {name}.* in {out} are from an earlier run." if any(out.glob(f"{name}.*")) else ""
+            report(f"{name}: skipped. {error}{stale}")
+        else:
+            report(f"{name}: wrote {out / name}{', '.join(path.suffix for path in results[name].save(out))}")
+    return results
+
+
+def _as_study(study: Any) -> Study:
+    if study is not None and not isinstance(study, Study):
+        raise InputError(f"Expected a Study, but got {type(study).__name__}. Make one with pfp.figures.Study(net).")
+    return study or Study()
+
+
+def _record(name: str, study: Study) -> dict[str, Any]:
+    models, data = study.used["models"], study.used["data"]
+    shown = f"Model{'s' * (len(models) > 1)}: {', '.join(models)}." if models else ""
+    return {
+        "version": RECORD_VERSION,
+        "figure": name,
+        "computed": datetime.now(UTC).isoformat(timespec="seconds"),
+        "quick": study.quick,
+        "seed": study.seed,
+        "sampling": [{"draws": n, "seed": seed} for n, seed in sorted(study.used["sampling"])],
+        "models": {title: {"sha256": digest(net)} for title, net in models.items()},
+        "data": {
+            role: {"name": d.name, "examples": len(d), "of": d.total or len(d), "sha256": digest(d.x, d.y)}
+            for role, d in data.items()
+        },
+        "note": " ".join(filter(None, (shown, *(d.label for d in data.values())))),
+    }
