@@ -1,0 +1,25 @@
+"""Any layer's activations, laid out as one picture."""
+
+import math
+
+import numpy as np
+
+_NARROWEST_TILE = 2
+
+
+def mosaic(values: np.ndarray, aspect: float) -> np.ndarray:
+    """A plane about `aspect` times as wide as high, with NaN in the gaps.
+
+    The last two axes make a tile, and the tiles stand in reading order. A vector is wrapped into rows.
+    """
+    is_planar = values.ndim > 1 and min(values.shape[-2:]) >= _NARROWEST_TILE
+    tiles = values.reshape(-1, *values.shape[-2:]) if is_planar else values.reshape(-1, 1, 1)
+    count, height, width = tiles.shape
+    gap = math.ceil(width / 16) if is_planar else 0
+    options = np.arange(1, count + 1)
+    columns = int(options[np.maximum(options * width / aspect, -(-count // options) * height).argmin()])
+    rows = -(-count // columns)
+    grid = np.full((rows * columns, height + gap, width + gap), np.nan)
+    grid[:count, :height, :width] = tiles
+    plane = grid.reshape(rows, columns, height + gap, -1).swapaxes(1, 2).reshape(rows * (height + gap), -1)
+    return plane[: len(plane) - gap, : plane.shape[1] - gap]

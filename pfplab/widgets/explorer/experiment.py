@@ -1,0 +1,163 @@
+"""The explorer's numbers, each kept for as long as the settings behind it stay, and the code that repeats them."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfplab import compiler
+from pfplab.datasets import ScaleWarning
+from pfplab.errors import InputError
+from pfplab.gaussian import Gaussian
+from pfplab.heads import classifier_logits
+from pfplab.layers import MaxPool2d
+from pfplab.network import Network
+from pfplab.prediction import Prediction, predict
+from pfplab.propagation import propagate
+from pfplab.widgets.explorer.inputs import Edit, Inputs
+
+Path = tuple[Any, ...]
+
+_TIMED_PASSES = 5
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the controls say. An empty `rule` leaves each pooling layer its own."""
+
+    edit: Edit
+    scale: float
+    covariance: str
+    rule: str
+    draws: int
+    layer: Path
+
+    @property
+    def layer_covariance(self) -> str:
+        """A map shows variances, which "output" does not change, and a wide layer's covariance would be large."""
+        return "diagonal" if self.covariance == "output" else self.covariance
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The numbers in the picture, under the names that its code gives them. docs/widgets.md lists them."""
+
+    x: np.ndarray
+    logits: Gaussian
+    draws: np.ndarray
+    one_pass: Prediction
+    sampled: Prediction
+    layer: Gaussian
+    layer_sampled: Gaussian
+    seconds: tuple[float, float]
+
+
+class Experiment:
+    """Runs a classifier both ways. `announce` is told of each step that may be slow, before it starts."""
+
+    def __init__(self, net: Network, images: Any, seed: int, announce: Callable[[str], None]) -> None:
+        self.net, self._given, self._seed, self._announce = classifier_logits(net, "explore"), net, seed, announce
+        if len(self.net.output_shape) != 1 or self.net.output_shape[0] < 2 or not self.net.layers:
+            raise InputError(
+                f"explore takes a classifier with a logit for each of at least 2 classes, but the network gives "
+                f"shape {self.net.output_shape}."
+            )
+        self.inputs = Inputs(self.net.input_shape, images, seed)
+        self.pools = [path for path, layer in self.net.walk() if isinstance(layer, MaxPool2d)]
+        self._example = functools.lru_cache(1)(self.inputs.apply)
+        self._pass = functools.lru_cache(16)(self._compile_pass)
+        self._sampler = functools.lru_cache(3)(self._compile_sampler)  # few, since each keeps its drawn weights
+        self._drawn: dict[Path | None, tuple[float, int]] = {}
+        self._logit_draws = functools.lru_cache(256)(self._sample_logits)
+        self._layer_draws = functools.lru_cache(32)(self._sample_layer)
+
+    def run(self, s: Settings) -> Result:
+        x, fast = self._example(s.edit)[0], self._pass(s.scale, s.rule, s.covariance)
+        passes = [_timed(fast, x) for _ in range(_TIMED_PASSES)]
+        logits, pass_seconds = min(passes, key=lambda run: run[1])
+        draws, sampling_seconds = self._logit_draws(s.edit, s.scale, s.draws)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ScaleWarning)  # the widget says it in its own place
+            layer = propagate(_up_to(fast.net, s.layer), x, s.layer_covariance)
+        sampled = self._layer_draws(s.edit, s.scale, s.draws, s.layer)
+        return Result(
+            x, logits, draws, predict(logits), predict(draws), layer, sampled, (pass_seconds, sampling_seconds)
+        )
+
+    def code(self, s: Settings) -> str:
+        """Public calls that give the numbers of `run`, from the variables ``net`` and ``images``."""
+        example, draw = "\n".join(self._example(s.edit)[1]), f"(x, n={s.draws}, seed={self._seed})"
+        lines = ["import numpy as np"] * ("np." in example) + ["from scipy import ndimage"] * ("ndimage." in example)
+        lines += ["import pfplab as pfp", "", example, "", f"model = net.rescale({s.scale})"]
+        if self.net is not self._given:
+            kept = zip(self._given.layers, (*self.net.layers, None), strict=True)
+            at = next(position for position, (old, new) in enumerate(kept) if old is not new)
+            lines.append(
+                f"model = pfp.Network(model[:{at}] + model[{at + 1}:], net.input_shape)  # without the Softmax"
+            )
+        if s.rule:
+            lines.append(f"for path in {self.pools}:")
+            lines.append(f"    model = model.replace(path, model[path].with_fields({{'rule': {s.rule!r}}}))")
+        lines += [
+            f"logits = pfp.compile(model, covariance={s.covariance!r})(x)",
+            f"draws = pfp.compile_sampler(model){draw}",
+            "one_pass, sampled = pfp.predict(logits), pfp.predict(draws)",
+            "",
+            f"part = pfp.Network([model[path] for path in {_route(s.layer)}], net.input_shape)",
+            f"layer = pfp.propagate(part, x, covariance={s.layer_covariance!r})",
+            f"values = pfp.compile_sampler(part){draw}.astype(float)",
+            "layer_sampled = pfp.Gaussian(values.mean(axis=0), values.var(axis=0, ddof=1))",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _compile_pass(self, scale: float, rule: str, covariance: str) -> compiler.CompiledModel:
+        self._announce("Compiling the pass")
+        net = self.net.rescale(scale)
+        for path in self.pools if rule else ():
+            net = net.replace(path, net[path].with_fields({"rule": rule}))
+        return compiler.compile(net, covariance=covariance)
+
+    def _compile_sampler(self, scale: float, layer: Path | None) -> compiler.CompiledSampler:
+        """No rule or covariance mode changes the draws."""
+        self._announce("Compiling the sampler")
+        self._drawn.pop(layer, None)
+        return compiler.compile_sampler((self.net if layer is None else _up_to(self.net, layer)).rescale(scale))
+
+    def _sample(self, edit: Edit, scale: float, n: int, layer: Path | None) -> Callable[[], np.ndarray]:
+        """A call of a sampler that has drawn its weights already."""
+        sampler = self._sampler(scale, layer)
+        call = functools.partial(sampler, self._example(edit)[0], n=n, seed=self._seed, progress=False)
+        if self._drawn.get(layer) != (scale, n):
+            self._announce(f"Drawing {n:,} networks")
+            call()
+            self._drawn[layer] = scale, n
+        return call
+
+    def _sample_logits(self, edit: Edit, scale: float, n: int) -> tuple[np.ndarray, float]:
+        return _timed(self._sample(edit, scale, n, None))
+
+    def _sample_layer(self, edit: Edit, scale: float, n: int, layer: Path) -> Gaussian:
+        is_last = layer == (len(self.net.layers) - 1,)
+        values = self._logit_draws(edit, scale, n)[0] if is_last else self._sample(edit, scale, n, layer)()
+        values = np.asarray(values, np.float64)
+        return Gaussian(values.mean(axis=0), values.var(axis=0, ddof=1))
+
+
+def _route(path: Path) -> list[Path]:
+    """The layers that an input passes on its way to the output of the one at `path`, which is the last."""
+    earlier = [(*path[:depth], position) for depth in range(0, len(path), 2) for position in range(path[depth])]
+    return [*earlier, path]
+
+
+def _up_to(net: Network, path: Path) -> Network:
+    layers = dict(net.walk())
+    return Network([layers[step] for step in _route(path)], net.input_shape)
+
+
+def _timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return call(*arguments), time.perf_counter() - start
