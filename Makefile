@@ -8,7 +8,7 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 # The tests already take one process a core.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1
 
-.PHONY: demo lab test lint notebooks check-notebooks check-wheel
+.PHONY: demo lab test lint docs notebooks check-notebooks check-wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/pfplab demo $(ARGS)
@@ -25,11 +25,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-dev
+	$(BIN)/python scripts/write_api_docs.py
+
 notebooks: $(VENV)/.installed-dev
 	$(BIN)/python scripts/run_notebooks.py --write $(ARGS)
 
 check-notebooks: $(VENV)/.installed-dev
-	$(BIN)/python scripts/run_notebooks.py $(ARGS)
+	$(BIN)/python scripts/run_notebooks.py --jobs=2 $(ARGS)
 
 check-wheel: $(VENV)/.installed-dev
 	scripts/check_wheel.sh $(BIN)/python

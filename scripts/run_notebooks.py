@@ -1,12 +1,17 @@
 """Run notebooks, each in a fresh kernel. With --write, store their outputs in a form fit to commit."""
 
 import argparse
+import functools
+import os
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
 from pfplab.cache import atomic_write
@@ -60,21 +65,37 @@ def _text_of(data: dict[str, str]) -> str:
     return "".join(content for kind, content in data.items() if kind.startswith("text/"))
 
 
+def run(path: Path, *, write: bool) -> bool:
+    """Run one notebook, report on it, and say whether it passed. One that fails is left as it was."""
+    started, notebook = time.monotonic(), nbformat.read(path, as_version=4)
+    try:
+        execute(notebook)
+        tidy(notebook)
+        found = faults(notebook)
+    except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+        found = [str(error)]
+    if write and not found:
+        with atomic_write(path) as temporary:
+            nbformat.write(notebook, temporary)
+    print(f"{path.name} ({time.monotonic() - started:.0f} s): {'; '.join(found) or 'passed'}", flush=True)
+    return not found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, help="default: all of notebooks/")
     parser.add_argument("--write", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="notebooks to run at once, which disturbs their timings")
     arguments = parser.parse_args()
-    for path in arguments.paths or sorted(ROOT.glob("notebooks/*.ipynb")):
-        print(f"Running {path.name}", flush=True)
-        notebook = nbformat.read(path, as_version=4)
-        execute(notebook)
-        tidy(notebook)
-        if found := faults(notebook):
-            sys.exit(f"{path.name}: {'; '.join(found)}")
-        if arguments.write:
-            with atomic_write(path) as temporary:
-                nbformat.write(notebook, temporary)
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if arguments.jobs > 1:  # a core each; the kernels share pfplab's cache, whose entries are written atomically
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    paths = arguments.paths or sorted(ROOT.glob("notebooks/*.ipynb"))
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        passed = list(pool.map(functools.partial(run, write=arguments.write), paths))
+    if failed := [path.name for path, ok in zip(paths, passed, strict=True) if not ok]:
+        sys.exit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

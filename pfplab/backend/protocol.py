@@ -14,6 +14,7 @@ from pfplab.gaussian import Gaussian
 #: A NumPy array, a torch tensor or a node of the compiler's graph. All have ``.shape``, ``+ - * /``,
 #: comparisons, NumPy's broadcasting, and indexing by numbers, slices, ``None`` and ``...``.
 Tensor: TypeAlias = Any
+#: A layer's weight or bias: Gaussian, or deterministic.
 Parameter: TypeAlias = Gaussian | np.ndarray
 
 
