@@ -1,0 +1,95 @@
+"""The sweep of the factor on all weight variances, and both readings of the paper's checkpoints."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pfplab import plots
+from pfplab.figures.data import NotApplicableError
+from pfplab.figures.page import column
+from pfplab.figures.quality import LABELS, scored_sets, scores, top_legend
+from pfplab.figures.study import Study
+from pfplab.figures.tables import tabular
+from pfplab.network import Network
+from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS
+from pfplab.prediction import predict
+
+_EXAMPLES = 1000
+_PUBLISHED_FACTOR = 0.7
+_QUICK_FACTORS = (0.01, 0.1, 0.3, _PUBLISHED_FACTOR, 1.0, 3.0)
+_FACTORS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, _PUBLISHED_FACTOR, 1.0, 1.5, 2.0, 3.0)
+_CHECKPOINTS = {"paper-lenet5": "Paper's LeNet-5", "paper-mlp": "Paper's MLP"}
+_DECLARED, _PUBLISHED = "as declared", "as published, exp(u)"
+
+
+def compute(study: Study) -> pd.DataFrame:
+    """A row for each model, reading and factor. The pass is diagonal, as in the published experiment.
+
+    Sampling, and so the distance, always uses the variances as the model declares them, with no factor.
+    """
+    sets, rows = scored_sets(study, _EXAMPLES), []
+    for model, readings in _models(study):
+        sampled = [predict(study.sampled(readings[_DECLARED], data.x)) for data in sets]
+        about = {"model": model, "data": sets[0].name}
+        setting = {"method": SAMPLING, "draws": study.draws, "reading": _DECLARED, "factor": 1.0}
+        rows.append(about | setting | scores(sampled, sets[0].y, sampled[0]))
+        for reading, net in readings.items():
+            for factor in study.pick(_QUICK_FACTORS, _FACTORS):
+                scaled = net.rescale(factor)
+                passed = [predict(study.propagated(scaled, data.x, "diagonal")) for data in sets]
+                setting = {"method": PFP, "draws": 0, "reading": reading, "factor": factor}
+                rows.append(about | setting | scores(passed, sets[0].y, sampled[0]))
+    return pd.DataFrame(rows)
+
+
+def draw(table: pd.DataFrame) -> Figure:
+    """A column for each model and a row for each measure."""
+    models = table.groupby("model", sort=False)
+    measures = [name for name in ("nll", "auroc", "distance") if name in table]
+    fig = column(len(measures), len(models), height=1.5 * len(measures) + 1, sharex=True)
+    grid, entries = np.reshape(np.array(fig.axes), (len(measures), -1)), dict[str, Any]()
+    for axes, (model, rows) in zip(grid.T, models, strict=True):
+        sampled, passed = rows[rows["method"] == SAMPLING].iloc[0], rows[rows["method"] == PFP]
+        for ax, name in zip(axes, measures, strict=True):
+            if name != "distance":
+                label = f"Sampling, {sampled['draws']:,} draws, {_DECLARED}, no factor"
+                entries[label] = ax.axhline(sampled[name], color=plots.color(SAMPLING), linewidth=1.2)
+            for reading, sweep in passed.groupby("reading", sort=False):
+                color, marks = (plots.color(PFP), "o-") if reading == _DECLARED else (SERIES_COLORS[4], "^--")
+                (line,) = ax.plot(sweep["factor"], sweep[name], marks, color=color, markersize=3, linewidth=1.2)
+                entries[f"Diagonal PFP, variances {reading}"] = line
+            mark = ax.axvline(_PUBLISHED_FACTOR, color="0.3", linewidth=0.8, linestyle=":")
+            ax.set_xscale("log")
+            if name != "auroc" and rows[name].max() > 10 * passed[name].min() > 0:
+                ax.set_yscale("log")
+                ax.yaxis.set_major_formatter("{x:g}")
+        axes[0].set_title(f"{model}\non {sampled['data']}", parse_math=False)
+        axes[-1].xaxis.set_major_formatter("{x:g}")
+        axes[-1].set_xlabel("Variance factor (ratio)")
+    for ax, name in zip(grid[:, 0], measures, strict=True):
+        ax.set_ylabel(LABELS[name])
+    top_legend(fig, entries | {f"The published factor, {_PUBLISHED_FACTOR}": mark})
+    return fig
+
+
+def latex(table: pd.DataFrame) -> str:
+    """Each reading at its own factor: none as declared, and the published one as published."""
+    shown = table[table["factor"] == np.where(table["reading"] == _PUBLISHED, _PUBLISHED_FACTOR, 1)]
+    method = np.where(shown["reading"] == _PUBLISHED, f"PFP, {_PUBLISHED_FACTOR} exp(u)", shown["method"])
+    titles = {"accuracy": "Accuracy", "nll": "NLL (nats)", "auroc": "AUROC, MI", "distance": "Distance"}
+    columns = {title: shown[name] for name, title in titles.items() if name in shown}
+    return tabular(pd.DataFrame({"Model": shown["model"], "Method": method} | columns), dict.fromkeys(columns, ".4f"))
+
+
+def _models(study: Study) -> Iterator[tuple[str, dict[str, Network]]]:
+    """The first model, and the paper's checkpoints where they are at hand and were trained on the study's data."""
+    papers = {}
+    if study.data(n=_EXAMPLES).name == "MNIST" and study.net.input_shape == (1, 28, 28):
+        for name, title in _CHECKPOINTS.items():
+            with suppress(NotApplicableError):
+                papers[title] = {_DECLARED: study.paper(name), _PUBLISHED: study.paper(name, "published")}
+    yield from ({study.model: {_DECLARED: study.net}} | papers).items()
