@@ -1,5 +1,6 @@
 """``pfplab figures``: rerun the published experiments."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from pfplab.checks import as_choice
 from pfplab.cli import data_options as own
 from pfplab.cli.model_options import Architecture, Convention, Preprocessing, Rescale, open_model
+from pfplab.datasets import ScaleWarning
 from pfplab.errors import InputError
 from pfplab.figures import NAMES, Dataset, Study, make
 from pfplab.figures.study import open_named, titled
@@ -22,6 +24,9 @@ def figures(
     refresh: Annotated[bool, typer.Option("--refresh", help="Compute cached tables again, for new timings.")] = False,
     download: Annotated[bool, typer.Option("--download", help="Fetch data and checkpoints not at hand.")] = False,
     paper: Annotated[bool, typer.Option("--paper", help="Use the paper's checkpoints.")] = False,
+    bench: Annotated[
+        list[str] | None, typer.Option(help="A bench.json to show in latency. Repeat it for more.")
+    ] = None,
     model: Annotated[
         list[str] | None,
         typer.Option(help="A name, a saved model or a checkpoint. Repeat it for more.", show_default="lenet5, mlp"),
@@ -67,7 +72,8 @@ def figures(
         if path is not None:
             found = read(path, target, labels) if role == "familiar" else read(path)
             sets[role] = Dataset(Path(path).name or path, found.x, found.y)
-    study = Study(models, **sets, quick=quick, seed=seed, download=download)
+    with warnings.catch_warnings(action="ignore", category=ScaleWarning):  # the reader has printed it
+        study = Study(models, **sets, quick=quick, seed=seed, download=download, benchmarks=bench or ())
     made = make(wanted, study, out, refresh=refresh, report=typer.echo)
     if not made or (names and len(made) < len(set(names))):
         raise typer.Exit(1)

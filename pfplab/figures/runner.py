@@ -1,5 +1,6 @@
 """Compute figures, or recall them, and write their files."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -51,7 +52,7 @@ def compute(name: str, study: Study | None = None, *, refresh: bool = False) -> 
         content = {"columns": columns, "record": _record(name, study) | machine}
         return {"json": np.frombuffer(json.dumps(content, default=np.generic.item).encode(), np.uint8)}
 
-    key = (name, RECORD_VERSION, study.fingerprint(), computing_code(Path(str(module.__file__))), machine)
+    key = (name, RECORD_VERSION, study.fingerprint(), _code_of(module.compute), machine)
     content = json.loads(remembered(key, run, as_flag(refresh, "refresh"))["json"].tobytes())
     return Result(name, pd.DataFrame(content["columns"]), content["record"])
 
@@ -95,6 +96,12 @@ def make(
         else:
             report(f"{name}: wrote {out / name}{', '.join(path.suffix for path in results[name].save(out))}")
     return results
+
+
+@functools.cache
+def _code_of(function: Callable[..., Any]) -> list[str]:
+    """Read once for each import, since an edit of the file does not change the code that runs."""
+    return computing_code(Path(function.__code__.co_filename))
 
 
 def _as_study(study: Any) -> Study:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ import numpy as np
 
 from pfplab.cache import atomic_write, cache_dir
 from pfplab.errors import UnavailableError
+from pfplab.layers import Layer
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,6 +54,12 @@ def _code_version() -> str:
     return digest([path.read_bytes() for path in sources], version("numpy"), version("scipy"))
 
 
+@functools.cache
+def _mark(kind: type) -> str:
+    """A user's layer may have other code under the same name, so its results serve only while its class lives."""
+    return uuid.uuid4().hex
+
+
 def _parts(value: Any) -> Iterator[bytes]:
     yield type(value).__qualname__.encode()
     if isinstance(value, np.ndarray):
@@ -60,6 +68,8 @@ def _parts(value: Any) -> Iterator[bytes]:
         yield str(len(value)).encode()
         for item in value.items() if isinstance(value, Mapping) else value:
             yield from _parts(item)
+    elif isinstance(value, Layer) and not type(value).__module__.startswith("pfplab."):
+        yield from _parts((_mark(type(value)), vars(value)))
     elif dataclasses.is_dataclass(value):
         yield from _parts({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     else:

@@ -1,6 +1,7 @@
 """What all figures of one run share: models, data, sizes, the seed, and the logits computed so far."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -9,13 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pfplab.analysis.speed.result import Benchmark
 from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler import compile, compile_sampler
+from pfplab.datasets.scale import warn_about_scale
 from pfplab.downloads import at_hand
 from pfplab.errors import InputError
 from pfplab.figures import data as sets
 from pfplab.figures.data import ROLES, Dataset, NotApplicableError
 from pfplab.figures.store import Arrays, digest, remembered
+from pfplab.formats.files import PathLike
 from pfplab.gaussian import Gaussian
 from pfplab.heads import head_of
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
@@ -50,6 +54,8 @@ class Study:
     seed : int
     download : bool
         Fetch the whole data sets and the paper's checkpoints if they are not at hand.
+    benchmarks : list of Benchmark or paths
+        Timings from other machines, as ``pfplab bench`` writes them, for the figure of latency.
 
     Attributes
     ----------
@@ -69,6 +75,7 @@ class Study:
         quick: bool = False,
         seed: int = 0,
         download: bool = False,
+        benchmarks: Sequence[Benchmark | PathLike] = (),
     ) -> None:
         self.quick, self.download = as_flag(quick, "quick"), as_flag(download, "download")
         self.seed = as_int(seed, "seed", minimum=0)
@@ -76,6 +83,8 @@ class Study:
         self._models = {title: without_softmax(open_named(m, download)) for title, m in titled(models).items()}
         given = zip(ROLES, (familiar, ambiguous, unfamiliar), strict=True)
         self._given = {role: self._checked(found, role) for role, found in given if found is not None}
+        listed = benchmarks if isinstance(benchmarks, list | tuple) else [benchmarks]
+        self.benchmarks = [found if isinstance(found, Benchmark) else Benchmark.load(found) for found in listed]
         self._whole = functools.cache(self._load)
         self.used: dict[str, Any] = {}
         self.forget_use()
@@ -159,7 +168,8 @@ class Study:
         """A digest of the settings, the models, the user's data, and which published files are at hand."""
         published = [*sets.IMAGE_SETS["mnist"]["test"], *sets.IMAGE_SETS["fashion-mnist"]["test"]]
         found = [self.download or at_hand(f) for f in (*published, *sets.AMBIGUOUS_FILES, *PAPER_MODELS.values())]
-        return digest(self.quick, self.seed, self.examples, self.draws, self._models, self._given, found)
+        settings = self.quick, self.seed, self.examples, self.draws
+        return digest(settings, self._models, self._given, found, self.benchmarks)
 
     def __repr__(self) -> str:
         return f"Study({list(self._models)}, quick={self.quick}, seed={self.seed})"
@@ -176,8 +186,9 @@ class Study:
             x = as_batch(found.x, net.input_shape)
         if isinstance(x, Gaussian) or not len(x):
             raise InputError(f"{found.name} must hold an array of at least one example.")
+        warn_about_scale(net, x, found.name)
         y = found.y if role != "unfamiliar" and all(map(_classifies, self._models.values())) else None
-        classes = min(net.output_shape[0] for net in self._models.values())
+        classes = min(math.prod(net.output_shape) for net in self._models.values())
         return replace(found, x=x.astype(np.float32), y=None if y is None else as_labels(y, len(x), classes))
 
     def _learnt_fashion(self) -> bool:

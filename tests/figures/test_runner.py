@@ -1,0 +1,206 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import pfplab as pfp
+from pfplab import downloads, figures
+from pfplab.cli import main
+from pfplab.figures import Dataset, Study, logits, page, registry, store, tables
+from pfplab.figures import study as study_module
+from pfplab.figures.source import computing_code
+from tests.support import STANDARD_ERRORS, random_dense
+
+RNG = np.random.default_rng(0)
+NET = pfp.Network([random_dense(RNG, 4, 3)], (4,))  # one dense layer, for which the pass is exact
+X, Y = RNG.normal(size=(40, 4)).astype(np.float32), np.arange(40) % 3
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr(downloads, "_download", lambda file: pytest.fail(f"tried to download {file.name}"))
+
+
+def tiny(net=NET, name="Mine", x=X, **settings):
+    return Study(net, Dataset(name, x, Y), unfamiliar=Dataset("Far", 3 * X), **{"quick": True} | settings)
+
+
+def forbidden(*_):
+    pytest.fail("computed again")
+
+
+@pytest.mark.parametrize("name", figures.NAMES)
+def test_every_figure_has_the_interface(name):
+    module = registry.module_of(name)
+    assert callable(module.compute)
+    assert callable(module.draw)
+
+
+def test_logits_agree_where_the_pass_is_exact():
+    table = figures.compute("logits", tiny()).table
+    assert list(table["role"].unique()) == ["familiar", "ambiguous", "unfamiliar"]
+    error = STANDARD_ERRORS * table["pfp_std"] / np.sqrt(table["draws"])
+    assert (abs(table["pfp_mean"] - table["sampling_mean"]) < error).all()
+    assert (abs(table["pfp_std"] - table["sampling_std"]) < error / np.sqrt(2)).all()
+    mass = (table["density"] * (table["right"] - table["left"])).groupby([table["role"], table["class"]]).sum()
+    np.testing.assert_allclose(mass, 0.998, atol=0.001)
+
+
+def test_the_files_and_the_label_on_the_face(tmp_path):
+    name = r"=$\bad_{ 100% é"
+    result = figures.make("logits", tiny(name=name), tmp_path)["logits"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"logits.{k}" for k in ("csv", "json", "pdf", "png")]
+    assert re.search(rb"/MediaBox \[ 0 0 432 ", (tmp_path / "logits.pdf").read_bytes())
+    with Image.open(tmp_path / "logits.png") as picture:
+        assert picture.width == 200 * page.WIDTH
+    assert f"Blended {name}: a stand-in" in result.figure.texts[-1].get_text()
+    written = pd.read_csv(tmp_path / "logits.csv")
+    assert written["data"][0] == f"'{name}"
+    np.testing.assert_allclose(written["density"], result.table["density"])
+    assert len(logits.draw(written).axes) == 3
+
+
+def test_the_record_keeps_the_fields_of_version_1():
+    stored = json.loads((Path(__file__).parents[1] / "files" / "figure-v1.json").read_text())
+    record = figures.compute("logits", tiny()).record
+    assert {key: type(value) for key, value in stored.items()} == {key: type(value) for key, value in record.items()}
+    assert record["data"]["familiar"].keys() == stored["data"]["familiar"].keys()
+    assert (record["version"], record["sampling"]) == (1, [{"draws": 200, "seed": 0}, {"draws": 2000, "seed": 1}])
+    assert record["models"] == {"Model": {"sha256": store.digest(NET)}}
+
+
+def test_a_table_is_recalled_and_an_interrupted_one_resumes(monkeypatch):
+    first = figures.compute("logits", tiny())
+    monkeypatch.setattr(study_module, "compile", forbidden)
+    monkeypatch.setattr(study_module, "compile_sampler", forbidden)
+    pd.testing.assert_frame_equal(figures.compute("logits", tiny(), refresh=True).table, first.table)
+    monkeypatch.setattr(Study, "data", forbidden)
+    pd.testing.assert_frame_equal(figures.compute("logits", tiny()).table, first.table)
+
+
+def test_all_that_matters_is_in_the_key():
+    changes = [{}, {"seed": 1}, {"quick": False}, {"net": NET.rescale(0.5)}, {"x": X[::-1]}, {"name": "Other"}]
+    assert len({tiny(**change).fingerprint() for change in changes}) == len(changes)
+    assert tiny().fingerprint() == tiny().fingerprint()
+    pools = [pfp.layers.MaxPool2d(2), pfp.layers.MaxPool2d(3), pfp.layers.AvgPool2d(2)]
+    assert len({store.digest(pool) for pool in pools}) == 3
+
+
+def test_a_redefined_layer_does_not_get_the_old_results():
+    def scaled(factor):
+        class Scale(pfp.layers.ReLU):
+            def forward(self, ops, x):
+                return factor * x
+
+        return Scale()
+
+    assert store.digest(scaled(1)) != store.digest(scaled(2))
+
+
+def test_only_code_that_computes_is_in_the_key(tmp_path):
+    def code(size=1, colour="red", step=1):
+        (tmp_path / "common.py").write_text(f"def step(): return {step}\ndef tint(): return {colour!r}")
+        (tmp_path / "figure.py").write_text(
+            f"from pfplab.figures.common import step, tint\nSIZE = {size}\nCOLOUR = {colour!r}\n"
+            "def helper(): return SIZE + step()\n"
+            "def compute(study): return helper()\ndef draw(t): return COLOUR, tint()"
+        )
+        return computing_code(tmp_path / "figure.py")
+
+    assert code() == code(colour="blue")
+    assert code(size=2) != code() != code(step=2)
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda b: b[:-30], lambda b: b.replace(b"marker", b"broken")])
+def test_a_damaged_cache_is_computed_again(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
+    arrays = {"a": np.frombuffer(b"marker", np.uint8)}
+    store.remembered(("key",), lambda: arrays)
+    (path,) = (tmp_path / "figures").iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert store.remembered(("key",), lambda: arrays)["a"].tobytes() == b"marker"
+    assert store.remembered(("key",), forbidden)["a"].tobytes() == b"marker"
+
+
+def test_offline_the_samples_stand_in_and_say_so():
+    study = Study()
+    assert [study.data(role).label for role in study.roles] == [
+        "MNIST: a sample of 2,000 of 10,000.",
+        "Blended MNIST: a stand-in for Ambiguous-MNIST, a sample of 2,000 of 10,000.",
+        "Fashion-MNIST: a sample of 2,000 of 10,000.",
+    ]
+    np.testing.assert_array_equal(study.data(n=5).x, study.data().x[:5])
+    with pytest.raises(figures.NotApplicableError, match="--download"):
+        study.paper()
+
+
+def test_a_whole_set_has_no_label(shared_data, monkeypatch):
+    monkeypatch.setenv("PFPLAB_DATA", str(shared_data))
+    data = Study("mlp").data()
+    assert (len(data), data.label) == (10_000, "")
+
+
+def test_the_resnet_is_at_home_with_garments():
+    assert Study(pfp.load("resnet").rescale(0.5), quick=True).data().name == "Fashion-MNIST"
+
+
+@pytest.mark.parametrize(("model", "reason"), [("sine", "classifiers"), (NET, "--data")])
+def test_a_figure_that_does_not_apply_is_skipped(model, reason, tmp_path, capsys):
+    assert figures.make(["logits"], Study(model, quick=True), tmp_path) == {}
+    assert re.match(f"logits: skipped.*{reason}", capsys.readouterr().out)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: figures.make(["logit"]), "logits"),
+        (lambda: figures.compute("logits", NET), "Study"),
+        (lambda: Study([]), "at least one"),
+        (lambda: Study([NET, NET]), "different titles"),
+        (lambda: Study("paper-mlp"), "--download"),
+        (lambda: Study(NET, X), "Dataset"),
+        (lambda: Study(NET, Dataset("Mine", X[:, :2])), "shape"),
+        (lambda: Study(NET, Dataset("Mine", X[:0])), "at least one"),
+        (lambda: Study(NET, Dataset("Mine", X, Y + 1)), "[Ll]abel"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(pfp.PfpError, match=message):
+        call()
+
+
+def test_latex_keeps_text_as_text():
+    table = pd.DataFrame({"a_b": ["[50% & \\input{x}\n$"], "n": [-0.5], "m": [np.nan]})
+    lines = tables.tabular(table, {"n": ".2f"}).splitlines()
+    assert lines[0] == r"\begin{tabular}{lrr}"
+    assert lines[2] == r"a\_b & n & m \\"
+    assert lines[4] == r"{[}50\% \& \textbackslash{}input\{x\} \$ & $-$0.50 & -- \\"
+
+
+def test_the_command_on_own_files(tmp_path, monkeypatch, capsys):
+    def status(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(["figures", "logits", "--quick", *arguments])
+        return stop.value.code
+
+    monkeypatch.chdir(tmp_path)
+    pfp.save(NET, "mine.safetensors")
+    np.savez("data.npz", x=X, y=Y)
+    assert status("--model", "mine.safetensors", "--data", "data.npz", "--seed", "3") == 0
+    record = json.loads(Path("pfplab-figures/logits.json").read_text())
+    assert (record["seed"], list(record["models"]), list(record["data"])) == (3, ["mine"], ["familiar", "ambiguous"])
+    for arguments, message in [
+        (["--model", "mine.safetensors"], "from an earlier run"),
+        (["--paper"], "--download"),
+        (["--paper", "--model", "mlp"], "Leave it out"),
+        (["--target", "y"], "--data"),
+        (["--out", "data.npz"], "is a file"),
+        (["--bench", "missing.json"], "missing.json"),
+    ]:
+        assert status(*arguments) == 1
+        assert message in "".join(capsys.readouterr())
