@@ -40,7 +40,7 @@ def save(net: Network, path: PathLike) -> None:
     net, path = as_network(net), as_path(path)
     arrays: Arrays = {}
     network = {"input_shape": list(net.input_shape), "layers": _encode(net.layers, "layers", arrays)}
-    header = {"version": FORMAT_VERSION, "network": network, "sha256": _checksum(network, arrays)}
+    header = {"version": FORMAT_VERSION, "network": network, "sha256": checksum(network, arrays)}
     content = safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header)})
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
@@ -55,7 +55,7 @@ def read_network(path: PathLike) -> Network:
             header = _read_header(file.metadata() or {}, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         network = header["network"]
-        if header["sha256"] != _checksum(network, arrays):
+        if header["sha256"] != checksum(network, arrays):
             raise ValueError("its content does not match its checksum")
         return Network(_decode(network["layers"], arrays, path), network["input_shape"])
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -87,7 +87,7 @@ def _read_header(metadata: dict[str, str], path: Path) -> dict[str, Any]:
     return header
 
 
-def _checksum(network: Any, arrays: Arrays) -> str:
+def checksum(network: Any, arrays: Arrays) -> str:
     """safetensors has no checksum of its own, and a flipped bit in a weight would pass unnoticed."""
     digest = hashlib.sha256(json.dumps(network, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):

@@ -87,12 +87,12 @@ class BatchNorm(Layer):
 
     def batch_moments(self, ops: Backend, x: Moments, unbiased: bool = False) -> Moments:
         """The rule of training mode, on a backend that holds whole batches. Gradients pass through the statistics."""
-        return self._moments(ops, x, *moments_over(ops, x, _pooled_axes(x.mean.shape), ddof=int(unbiased)))
+        return self._moments(ops, x, *moments_over(ops, x, pooled_axes(x.mean.shape), ddof=int(unbiased)))
 
     def batch_statistics(self, x: Any) -> Accumulator:
         """Each channel's statistics over a batch, or over a shard of one. Those of several shards merge."""
         x = self._as_batch(x)
-        return Accumulator(_pooled_axes(x.shape)).update(x)
+        return Accumulator(pooled_axes(x.shape)).update(x)
 
     def fit_batch(
         self, x: Any, unbiased: bool = False, statistics: Accumulator | None = None
@@ -120,7 +120,7 @@ class BatchNorm(Layer):
         statistics = self.batch_statistics(x) if statistics is None else statistics
         if not isinstance(statistics, Accumulator):
             raise InputError(f"statistics must be what batch_statistics returns, but is {type(statistics).__name__}.")
-        _check_count(statistics.count)
+        check_count(statistics.count)
         mean, var = statistics.mean_and_var(ddof=int(as_flag(unbiased, "unbiased")))
         if mean.shape != self.running_mean.shape:
             raise InputError(f"BatchNorm has {len(self.running_mean)} channels, but statistics has shape {mean.shape}.")
@@ -175,8 +175,8 @@ class TrackingBatchNorm(BatchNorm):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         if not self._tracking:
             return super().forward(ops, x)
-        axes = _pooled_axes(x.shape)
-        _check_count(count := math.prod(x.shape[axis] for axis in axes))
+        axes = pooled_axes(x.shape)
+        check_count(count := math.prod(x.shape[axis] for axis in axes))
         mean, var = moments_over(ops, Moments(x), axes)
         self._set(**self._blended(mean.detach().numpy(), var.detach().numpy() * (count / (count - 1))))
         return self._forward(ops, x, mean, var)
@@ -186,12 +186,12 @@ class TrackingBatchNorm(BatchNorm):
         self._set(_tracking=False)
 
 
-def _pooled_axes(shape: Shape) -> Shape:
+def pooled_axes(shape: Shape) -> Shape:
     """Every axis of a batch but the channels."""
     return (0, *range(2, len(shape)))
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count < 2:
         raise InputError(
             f"BatchNorm's training mode needs two or more values for each channel, but a batch has {count}. "

@@ -16,7 +16,7 @@ from pfplab.errors import FormatError, InputError
 from pfplab.formats.files import open_file
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Layer
-from pfplab.storage import Arrays, _checksum
+from pfplab.storage import Arrays, checksum
 
 FORMAT_VERSION = 1
 
@@ -27,7 +27,7 @@ _REMEDY = "Name another checkpoint file, or delete this one to start anew."
 def write(path: Path, identity: dict[str, Any], state: dict[str, Any], arrays: Arrays) -> None:
     """Replace the file once the new one is complete. `identity` says which run may resume from it."""
     run = {"identity": identity, "state": state}
-    header = {"version": FORMAT_VERSION, "run": run, "sha256": _checksum(run, arrays)}
+    header = {"version": FORMAT_VERSION, "run": run, "sha256": checksum(run, arrays)}
     with atomic_write(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header)}))
 
@@ -42,7 +42,7 @@ def read(path: Path, identity: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
             if header["version"] > FORMAT_VERSION:
                 raise FormatError(f"{path} has the newer format version {header['version']}. Upgrade pfplab.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        if header["sha256"] != _checksum(header["run"], arrays):
+        if header["sha256"] != checksum(header["run"], arrays):
             raise ValueError("wrong checksum")
         saved, state = dict(header["run"]["identity"]), header["run"]["state"]
     except FormatError:

@@ -10,7 +10,7 @@ import torch
 from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.gaussian import Gaussian
 from pfplab.layers import Layer
-from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm, _check_count, _pooled_axes
+from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm, check_count, pooled_axes
 from pfplab.moments import moments_over
 from pfplab.network import Network
 from pfplab.storage import Arrays
@@ -26,8 +26,8 @@ class TrainingBatchNorm(TrackingBatchNorm):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         if not self._tracking:
             return super().moments(ops, x)
-        axes = _pooled_axes(x.mean.shape)
-        _check_count(count := math.prod(x.mean.shape[axis] for axis in axes))
+        axes = pooled_axes(x.mean.shape)
+        check_count(count := math.prod(x.mean.shape[axis] for axis in axes))
         mean, var = moments_over(ops, x, axes)
         self._set(**self._blended(mean.detach().numpy(), var.detach().numpy() * (count / (count - 1))))
         return self._moments(ops, x, mean, var)
