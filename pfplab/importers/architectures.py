@@ -66,7 +66,7 @@ def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
     if 0 < len(bare) < len(layers):
         reading.warn(f"The checkpoint has no bias for {', '.join(bare)}, so none is added there.")
     if reading.optional:
-        reading.notes.append(
+        reading.warn(
             "blitz stores a dense layer's bias even with bias=False. Every bias was taken as used; "
             "if one was not, give a Network or the torch module as the architecture."
         )

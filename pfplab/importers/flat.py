@@ -85,8 +85,8 @@ def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> None:
         found = "a Laplace fit" if kind == "DiagLaplace" else f"a {kind[:50]!r}"
         raise FormatError(f"It holds {found} whose posterior is not diagonal over whole layers. Fit a DiagLaplace.")
     layout = _known(layout)
-    if last := str(reading.entries.get(f"{prefix}_last_layer_name", "")):
-        layout = {name: shape for name, shape in layout.items() if name.rpartition(".")[0] == unwrapped(last)}
+    if kind == "DiagLLLaplace":
+        layout = _last_layer(reading, prefix, layout)
     noise, temperature = (_number(reading, prefix + name) for name in ("sigma_noise", "temperature"))
     if noise != 1 and reading.asked not in ("laplace", "laplace-ef"):
         raise InputError(
@@ -107,6 +107,25 @@ def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> None:
         with np.errstate(all="ignore"):
             divisor = noise ** (4 if convention == "laplace-ef" else 2) * temperature
             reading.parameters[name] = _gaussian(name, mean, curvatures[name] / divisor + priors[name])
+
+
+def _last_layer(reading: Reading, prefix: str, layout: Layout) -> Layout:
+    """A fit records its layer's name only if it was given one. Otherwise the size must tell."""
+    layers: dict[str, Layout] = {}
+    for name, shape in layout.items():
+        layers.setdefault(name.rpartition(".")[0], {})[name] = shape
+    named, size = reading.entries.get(f"{prefix}_last_layer_name"), reading.take(f"{prefix}mean").size
+    found = [name for name, shapes in layers.items() if sum(map(math.prod, shapes.values())) == size]
+    if isinstance(named, str):
+        found = [name for name in found if name == unwrapped(named)]
+    if len(found) != 1:
+        raise InputError(
+            f"Its posterior is of a last layer with {size:,} parameters, and {len(found)} layers of the model match. "
+            f"Check the architecture, or fit with last_layer_name. {_LIVE}"
+        )
+    reading.notes.append(f"The posterior is of the layer {found[0]!r}.")
+    reading.used.update(key for key in reading.entries if re.fullmatch(rf"{re.escape(prefix)}data(\..*)?", key))
+    return layers[found[0]]
 
 
 def _number(reading: Reading, key: str) -> np.float64:

@@ -147,6 +147,12 @@ def test_blitz_conflicts_and_idle_biases_are_reported(path):
         assert "weight_mu differs from weight_sampler.mu" in repr(net.report)
 
 
+def test_a_named_architecture_warns_that_a_blitz_bias_may_be_idle(path):
+    torch.save(nn.Sequential(layer_types("blitz")[1](784, 2, bias=False)).state_dict(), path)
+    with pytest.warns(UserWarning, match="even with bias=False"):
+        pfp.import_checkpoint(path, "mlp")
+
+
 def test_a_guide_state_dict_that_omits_a_parameter(path):
     module = make()
 
@@ -209,6 +215,32 @@ def test_laplace(path, convention, prior):
     torch.save(full.state_dict(), path)
     with pytest.raises(pfp.PfpError, match="'FullLaplace' whose posterior is not diagonal"):
         pfp.import_checkpoint(path, module, input_shape=[3])
+
+
+@pytest.mark.parametrize("last", [None, "4"])
+def test_last_layer_laplace(path, last):
+    laplace = pytest.importorskip("laplace")
+    module = nn.Sequential(nn.Flatten(), nn.Linear(16, 3), nn.ReLU(), nn.Identity(), nn.Linear(3, 2))
+    data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, torch.tensor([0, 1, 0])), 3)
+    fit = laplace.DiagLLLaplace(
+        module, "classification", prior_precision=2.0, last_layer_name=last, backend=laplace.curvature.GGNInterface
+    )
+    fit.fit(data)
+    dense = [layers.Dense(np.ones(shape), np.ones(shape[0])) for shape in ((3, 16), (2, 3))]
+    network = pfp.Network([layers.Flatten(), dense[0], layers.ReLU(), dense[1]], SHAPE)
+    torch.save({"model": module.state_dict(), "laplace": fit.state_dict()}, path)
+    nets = [pfp.import_checkpoint(path, network)]
+    torch.save(fit.state_dict(), path)
+    with pytest.warns(UserWarning, match="lacks 1.weight, 1.bias"):
+        nets.append(pfp.import_checkpoint(path, module, input_shape=SHAPE))
+    for net in nets:
+        np.testing.assert_allclose(flat(net, "var"), np.r_[np.zeros(51), fit.posterior_variance.detach()], rtol=1e-5)
+        np.testing.assert_array_equal(flat(net, "mean"), nn.utils.parameters_to_vector(module.parameters()).detach())
+    if last is None:
+        with pytest.raises(pfp.PfpError, match="2 layers of the model match"):
+            pfp.import_checkpoint(
+                path, nn.Sequential(nn.Linear(1, 4), nn.Linear(4, 3), nn.Linear(3, 2)), input_shape=[1]
+            )
 
 
 def by_hand(shapes, scale="log_sigma"):
