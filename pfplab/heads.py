@@ -93,7 +93,10 @@ class TargetGaussian(Gaussian):
 
 
 class TargetDraws(np.ndarray):
-    """Sampled noise-free targets. Indexing and pickling keep their noise, and arithmetic gives a plain array."""
+    """Sampled noise-free targets. Indexing and pickling keep their noise.
+
+    Arithmetic and joining lose the noise but keep the type, so that `predict` does not take the result for logits.
+    """
 
     _log_noise: np.ndarray | None = None
 
@@ -115,7 +118,10 @@ class TargetDraws(np.ndarray):
         return self.__reduce__()
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+        return array[()] if return_scalar else _still_draws(array)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _still_draws(super().__array_function__(func, types, args, kwargs))
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
@@ -124,10 +130,16 @@ class TargetDraws(np.ndarray):
         """The values, and the logarithm of the noise variance."""
         if self._log_noise is None or self._log_noise.shape != self.shape:
             raise InputError(
-                "These draws come from a regressor, but have lost their noise by being copied or reshaped. "
-                "Predict from the result as it is, or from a selection of it."
+                "These draws come from a regressor, but have lost their noise by being copied or changed. "
+                "Predict from the result as it is or from a selection of it, or state a constant noise with noise=."
             )
         return np.asarray(self), self._log_noise
+
+
+def _still_draws(value: Any) -> Any:
+    """`value` as draws without noise, if `predict` could take it."""
+    is_plain = type(value) is np.ndarray and value.ndim == 3 and value.dtype.kind == "f"
+    return value.view(TargetDraws) if is_plain else value
 
 
 def _target_draws(values: np.ndarray, log_noise: np.ndarray | None) -> TargetDraws:

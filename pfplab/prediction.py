@@ -12,7 +12,7 @@ from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian, covariance_root
 from pfplab.links import CLOSED_FORMS
-from pfplab.regression import is_regression, predict_targets
+from pfplab.regression import RegressionPrediction, is_regression, predict_targets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +94,9 @@ class Prediction:
         return f"{table}<p>{self!r}, uncertainties in nats</p>"
 
 
-def predict(logits: Any, *, points: int = POINTS, link: str = "sobol", noise: Any = None) -> Any:
+def predict(
+    logits: Any, *, points: int = POINTS, link: str = "sobol", noise: Any = None
+) -> Prediction | RegressionPrediction:
     """Average the softmax over uncertain logits, or give the distribution of a regressor's targets.
 
     Parameters
@@ -103,6 +105,7 @@ def predict(logits: Any, *, points: int = POINTS, link: str = "sobol", noise: An
         The result of a pass, which is evaluated at `sobol_points`, or the draws of a sampler.
         If the network ends in `Softmax`, its results remember their logits, and those are used. Draws
         that have forgotten them, but are not negative and sum to one, count as probabilities with a warning.
+        A plain array or `Gaussian` counts as logits unless `noise` is given, even if a regressor made its values.
     points : int
         How many Sobol points a Gaussian gets: a power of two from 256. More of them reach further into the tails.
     link : {"sobol", "probit", "pairwise"}
@@ -121,6 +124,11 @@ def predict(logits: Any, *, points: int = POINTS, link: str = "sobol", noise: An
         if (points, link) != (POINTS, "sobol"):
             raise InputError("points and link are for classifiers. Leave them out for a regressor.")
         return predict_targets(logits, noise)
+    return predict_classes(logits, points=points, link=link)
+
+
+def predict_classes(logits: Any, *, points: int = POINTS, link: str = "sobol") -> Prediction:
+    """`predict` for callers that need a classifier."""
     logits, points = _as_logits(logits), _as_point_count(points)
     if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
         return _closed_form(logits, link)
@@ -241,7 +249,7 @@ def _checked(logits: Any) -> Gaussian | np.ndarray:
     if logits.shape[-1] < 2:
         raise InputError(
             f"A prediction needs a logit for each of at least 2 classes, but the shape is {logits.shape}. "
-            "Give a binary classifier two outputs."
+            "Give a binary classifier two outputs. For a regressor, pass its result as it is, or give noise."
         )
     return logits
 

@@ -7,7 +7,6 @@ import numpy as np
 from pfplab.checks import as_array, as_int, as_number
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
-from pfplab.mixture import Mixture
 from pfplab.predictive import Normals, Predictive
 
 if TYPE_CHECKING:
@@ -111,20 +110,26 @@ class RegressionPrediction:
 
 def is_regression(result: Any) -> bool:
     """Whether `result` comes from a network that ends in GaussianHead."""
-    return hasattr(result._stacked if isinstance(result, Mixture) else result, "_regression")
+    return hasattr(_source(result), "_regression")
 
 
-def predict_targets(result: Any, noise: Any) -> RegressionPrediction:
+def _source(result: Any) -> Any:
+    """The components of a `Mixture`, or any other result itself."""
+    return getattr(result, "_stacked", result)
+
+
+def predict_targets(result: Any, noise: Any = None) -> RegressionPrediction:
     """`pfplab.predict` for a regressor, or for a bare network with the standard deviation `noise`."""
-    source = result._stacked if isinstance(result, Mixture) else result
-    if noise is not None and (hasattr(source, "_regression") or hasattr(source, "_logits")):
+    source = _source(result)
+    if noise is not None and (getattr(source, "_log_noise", None) is not None or hasattr(source, "_logits")):
         raise InputError("noise is for a bare network, but this one ends in GaussianHead or Softmax. Leave noise out.")
     if isinstance(source, Gaussian):
+        is_mixture = source is not result
         source = source[None] if len(source.shape) == 1 else source
         f, s, cov = source._regression() if noise is None else (source, None, 0.0)  # type: ignore[attr-defined]
         mean, var = as_array(f.mean, "The mean"), as_array(f.var, "The variance")
         s_mean, s_var = (None, 0.0) if s is None else (s.mean, s.var)
-        shape = (result._n, *result.shape) if isinstance(result, Mixture) else (1, *mean.shape)
+        shape = (result._n, *result.shape) if is_mixture else (1, *mean.shape)
     else:
         draws, s_mean = source._regression() if noise is None else (source, None)
         mean, var, s_var, cov = as_array(draws, "The array of draws"), np.zeros(()), 0.0, 0.0

@@ -1,5 +1,7 @@
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -123,3 +125,20 @@ def test_compare_runs_compiled_and_plots():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call(pfp.propagate(regressor(), X))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda d: 2 * d, lambda d: np.ones(2) + d, np.copy, lambda d: np.concatenate([d, d])]
+)
+def test_changed_draws_of_two_targets_are_not_taken_for_logits(change):
+    draws = pfp.sample(regressor(GaussianHead([-1.0, 0.5])), X, 5)
+    with pytest.raises(InputError, match="lost their noise"):
+        pfp.predict(change(draws))
+    np.testing.assert_allclose(pfp.predict(change(draws), noise=1).mean, change(np.asarray(draws)).mean(axis=0))
+
+
+def test_compare_shares_a_regressors_draws_among_workers():
+    with ThreadPoolExecutor(2) as pool, mock.patch.object(pool, "submit", wraps=pool.submit) as submit:
+        shared, serial = (pfp.compare(regressor(), X, n=200, executor=e).familiar["Sampling"] for e in (pool, None))
+    assert submit.called
+    np.testing.assert_array_equal(shared.table, serial.table)

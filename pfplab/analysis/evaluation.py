@@ -10,7 +10,7 @@ from scipy.special import entr, logsumexp
 from pfplab.analysis.reference import Reference, group_edges, half_weights
 from pfplab.gaussian import Gaussian, unchecked
 from pfplab.moments import Accumulator
-from pfplab.prediction import Prediction, predict
+from pfplab.prediction import Prediction, predict_classes
 
 #: The draws of this many examples are kept for plots.
 KEPT_EXAMPLES = 100
@@ -64,7 +64,7 @@ class Evaluation:
 def evaluate_pass(model: Callable[[Batch], Gaussian], x: Batch) -> Evaluation:
     """Evaluate a model that gives Gaussian logits."""
     logits = model(x)
-    return Evaluation(logits, predict(logits))
+    return Evaluation(logits, predict_classes(logits))
 
 
 def evaluate_sampler(sampler: Callable[[Batch], np.ndarray], x: Batch, logits_per_example: int) -> Evaluation:
@@ -95,10 +95,10 @@ def _summarize(draws: np.ndarray, keep: bool) -> Evaluation:
     groups = (draws[start:stop] for start, stop in pairwise(group_edges(len(draws))))
     return Evaluation(
         _moments(draws, ddof=1),
-        predict(draws),
+        predict_classes(draws),
         draws[:, :KEPT_EXAMPLES].copy() if keep else None,
         Reference.of(draws),
-        tuple(Evaluation(_moments(group, ddof=0), predict(group)) for group in groups),
+        tuple(Evaluation(_moments(group, ddof=0), predict_classes(group)) for group in groups),
     )
 
 

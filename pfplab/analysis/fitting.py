@@ -15,7 +15,7 @@ from pfplab.gaussian import Gaussian, unchecked
 from pfplab.heads import classifier_logits
 from pfplab.layers import Dense, Normalize, Softmax
 from pfplab.network import Network, Path, as_batch
-from pfplab.prediction import Prediction, predict
+from pfplab.prediction import Prediction, predict_classes
 from pfplab.propagation import propagate
 from pfplab.sampling import sample
 
@@ -100,15 +100,15 @@ def match_sampling(
     paths = [path for path, layer in net.walk() if any(map(_is_random, layer.parameters().values()))]
     if not paths:
         raise InputError("The network has no parameter with a variance, so there is nothing to scale.")
-    start = predict(propagate(logits, x, covariance))
-    target = predict(sample(net, x, n, seed))
+    start = predict_classes(propagate(logits, x, covariance))
+    target = predict_classes(sample(net, x, n, seed))
 
     def scaled(logs: Any) -> Network:
         factors = dict(zip(paths, np.broadcast_to(np.exp(logs), len(paths)), strict=True))
         return net.map_parameters(lambda path, _, p: _scaled(p, 1.0, factors.get(path, 1.0)))
 
     def gaps(logs: Any) -> np.ndarray:
-        return predict(propagate(scaled(logs), x, covariance)).probs - target.probs
+        return predict_classes(propagate(scaled(logs), x, covariance)).probs - target.probs
 
     def error(logs: Any) -> float:
         return float(np.abs(gaps(logs)).sum(axis=1).mean() / 2)
@@ -166,7 +166,9 @@ def _logits_of(net: Network, x: Any) -> Network:
 
 
 def _predict_logits(out: Gaussian, gain: float) -> Prediction:
-    return predict(unchecked(gain * out.mean, gain**2 * out.var, None if out.cov is None else gain**2 * out.cov))
+    return predict_classes(
+        unchecked(gain * out.mean, gain**2 * out.var, None if out.cov is None else gain**2 * out.cov)
+    )
 
 
 def _divided(logits: Network, temperature: float) -> Network:

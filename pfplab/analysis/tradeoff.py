@@ -20,13 +20,13 @@ from pfplab.heads import classifier_logits
 from pfplab.hybrids import Hybrid
 from pfplab.layers import Dense
 from pfplab.network import Network
-from pfplab.prediction import Prediction, predict
+from pfplab.prediction import Prediction, predict_classes
 from pfplab.propagation import COVARIANCES
 
 _SAMPLERS: dict[str, dict[str, Any]] = {SAMPLING: {}, BETTER_SAMPLING: {"method": "sobol", "local": "dense"}}
 _HYBRID = {"first": "propagate", "covariance": "full", "n": 1024, "method": "sobol", "local": "dense"}
 
-Predictor = Callable[[Batch], Prediction]
+Predictor = Callable[[Batch], Any]  # always a Prediction, since regressors are refused
 
 
 def frontier(
@@ -125,7 +125,7 @@ def frontier(
 
 
 def _sampled(sampler: Callable[..., np.ndarray], n: int, seed: int, x: Batch) -> Prediction:
-    return predict(sampler(x, n=n, seed=seed, progress=False))
+    return predict_classes(sampler(x, n=n, seed=seed, progress=False))
 
 
 def _as_hybrids(hybrids: Any, net: Network) -> dict[str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from pfplab.analysis.reference import Reference
 from pfplab.errors import InputError
 from pfplab.gaussian import Gaussian
 from pfplab.metrics import total_variation
-from pfplab.prediction import Prediction, predict
+from pfplab.prediction import Prediction, predict_classes
 
 _RESAMPLES = 400
 # Draws this close are equal, and a prediction within float32's rounding of equal draws is exact.
@@ -101,7 +101,9 @@ def worth(prediction: Any, reference: Any) -> Worth:
 
 def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
     several = isinstance(prediction, list | tuple) and all(isinstance(run, Prediction) for run in prediction)
-    runs = [predict(run) if isinstance(run, Gaussian) else run for run in (prediction if several else [prediction])]
+    runs = [
+        predict_classes(run) if isinstance(run, Gaussian) else run for run in (prediction if several else [prediction])
+    ]
     if not runs:
         raise InputError("The list of predictions is empty. Give at least one.")
     for run in runs:

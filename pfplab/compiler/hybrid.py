@@ -11,6 +11,7 @@ from pfplab.hybrids import Hybrid
 from pfplab.mixture import Mixture
 from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
+from pfplab.regression import RegressionPrediction
 from pfplab.sampling import Inputs
 
 
@@ -58,7 +59,7 @@ class CompiledHybrid:
         """Draws, or a mixture, as from `pfplab.hybrid`."""
         return self._plan.run(x, self._pass, self._fill, np.float32)
 
-    def predict(self, x: Any) -> Prediction:
+    def predict(self, x: Any) -> Prediction | RegressionPrediction:
         """``pfplab.predict(self(x))``."""
         return predict(self(x))
 

@@ -17,6 +17,7 @@ from pfplab.layouts import channels_last
 from pfplab.network import Network, as_batch, as_network
 from pfplab.prediction import Prediction, predict
 from pfplab.propagation import COVARIANCES
+from pfplab.regression import RegressionPrediction
 
 
 def compile(
@@ -82,7 +83,7 @@ class CompiledModel:
         """The output's Gaussian, for a batch or one example."""
         return self._result(*(self._pass_for(x, False).run if isinstance(x, Gaussian) else self._run)(x))
 
-    def predict(self, x: Any) -> Any:
+    def predict(self, x: Any) -> Prediction | RegressionPrediction:
         """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes."""
         if not self._predicts_in_kernel:
             return predict(self(x))
