@@ -1,7 +1,6 @@
 """The pass beside Monte-Carlo sampling: error, calibration and speed."""
 
 import functools
-import html
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ import numpy as np
 
 from pfplab.analysis import scores
 from pfplab.analysis.evaluation import Batch, Evaluation, evaluate_pass, evaluate_sampler
-from pfplab.analysis.regression import compare_regressor
+from pfplab.analysis.regression import RegressionComparison, compare_regressor
+from pfplab.analysis.side_by_side import PFP, SAMPLING, SideBySide
 from pfplab.analysis.timing import Timing, time_calls
 from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_choice, as_int, check_size
@@ -29,12 +29,11 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-PFP, SAMPLING = "PFP", "Sampling"
 _WORTHS = ("worth", "worth_unfamiliar")
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(SideBySide):
     """The result of `compare`. Its dictionaries have the keys "PFP" and "Sampling".
 
     Attributes
@@ -145,24 +144,15 @@ class Comparison:
             }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def _notes(self) -> list[str]:
-        data = zip(self.names, (self.familiar, self.unfamiliar), strict=True)
-        sizes = " and ".join(f"{len(results[PFP].prediction):,} {name}" for name, results in data if results)
-        ratio = self.latency[SAMPLING].median / self.latency[PFP].median
+    def _sizes(self) -> list[int]:
+        return [len(found.prediction) for found in self._of(PFP)]
+
+    def _noise_notes(self) -> list[str]:
         worths = zip(self.names, self.worth.values(), self._of(SAMPLING), strict=False)
         return [
             *(_worth_note(*each) for each in worths),
             "Ranges are 95%: of the draws' noise, and of the difference in a paired bootstrap over the examples.",
-            f"{sizes} examples; covariance={self.covariance!r} against {self.n:,} draws with seed {self.seed}.",
-            f"Sampling takes {ratio:,.1f} times as long for one example (both compiled, threads={self.threads}).",
-            "Its time leaves out drawing the weights, unless they are too large to keep; that favours sampling.",
         ]
-
-    def __repr__(self) -> str:
-        return "\n".join([self._formatted().to_string(col_space=9), "", *self._notes()])
-
-    def _repr_html_(self) -> str:
-        return f"{self._formatted().to_html(border=0)}<p>{'<br>'.join(map(html.escape, self._notes()))}</p>"
 
 
 def compare(
@@ -178,7 +168,7 @@ def compare(
     names: tuple[str, str] = ("familiar", "unfamiliar"),
     executor: Executor | None = None,
     progress: bool = True,
-) -> Any:
+) -> Comparison | RegressionComparison:
     """Run a classifier or a regressor by the compiled pass and by compiled sampling, and score both.
 
     Parameters

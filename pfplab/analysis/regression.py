@@ -1,8 +1,8 @@
 """A regressor's pass beside Monte-Carlo sampling."""
 
 import functools
-import html
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +10,16 @@ import numpy as np
 
 from pfplab import metrics
 from pfplab.analysis.evaluation import Batch
+from pfplab.analysis.side_by_side import PFP, SAMPLING, SideBySide
 from pfplab.analysis.timing import Timing, time_calls
 from pfplab.network import Network
 from pfplab.prediction import predict
-from pfplab.regression import RegressionPrediction, as_targets
+from pfplab.regression import RegressionPrediction, as_targets, predict_targets
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-PFP, SAMPLING = "PFP", "Sampling"
 _ROWS = {
     "nll": ("NLL (nats)", ".4f"),
     "rmse": ("RMSE", "#.4g"),
@@ -36,8 +36,8 @@ _ROWS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class RegressionComparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionComparison(SideBySide):
     """The result of `compare` for a regressor. Its dictionaries have the keys "PFP" and "Sampling".
 
     Attributes
@@ -135,24 +135,13 @@ class RegressionComparison:
         }
         return pd.DataFrame.from_dict(rows, orient="index", columns=[PFP, SAMPLING])
 
-    def _notes(self) -> list[str]:
-        data = zip(self.names, (self.familiar, self.unfamiliar), strict=True)
-        sizes = " and ".join(f"{len(results[PFP]):,} {name}" for name, results in data if results)
+    def _sizes(self) -> list[int]:
+        return [len(results[PFP]) for results in (self.familiar, self.unfamiliar) if results]
+
+    def _noise_notes(self) -> list[str]:
         sampled = self.familiar[SAMPLING]
         floor = np.sqrt(2 / math.pi / self.n * sampled.epistemic_var / sampled.var).mean()
-        ratio = self.latency[SAMPLING].median / self.latency[PFP].median
-        return [
-            f"{sizes} examples; covariance={self.covariance!r} against {self.n:,} draws with seed {self.seed}.",
-            f"The draws' own noise would give an exact method an error of the mean of about {floor:.4f}.",
-            f"Sampling takes {ratio:,.1f} times as long for one example (both compiled, threads={self.threads}).",
-            "Its time leaves out drawing the weights, unless they are too large to keep; that favours sampling.",
-        ]
-
-    def __repr__(self) -> str:
-        return "\n".join([self._formatted().to_string(col_space=9), "", *self._notes()])
-
-    def _repr_html_(self) -> str:
-        return f"{self._formatted().to_html(border=0)}<p>{'<br>'.join(map(html.escape, self._notes()))}</p>"
+        return [f"The draws' own noise would give an exact method an error of the mean of about {floor:.4f}."]
 
 
 def compare_regressor(
@@ -166,7 +155,7 @@ def compare_regressor(
     threads: int,
     names: tuple[str, str],
     progress: bool,
-    executor: Any,
+    executor: Executor | None,
 ) -> RegressionComparison:
     """`compare`, which has checked all arguments but `y`."""
     y = None if y is None else as_targets(y, (x.shape[0], *net.output_shape))
@@ -177,7 +166,8 @@ def compare_regressor(
     sampler = functools.partial(compiler.compile_sampler(net, threads=threads), n=n, seed=seed)
 
     def evaluate(batch: Batch) -> dict[str, RegressionPrediction]:
-        return {PFP: model.predict(batch), SAMPLING: predict(sampler(batch, progress=progress, executor=executor))}
+        draws = sampler(batch, progress=progress, executor=executor)
+        return {PFP: predict_targets(model(batch)), SAMPLING: predict_targets(draws)}
 
     familiar, other = evaluate(x), {} if unfamiliar is None else evaluate(unfamiliar)
     one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]

@@ -1,13 +1,14 @@
 """The panels of `RegressionComparison.plot`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from pfplab import plots
+from pfplab.analysis.panels import Panel, draw_panels
 from pfplab.analysis.regression import RegressionComparison
-from pfplab.checks import as_choice
 from pfplab.errors import InputError
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
 from pfplab.regression import as_target
@@ -17,15 +18,13 @@ def draw(result: RegressionComparison, kind: str | None, target: int, ax: Axes |
     """Draw the panel of one kind, or of all."""
     if kind == "calibration" and result.y is None:
         raise InputError("Interval calibration needs the targets. Pass y to compare.")
-    if kind is None and ax is not None:
-        raise InputError(f"One ax has room for one plot. Choose a kind: {', '.join(result.kinds)}.")
-    kinds = result.kinds if kind is None else [as_choice(kind, result.kinds, "kind")]
     target = as_target(target, result.familiar[PFP].mean.shape[1])
-    axes = [ax] if ax is not None else (plots.figure(2, 2) if len(kinds) == 4 else plots.figure(1, len(kinds))).axes
-    panels = {"fit": _fit, "calibration": _calibration, "uncertainty": _uncertainty, "speed": _speed}
-    for name, panel in zip(kinds, axes, strict=True):
-        panels[name](result, target, panel)
-    return axes[0].figure if ax is None else ax
+    panels: dict[str, list[Panel]] = {
+        "fit": [partial(_fit, result, target)],
+        "calibration": [partial(_calibration, result)],
+        "uncertainty": [partial(_uncertainty, result, target)],
+    }
+    return draw_panels(result, kind, panels, ax)
 
 
 def _fit(result: RegressionComparison, target: int, ax: Axes) -> None:
@@ -33,7 +32,7 @@ def _fit(result: RegressionComparison, target: int, ax: Axes) -> None:
     ax.set_title(f"One pass on {len(result.x):,} {result.names[0]} examples", parse_math=False)
 
 
-def _calibration(result: RegressionComparison, _: int, ax: Axes) -> None:
+def _calibration(result: RegressionComparison, ax: Axes) -> None:
     plots.interval_calibration(result.familiar, result.y, ax=ax).set_title("Interval calibration")
 
 
@@ -49,8 +48,3 @@ def _uncertainty(result: RegressionComparison, target: int, ax: Axes) -> None:
     plots.style(ax, xlabel="Standard deviation by sampling", ylabel="By one pass", xlim=limits, ylim=limits)
     ax.set_title("Both kinds of uncertainty")
     legend(ax, "upper left", columns=1)
-
-
-def _speed(result: RegressionComparison, _: int, ax: Axes) -> None:
-    plots.speed({method: timing.median for method, timing in result.latency.items()}, ax=ax)
-    ax.set_title(f"One example: one pass against {result.n:,} draws")
