@@ -25,9 +25,9 @@ def load(model: PathLike) -> Network:
     Parameters
     ----------
     model : str or Path
-        "lenet5" and "mlp" (for MNIST) and "resnet" (for Fashion-MNIST) are bundled.
+        "lenet5" and "mlp" (for MNIST), "resnet" (for Fashion-MNIST) and the regressor "sine" are bundled.
         "paper-lenet5" and "paper-mlp" come from the folder in ``PFPLAB_DATA``
-        or are downloaded once. All of them take pixels from 0 to 1. Anything else is a path.
+        or are downloaded once. Those for images take pixels from 0 to 1. Anything else is a path.
     """
     path = as_path(model)
     if isinstance(model, str) and model in model_names():

@@ -7,7 +7,8 @@ import typer
 
 from pfplab.cli import data_options as own
 from pfplab.cli.model_options import Architecture, Convention, Data, Model, Preprocessing, Rescale, data_of, open_model
-from pfplab.cli.report import DRAWS, IMAGES, Draws, Out, Seed, report, report_on_files
+from pfplab.cli.report import DRAWS, IMAGES, Draws, Out, Seed, report, report_on_files, report_on_regression_set
+from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
 from pfplab.errors import InputError
 from pfplab.propagation import COVARIANCES
 
@@ -21,7 +22,13 @@ def compare(
     rescale: Rescale = 1.0,
     covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
     data: Data = None,
-    split: Annotated[str, typer.Option(help="sample is bundled; test and train are downloaded.")] = "sample",
+    split: Annotated[
+        str | None,
+        typer.Option(
+            help="sample is bundled; test and train are downloaded.", show_default="sample; for regression test"
+        ),
+    ] = None,
+    fold: Annotated[int | None, typer.Option(min=0, help="A UCI set's split that the model was trained on.")] = None,
     out: Out = Path("pfplab-compare"),
     images: Annotated[
         int | None,
@@ -41,19 +48,28 @@ def compare(
 ) -> None:
     """Compare PFP with sampling on a model of your choice.
 
-    Without INPUTS, the model classifies MNIST or Fashion-MNIST, and the other is the unfamiliar data. A checkpoint
-    needs --architecture and --normalize.
+    Without INPUTS, the model classifies MNIST or Fashion-MNIST, and the other is the unfamiliar data. A regressor
+    takes --data sine or a UCI set. A checkpoint needs --architecture and --normalize.
     """
     net = open_model(model, architecture, normalize, convention, rescale)
     title = model if rescale == 1 else f"{model} with variances times {rescale:g}"
     if inputs is not None:
-        if data is not None or split != "sample":
-            raise InputError("--data and --split choose a built-in data set. Leave them out, or leave out INPUTS.")
+        if (data, split, fold) != (None, None, None):
+            raise InputError("--data, --split and --fold choose a built-in set. Leave them out, or leave out INPUTS.")
         read = own.Reader(net, ignore, own.class_names(classes, net), resize, divide_by, decimal, header)
         sets = read(inputs, target, labels), None if unfamiliar is None else read(unfamiliar)
         report_on_files(net, f"{title} on {inputs}", out, *sets, most=images, n=draws, seed=seed, covariance=covariance)
         return
     if any((labels, target, unfamiliar, ignore, classes, resize, decimal, divide_by != 1, header is not None)):
         raise InputError("These options describe your own data. Name them too: pfplab compare MODEL INPUTS.")
-    data, images = data_of(model, data), images or IMAGES
+    data = data_of(model, data)
+    if fold is not None and data not in UCI_SETS:
+        raise InputError(f"Only the UCI sets have folds, and {data} is not one. Leave out --fold.")
+    if fold is None and data in UCI_SETS:
+        typer.echo("Note: this is fold 0. A model of another fold has seen its test rows: give --fold.", err=True)
+    if data in REGRESSION_SETS:
+        options = {"most": images, "n": draws, "seed": seed, "covariance": covariance}
+        report_on_regression_set(net, title, out, data, split or "test", fold or 0, **options)
+        return
+    images, split = images or IMAGES, split or "sample"
     report(net, title, out, images=images, draws=draws, seed=seed, data=data, split=split, covariance=covariance)

@@ -10,6 +10,7 @@ import typer
 import pfplab
 from pfplab.errors import InputError
 from pfplab.formats.files import as_path
+from pfplab.heads import head_of
 from pfplab.importers import CONVENTIONS
 from pfplab.importers.architectures import ARCHITECTURES
 from pfplab.importers.paper import MNIST_STATISTICS
@@ -39,7 +40,7 @@ def data_of(model: str, data: str | None) -> str:
     """The data set that was asked for, or else the one that `model` is meant for."""
     if data is not None:
         return data
-    return "fashion-mnist" if model == "resnet" else "mnist"
+    return {"resnet": "fashion-mnist", "sine": "sine"}.get(model, "mnist")
 
 
 def open_model(
@@ -78,7 +79,7 @@ def open_model(
     if any(isinstance(layer, Normalize) for layer in net.layers):
         if normalize is not None:
             raise InputError(f"{model} standardises its input itself. Leave out --normalize.")
-    elif normalize is None:
+    elif normalize is None and not head_of(net):
         typer.echo(f"Note: {model} has no Normalize layer and gets pixels in 0..1. --normalize adds one.", err=True)
     return Network([*preprocessing, *net.layers], net.input_shape).rescale(rescale)
 

@@ -11,8 +11,11 @@ import pfplab
 from pfplab.cache import atomic_write
 from pfplab.checks import as_choice
 from pfplab.datasets import Data, ScaleWarning
+from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
+from pfplab.datasets.scale import scale_problem
 from pfplab.errors import InputError, UnavailableError
 from pfplab.formats.files import as_path
+from pfplab.heads import head_of
 from pfplab.network import Network
 from pfplab.propagation import COVARIANCES
 
@@ -42,7 +45,7 @@ def report(
 ) -> None:
     """Compare the pass with sampling on `data` and on the other set, print the scores and write the plots to `out`."""
     as_choice(covariance, COVARIANCES, "--covariance")
-    (other,) = _DATA_SETS.keys() - {as_choice(data, _DATA_SETS, "--data")}
+    (other,) = _DATA_SETS.keys() - {as_choice(data, [*_DATA_SETS, *REGRESSION_SETS], "--data")}
     familiar, unfamiliar = _DATA_SETS[data], _DATA_SETS[other]
     (x, labels), (x_unfamiliar, _) = (pfplab.datasets.load(name, split) for name in (data, other))
     if net.input_shape != x.shape[1:] or net.output_shape != (10,):
@@ -71,6 +74,22 @@ def report(
     _show(result, out)
 
 
+def report_on_regression_set(
+    net: Network, title: str, out: Path, name: str, split: str, fold: int, **options: Any
+) -> None:
+    """The same for a regressor on the sine or a UCI set."""
+    x, y = pfplab.datasets.load(name, split, fold=fold)
+    if not head_of(net) or (net.input_shape, net.output_shape) != (x.shape[1:], (1,)):
+        raise InputError(
+            f"{name} needs a regressor from shape {x.shape[1:]} to one target, ending in GaussianHead, but {title} "
+            f"maps {net.input_shape} to {net.output_shape}. Choose the --data that it was trained on."
+        )
+    if problem := scale_problem(net, x):
+        typer.echo(f"Warning: {name} {problem}", err=True)
+    part = f"{split} split" + (f" of fold {fold}" if name in UCI_SETS else "")
+    report_on_files(net, f"{title} on {name}, {part}", out, Data(x, y), None, **options)
+
+
 def report_on_files(
     net: Network, title: str, out: Path, data: Data, unfamiliar: Data | None, *, most: int | None, **options: Any
 ) -> None:
@@ -80,13 +99,14 @@ def report_on_files(
             f"The labels name {len(data.classes)} classes, but the model's output has shape {net.output_shape}. "
             "List all the classes in the model's order with --classes."
         )
-    x, y, other = (None if part is None else part[:most] for part in (data.x, data.y, unfamiliar and unfamiliar.x))
+    x, y = data.x[:most], None if data.y is None else data.y[:most]
+    other = None if unfamiliar is None else unfamiliar.x[:most]
     out = writable_folder(out)
     typer.echo("Compiling for this CPU (once; it is cached), then sampling...", err=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScaleWarning)  # the reader has said so, with the file's name
         result = pfplab.compare(net, x, y, unfamiliar=other, **options)
-    typer.echo(f"\n{title}: {len(data.x[:most]):,} of {len(data.x):,} examples\n")
+    typer.echo(f"\n{title}: {len(x):,} of {len(data.x):,} examples\n")
     _show(result, out)
 
 

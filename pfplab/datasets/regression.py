@@ -28,6 +28,7 @@ UCI_SETS = {
     "wine": _uci("wine-quality-red", 84_027, "3ba41eaf4ab562088cf47b5c9dca2b4de2a330c3ee38a7920b4527a09574d5c1"),
     "yacht": _uci("yacht", 11_487, "00dfecc0fc01ddd4c90b558a3ac11b246df8ebcfea130724223475a9a67f0ea1"),
 }
+REGRESSION_SETS = ("sine", *UCI_SETS)
 
 
 def load_uci(name: str, split: str, fold: int) -> tuple[np.ndarray, np.ndarray]:

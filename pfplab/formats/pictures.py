@@ -70,7 +70,8 @@ def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """Stretched to this size: bilinear, with antialiasing."""
     from PIL import Image
 
-    return np.stack([Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in pixels])
+    planes = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in pixels)
+    return np.stack([np.asarray(plane) for plane in planes])
 
 
 def _pixels(image: Any, path: Path) -> np.ndarray:

@@ -6,7 +6,7 @@ from matplotlib.image import imread
 
 import pfplab as pfp
 from pfplab.cli.model_options import open_model
-from pfplab.layers import Dense, Flatten, Normalize
+from pfplab.layers import Dense, Flatten, GaussianHead, Normalize
 
 QUICK = ("--images", 100, "--draws", 30)
 
@@ -110,3 +110,20 @@ def test_the_resnet_is_scored_on_garments(run):
     assert "of Fashion-MNIST and of MNIST (unfamiliar)" in result.out
     assert min(scores(result.out, "Accuracy")) > 0.88 - 3 * np.sqrt(0.88 * 0.12 / 30)
     assert "--data must be one of" in run("compare", "resnet", "--data", "cifar").err
+
+
+def test_a_regressor_is_scored_on_the_sine(run):
+    result = run("compare", "sine", "--data", "sine", *QUICK)
+    x, y = (part[:100] for part in pfp.datasets.load("sine", "test"))
+    expected = pfp.metrics.rmse(pfp.predict(pfp.propagate(pfp.load("sine"), x)), y)
+    assert scores(result.out, "RMSE")[0] == pytest.approx(expected, rel=1e-3)  # four digits are printed
+    assert "needs a regressor" in run("compare", "mlp", "--data", "sine").err
+    assert "Leave out --fold" in run("compare", "sine", "--fold", 1).err
+
+
+def test_a_regressor_is_scored_on_its_fold(run, shared_data, monkeypatch):
+    monkeypatch.setenv("PFPLAB_DATA", str(shared_data))
+    pfp.save(pfp.Network([Dense(pfp.Gaussian(np.zeros((1, 6)), 0.1)), GaussianHead(0.0)], (6,)), "zero")
+    result = run("compare", "zero", "--data", "yacht", "--fold", 3, "--draws", 5)
+    y = pfp.datasets.load("yacht", "test", fold=3)[1]
+    assert scores(result.out, "RMSE")[0] == pytest.approx(np.sqrt(np.mean(y**2)), rel=1e-3)
