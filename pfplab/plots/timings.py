@@ -1,8 +1,8 @@
 """Timings by batch size, and by operator or variant."""
 
 import collections
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,13 +26,13 @@ def by_batch_size(curves: Mapping[str, Curve], ylabel: str, *, ax: Axes) -> Axes
     seen: collections.Counter[str] = collections.Counter()
     for label, (method, points) in curves.items():
         sizes, shade = sorted(points), color(method)
-        median, low, high = np.array([points[size] for size in sizes]).T
+        median, low, high = np.array([points[size] for size in sizes]).reshape(-1, 3).T
         line, marker = _LINES[seen[shade] % len(_LINES)], _MARKERS[seen[shade] % len(_MARKERS)]
         seen[shade] += 1
         width = 2.6 if method == PFP else 1.3
         ax.plot(sizes, median, linestyle=line, marker=marker, markersize=4, lw=width, color=shade, label=label)
         ax.fill_between(sizes, low, high, color=shade, alpha=0.15, lw=0)
-    style(ax, xscale="log", yscale="log", xlabel="Batch size", ylabel=ylabel)
+    style(ax, xscale="log", yscale="log", xlabel="Batch size (examples)", ylabel=ylabel)
     sizes = sorted({size for curve in curves.values() for size in curve.points})
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
     bottom, top = ax.get_ylim()
@@ -49,13 +49,24 @@ def side_legend(ax: Axes) -> None:
         text.set_parse_math(False)
 
 
-def bars(series: Mapping[str, Mapping[str, float]], xlabel: str, *, ax: Axes) -> Axes:
-    """A bar for each row of each series, with its value. All series have the same rows."""
+def bars(
+    series: Mapping[str, Mapping[str, float]],
+    xlabel: str,
+    *,
+    ax: Axes,
+    colors: Sequence[Any] = SERIES_COLORS,
+    whiskers: Mapping[str, np.ndarray] | None = None,
+) -> Axes:
+    """A bar for each row of each series, with its value. All series have the same rows.
+
+    ``whiskers[name]``, of shape (2, rows), holds the lengths below and above the values.
+    """
     rows, height = list(next(iter(series.values()))), 0.8 / len(series)
     for position, (name, values) in enumerate(series.items()):
         places = np.arange(len(rows)) + height * (position + 0.5) - 0.4
-        shade = SERIES_COLORS[position % len(SERIES_COLORS)]
-        drawn = ax.barh(places, [values[row] for row in rows], height, color=shade, label=name)
+        shade = colors[position % len(colors)]
+        spread: dict[str, Any] = {"xerr": whiskers[name], "error_kw": {"lw": 0.8}} if whiskers else {}
+        drawn = ax.barh(places, [values[row] for row in rows], height, color=shade, label=name, **spread)
         ax.bar_label(drawn, fmt=lambda value: f"{float(f'{value:.3g}'):,g}", padding=3, fontsize=8)
     ax.set_yticks(range(len(rows)), rows, parse_math=False)
     ax.margins(x=0.15)

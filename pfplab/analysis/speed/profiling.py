@@ -63,7 +63,8 @@ class Profile(Printed):
 
         table = self.table
         panel = ax or plots.figure(size=(6.4, 1.4 + 0.16 * len(table) * (1 + table.shape[1]))).axes[0]
-        bars(table.to_dict(), f"Time for a batch of {self.batch_size:,} (ms)", ax=panel)
+        colors = [plots.color("Unscheduled PFP" if name == "unscheduled" else "PFP") for name in table]
+        bars(table.to_dict(), f"Time for a batch of {self.batch_size:,} (ms)", ax=panel, colors=colors)
         return ax or panel.figure
 
     def _formatted(self) -> "pd.DataFrame":
