@@ -18,7 +18,7 @@ _CURVE_POINTS = 501
 
 
 def compute(study: Study) -> pd.DataFrame:
-    """A row for each point of each curve, with the method's measures. Curves are thinned, but AUROC is of all points."""
+    """A row for each point of each curve, with the measures. AUROC is taken before a curve is thinned."""
     sets, rows = (study.data(labelled=True), study.data("unfamiliar")), []
     for model, net in study.models.items():
         for method in (SAMPLING, PFP):

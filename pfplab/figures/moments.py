@@ -20,7 +20,7 @@ from pfplab.sampling import sample
 _MEANS = np.linspace(-4, 4, 81)
 _SAMPLED_MEANS = _MEANS[::5]
 _DASHES = ("-", "--", "-.", (0, (5, 1)), ":")
-_RULE_COLORS = (plots.color(PFP), *SERIES_COLORS[3:6], "0.15")
+_RULE_COLORS = (plots.color(PFP), *SERIES_COLORS[3:5], "0.5", "0.15")
 
 
 def compute(study: Study) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def compute(study: Study) -> pd.DataFrame:
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    """A column for each model: the diagram above its counts."""
+    """A column for each model: the diagram above its counts. Points are not joined, as a bin may hold few."""
     models = table.groupby("model", sort=False)
     fig = column(2, len(models), height=4.4, sharex=True, sharey="row", height_ratios=[2.6, 1])
     grid = np.reshape(np.array(fig.axes), (2, -1))
@@ -39,7 +39,7 @@ def draw(table: pd.DataFrame) -> Figure:
         for i, (method, bins) in enumerate(rows.groupby("method", sort=False)):
             color, first = plots.color(str(method)), bins.iloc[0]
             name = f"Sampling, {first['draws']:,} draws" if method == SAMPLING else method
-            look = {"color": color, "marker": "os"[i], "ms": 3.5, "lw": 1, "label": f"{name}: ECE {first['ece']:.4f}"}
+            look = {"color": color, "marker": "os"[i], "ms": 4, "ls": "", "label": f"{name}: ECE {first['ece']:.4f}"}
             top.vlines(bins["confidence"], bins["low"], bins["high"], color=color, alpha=0.35, linewidth=1.2)
             top.plot(bins["confidence"], bins["accuracy"], **look)
             bottom.bar(bins["bin_centre"] + (i - 0.5) * _BAR_WIDTH, bins["examples"], _BAR_WIDTH, color=color)

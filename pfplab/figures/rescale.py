@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from pfplab import plots
 from pfplab.figures.data import NotApplicableError
@@ -29,7 +30,8 @@ _DECLARED, _PUBLISHED = "as declared", "as published, exp(u)"
 def compute(study: Study) -> pd.DataFrame:
     """A row for each model, reading and factor. The pass is diagonal, as in the published experiment.
 
-    Sampling, and so the distance, always uses the variances as the model declares them, with no factor.
+    Sampling, and so the distance, always uses the variances as the model declares them, with no factor. Unfamiliar
+    data are standardised as the familiar are, whereas the published code uses their own statistics.
     """
     sets, rows = scored_sets(study, _EXAMPLES), []
     for model, readings in _models(study):
@@ -64,8 +66,9 @@ def draw(table: pd.DataFrame) -> Figure:
                 entries[f"Diagonal PFP, variances {reading}"] = line
             mark = ax.axvline(_PUBLISHED_FACTOR, color="0.3", linewidth=0.8, linestyle=":")
             ax.set_xscale("log")
-            if name != "auroc" and rows[name].max() > 10 * passed[name].min() > 0:
+            if name != "auroc" and rows[name].max() > 5 * passed[name].min() > 0:
                 ax.set_yscale("log")
+                ax.yaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_locator=NullLocator())
                 ax.yaxis.set_major_formatter("{x:g}")
         axes[0].set_title(f"{model}\non {sampled['data']}", parse_math=False)
         axes[-1].xaxis.set_major_formatter("{x:g}")
