@@ -129,6 +129,8 @@ def _as_inputs(data: Data, shape: Shape | None, path: Path) -> np.ndarray:
         remedy = " Put the channels first, with x.transpose(0, 3, 1, 2)."
     elif x.ndim == 2 and data.notes and x.shape[1] > math.prod(shape):
         remedy = " Name the labels or targets with target, and other columns with ignore (--target, --ignore)."
+        if x.shape[1] == 2 and (x == x.round()).all():
+            remedy = f" If this is one column with decimal commas, give decimal=',' (--decimal ,). Otherwise:{remedy}"
     notes = "".join(f" {note}" for note in data.notes)
     raise InputError(f"The examples in {path} have shape {x.shape[1:]}, but should have {shape}.{notes}{remedy}")
 

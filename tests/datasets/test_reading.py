@@ -61,3 +61,10 @@ def test_a_column_of_remarks_is_left_out_with_a_note(tmp_path):
     data = read(tmp_path / "t.csv")
     assert (data.x.tolist(), data.names) == ([[1], [2]], ("x", "y"))
     assert "'remarks'" in " ".join(data.notes)
+
+
+def test_one_column_with_decimal_commas_gets_its_remedy(tmp_path):
+    (path := tmp_path / "x.csv").write_text("1,5\n-2,5\n3,25\n")
+    with pytest.raises(pfp.PfpError, match="one column with decimal commas"):
+        pfp.datasets.read(path, (1,))
+    assert pfp.datasets.read(path, (1,), decimal=",").x.tolist() == [[1.5], [-2.5], [3.25]]
