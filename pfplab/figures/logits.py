@@ -31,7 +31,7 @@ def compute(study: Study) -> pd.DataFrame:
         about = {"role": role, "data": data.name}
         for k in shown_classes(passed.mean[i]):
             logit = draws[:, i, k]
-            counts, edges = np.histogram(logit, _BINS, np.quantile(logit, [0.001, 0.999]))
+            counts, edges = np.histogram(logit, _BINS, (np.quantile(logit, 0.001), np.quantile(logit, 0.999)))
             moments = {"class": k, "pfp_mean": float(passed.mean[i, k]), "pfp_std": float(passed.std[i, k])}
             moments |= {"draws": n, "sampling_mean": logit.mean(), "sampling_std": logit.std(ddof=1)}
             bins = {"left": edges[:-1], "right": edges[1:], "density": counts / n / np.diff(edges)}

@@ -83,7 +83,7 @@ class Study:
         self._models = {title: without_softmax(open_named(m, download)) for title, m in titled(models).items()}
         given = zip(ROLES, (familiar, ambiguous, unfamiliar), strict=True)
         self._given = {role: self._checked(found, role) for role, found in given if found is not None}
-        listed = benchmarks if isinstance(benchmarks, list | tuple) else [benchmarks]
+        listed: Sequence[Any] = benchmarks if isinstance(benchmarks, list | tuple) else [benchmarks]
         self.benchmarks = [found if isinstance(found, Benchmark) else Benchmark.load(found) for found in listed]
         self._whole = functools.cache(self._load)
         self.used: dict[str, Any] = {}

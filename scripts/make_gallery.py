@@ -1,0 +1,27 @@
+"""Remake the pictures of docs/figures.md with one quick run of every figure."""
+
+import io
+from pathlib import Path
+
+from PIL import Image
+
+from pfplab import figures
+
+GALLERY = Path(__file__).resolve().parents[1] / "docs" / "images" / "figures"
+
+
+def save_small(result: figures.Result) -> None:
+    """Write a figure at the resolution of a screen and with a palette, which keeps the repository small."""
+    buffer = io.BytesIO()
+    result.figure.savefig(buffer, format="png", dpi=120)
+    GALLERY.mkdir(exist_ok=True)
+    Image.open(buffer).convert("RGB").quantize(dither=Image.Dither.NONE).save(
+        GALLERY / f"{result.name}.png", optimize=True
+    )
+
+
+if __name__ == "__main__":
+    study = figures.Study(quick=True)
+    for name in figures.NAMES:
+        save_small(figures.compute(name, study, refresh=True))
+        print(name)
