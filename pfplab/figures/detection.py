@@ -1,5 +1,7 @@
 """ROC curves of finding unfamiliar data, and the table of accuracy, NLL, ECE and AUROC."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -11,7 +13,7 @@ from pfplab.figures.study import Study
 from pfplab.figures.tables import tabular
 from pfplab.network import Network
 from pfplab.plots.theme import PFP, SAMPLING, legend
-from pfplab.prediction import Prediction, predict
+from pfplab.prediction import Prediction, predict_classes
 
 _SCORES = {"mutual information": "AUROC, MI", "mean logit variance": "AUROC, logit var."}
 _CURVE_POINTS = 501
@@ -45,7 +47,7 @@ def draw(table: pd.DataFrame) -> Figure:
             ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
             for method, curve in curves.groupby("method", sort=False):
                 first = curve.iloc[0]
-                look = {"lw": 3, "alpha": 0.55} if method == SAMPLING else {"lw": 1.2}
+                look: dict[str, Any] = {"lw": 3, "alpha": 0.55} if method == SAMPLING else {"lw": 1.2}
                 look |= {"color": plots.color(str(method)), "label": f"AUROC {first['auroc']:.3f}"}
                 name = f"Sampling, {first['draws']:,} draws" if method == SAMPLING else PFP
                 (entries[name],) = ax.plot(curve["false_positive_rate"], curve["true_positive_rate"], **look)
@@ -73,5 +75,5 @@ def _evaluate(study: Study, net: Network, x: np.ndarray, method: str) -> tuple[P
     """The prediction, and each of `_SCORES` for every example."""
     logits = study.sampled(net, x) if method == SAMPLING else study.propagated(net, x)
     variance = logits.var(axis=0, ddof=1) if isinstance(logits, np.ndarray) else logits.var
-    prediction = predict(logits)
+    prediction = predict_classes(logits)
     return prediction, [prediction.mutual_information, variance.mean(axis=1)]

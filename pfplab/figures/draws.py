@@ -9,7 +9,7 @@ from pfplab.figures.page import column
 from pfplab.figures.quality import LABELS, scored_sets, scores, top_legend
 from pfplab.figures.study import Study
 from pfplab.plots.theme import PFP, SAMPLING
-from pfplab.prediction import predict
+from pfplab.prediction import predict_classes
 
 _EXAMPLES = 1000
 _FEWEST_RUNS, _MOST_RUNS = 4, 16
@@ -22,13 +22,13 @@ def compute(study: Study) -> pd.DataFrame:
     """
     sets, n = scored_sets(study, _EXAMPLES), study.pick(256, 1024)
     pools = [study.sampled(study.net, data.x, n) for data in sets]
-    reference, y = predict(study.sampled(study.net, sets[0].x, n, run=1)), sets[0].y
+    reference, y = predict_classes(study.sampled(study.net, sets[0].x, n, run=1)), sets[0].y
     about = {"model": study.model, "data": sets[0].name, "reference_draws": n}
-    passed = [predict(study.propagated(study.net, data.x)) for data in sets]
+    passed = [predict_classes(study.propagated(study.net, data.x)) for data in sets]
     rows = [about | {"method": PFP, "draws": 0, "run": 0} | scores(passed, y, reference)]
     for count in (1 << power for power in range((n // _FEWEST_RUNS).bit_length())):
         for run in range(min(_MOST_RUNS, n // count)):
-            sampled = [predict(pool[run * count : (run + 1) * count]) for pool in pools]
+            sampled = [predict_classes(pool[run * count : (run + 1) * count]) for pool in pools]
             rows.append(about | {"method": SAMPLING, "draws": count, "run": run} | scores(sampled, y, reference))
     return pd.DataFrame(rows)
 

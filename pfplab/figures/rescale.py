@@ -17,7 +17,7 @@ from pfplab.figures.study import Study
 from pfplab.figures.tables import tabular
 from pfplab.network import Network
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS
-from pfplab.prediction import predict
+from pfplab.prediction import predict_classes
 
 _EXAMPLES = 1000
 _PUBLISHED_FACTOR = 0.7
@@ -35,14 +35,14 @@ def compute(study: Study) -> pd.DataFrame:
     """
     sets, rows = scored_sets(study, _EXAMPLES), []
     for model, readings in _models(study):
-        sampled = [predict(study.sampled(readings[_DECLARED], data.x)) for data in sets]
+        sampled = [predict_classes(study.sampled(readings[_DECLARED], data.x)) for data in sets]
         about = {"model": model, "data": sets[0].name}
         setting = {"method": SAMPLING, "draws": study.draws, "reading": _DECLARED, "factor": 1.0}
         rows.append(about | setting | scores(sampled, sets[0].y, sampled[0]))
         for reading, net in readings.items():
             for factor in study.pick(_QUICK_FACTORS, _FACTORS):
                 scaled = net.rescale(factor)
-                passed = [predict(study.propagated(scaled, data.x, "diagonal")) for data in sets]
+                passed = [predict_classes(study.propagated(scaled, data.x, "diagonal")) for data in sets]
                 setting = {"method": PFP, "draws": 0, "reading": reading, "factor": factor}
                 rows.append(about | setting | scores(passed, sets[0].y, sampled[0]))
     return pd.DataFrame(rows)

@@ -25,7 +25,7 @@ def compute(study: Study) -> pd.DataFrame:
         data = study.data(role, _EXAMPLES)
         for method, prediction in study.predictions(study.net, data.x).items():
             about = {"model": study.model, "role": role, "data": data.name, "method": method}
-            index = {"draws": study.draws if method == SAMPLING else 0, "example": np.arange(len(data))}
+            index = {"draws": study.draws if method == SAMPLING else 0, "place_in_sample": np.arange(len(data))}
             rows.append(pd.DataFrame(about | index | {name: getattr(prediction, name) for name in UNCERTAINTIES}))
     return pd.concat(rows)
 

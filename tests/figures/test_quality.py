@@ -82,10 +82,11 @@ def test_moments_agree_with_quadrature(study):
 
 def test_uncertainty_is_that_of_each_example(study):
     table = table_of(uncertainty, study)
+    x, other = study.data().x, study.data("unfamiliar").x  # in the order of the sample
     rows = table.query("role == 'unfamiliar' and method == 'Sampling'")
-    np.testing.assert_allclose(rows["mutual_information"], information(sampled(OTHER, study.draws)), atol=1e-4)
+    np.testing.assert_allclose(rows["mutual_information"], information(sampled(other, study.draws)), atol=1e-4)
     np.testing.assert_allclose(
-        table.query("role == 'familiar' and method == 'PFP'")["entropy"], passed(X).entropy, 1e-3
+        table.query("role == 'familiar' and method == 'PFP'")["entropy"], passed(x).entropy, 1e-3
     )
     assert f"{rows['aleatoric'].mean():.4f}" in uncertainty.latex(table)
 
