@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
@@ -41,6 +42,7 @@ class Dashboard:
         self._canvas, self._classes = FigureCanvasAgg(self.figure), classes
         self._moving: list[Artist] = []
         self._background: Any = None
+        self._stamps: dict[Text, tuple[str, Any]] = {}
         self._add_input()
         self._add_classes(min(len(classes), MAX_SHOWN))
         self._add_summaries()
@@ -122,10 +124,23 @@ class Dashboard:
             self._background = self._canvas.copy_from_bbox(self.figure.bbox)
         self._canvas.restore_region(self._background)
         for artist in self._moving:
-            self.figure.draw_artist(artist)
+            if isinstance(artist, Text):
+                self._stamp(artist)
+        for artist in self._moving:
+            if not isinstance(artist, Text):
+                self.figure.draw_artist(artist)
         buffer = io.BytesIO()
         Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB").save(buffer, "png", compress_level=1)
         return buffer.getvalue()
+
+    def _stamp(self, text: Text) -> None:
+        """Glyphs are the slowest thing to draw, so words that have not changed are copied from the last picture."""
+        words, pixels = self._stamps.get(text, (None, None))
+        if words == text.get_text():
+            self._canvas.restore_region(pixels)
+        else:
+            self.figure.draw_artist(text)
+            self._stamps[text] = text.get_text(), self._canvas.copy_from_bbox(text.get_window_extent().padded(2))
 
     def _add_input(self) -> None:
         ax = self._panel((0.02, 0.595, 0.19, 0.327), "Input")
@@ -167,7 +182,7 @@ class Dashboard:
         self._text(ax, 0, -0.2, "One thread, weights drawn before", color=_FAINT, size=8)
 
     def _add_maps(self) -> None:
-        self.figure.add_artist(mpl.lines.Line2D([0.02, 0.985], [0.41, 0.41], color="0.85", linewidth=0.8))
+        self.figure.add_artist(Line2D([0.02, 0.985], [0.41, 0.41], color="0.85", linewidth=0.8))
         self._maps = []
         for column, (title, cmap) in enumerate(_MAPS.items()):
             left = 0.02 + 0.246 * column

@@ -19,6 +19,7 @@ from pfplab.network import Network
 from pfplab.prediction import Prediction, predict
 from pfplab.propagation import propagate
 from pfplab.widgets.explorer.inputs import Edit, Inputs
+from pfplab.widgets.explorer.stored import StoredNoise, stored_sampler
 
 Path = tuple[Any, ...]
 
@@ -68,10 +69,10 @@ class Experiment:
             )
         self.inputs = Inputs(self.net.input_shape, images, seed)
         self.pools = [path for path, layer in self.net.walk() if isinstance(layer, MaxPool2d)]
+        self._noise, self._last = StoredNoise(seed), (len(self.net.layers) - 1,)
         self._example = functools.lru_cache(1)(self.inputs.apply)
-        self._pass = functools.lru_cache(16)(self._compile_pass)
-        self._sampler = functools.lru_cache(3)(self._compile_sampler)  # few, since each keeps its drawn weights
-        self._drawn: dict[Path | None, tuple[float, int]] = {}
+        self._pass = functools.lru_cache(32)(self._compile_pass)
+        self._sampler = functools.lru_cache(4)(self._make_sampler)  # few, since each keeps its drawn weights
         self._logit_draws = functools.lru_cache(256)(self._sample_logits)
         self._layer_draws = functools.lru_cache(32)(self._sample_layer)
 
@@ -121,28 +122,19 @@ class Experiment:
             net = net.replace(path, net[path].with_fields({"rule": rule}))
         return compiler.compile(net, covariance=covariance)
 
-    def _compile_sampler(self, scale: float, layer: Path | None) -> compiler.CompiledSampler:
+    def _make_sampler(self, scale: float, n: int, layer: Path) -> Callable[[np.ndarray], np.ndarray]:
         """No rule or covariance mode changes the draws."""
         self._announce("Compiling the sampler")
-        self._drawn.pop(layer, None)
-        return compiler.compile_sampler((self.net if layer is None else _up_to(self.net, layer)).rescale(scale))
-
-    def _sample(self, edit: Edit, scale: float, n: int, layer: Path | None) -> Callable[[], np.ndarray]:
-        """A call of a sampler that has drawn its weights already."""
-        sampler = self._sampler(scale, layer)
-        call = functools.partial(sampler, self._example(edit)[0], n=n, seed=self._seed, progress=False)
-        if self._drawn.get(layer) != (scale, n):
-            self._announce(f"Drawing {n:,} networks")
-            call()
-            self._drawn[layer] = scale, n
-        return call
+        sampler = stored_sampler(_up_to(self.net, layer).rescale(scale), self._noise, n)
+        self._announce(f"Drawing {n:,} networks")
+        sampler(next(iter(self.inputs.sources.values())).x[0])  # so that no timing includes the drawing
+        return sampler
 
     def _sample_logits(self, edit: Edit, scale: float, n: int) -> tuple[np.ndarray, float]:
-        return _timed(self._sample(edit, scale, n, None))
+        return _timed(self._sampler(scale, n, self._last), self._example(edit)[0])
 
     def _sample_layer(self, edit: Edit, scale: float, n: int, layer: Path) -> Gaussian:
-        is_last = layer == (len(self.net.layers) - 1,)
-        values = self._logit_draws(edit, scale, n)[0] if is_last else self._sample(edit, scale, n, layer)()
+        values = self._sampler(scale, n, layer)(self._example(edit)[0])
         values = np.asarray(values, np.float64)
         return Gaussian(values.mean(axis=0), values.var(axis=0, ddof=1))
 

@@ -1,5 +1,6 @@
 """The examples on offer, and what the sliders do to them. Each step can also be written as code."""
 
+import functools
 import math
 import tempfile
 from collections.abc import Mapping
@@ -26,19 +27,14 @@ class Source:
     x: np.ndarray
     code: str
 
-    def __post_init__(self) -> None:
-        vars(self)["limits"] = float(self.x.min()), float(self.x.max())
-
-    @property
+    @functools.cached_property
     def in_unit_range(self) -> bool:
-        low, high = vars(self)["limits"]
-        return bool(low >= 0 and high <= 1)
+        return bool(self.x.min() >= 0 and self.x.max() <= 1)
 
-    @property
+    @functools.cached_property
     def span(self) -> float:
         """The width of the range of the values."""
-        low, high = vars(self)["limits"]
-        return 1.0 if self.in_unit_range else float(f"{high - low:.3g}") or 1.0
+        return 1.0 if self.in_unit_range else float(f"{np.ptp(self.x):.3g}") or 1.0
 
 
 @dataclass(frozen=True)
