@@ -22,7 +22,7 @@ def compute(study: Study) -> pd.DataFrame:
     """A row for each variant of the first model's whole pass, at each batch size."""
     pools = any(isinstance(layer, MaxPool2d | AvgPool2d) for _, layer in study.net.walk())
     studies = [name for name in _TITLES if pools or name != "pooling"]
-    table = ablation(study.net, studies=studies, seconds=study.pick(0.3, 5.0)).table
+    table = ablation(study.net, studies=studies, seconds=study.pick(1.0, 8.0)).table
     return pd.DataFrame({"model": study.model, "cpu": cpu_name()}, table.index).join(table)
 
 
@@ -30,7 +30,7 @@ def draw(table: pd.DataFrame) -> Figure:
     """A panel for each study. All bars are PFP, so they differ in shade alone. Whiskers span the quartiles."""
     studies = table.groupby("study", sort=False)
     heights = list(studies["variant"].nunique() + 0.2)
-    fig = column(len(studies), height=0.3 * sum(heights) + 0.5 * len(studies) + 0.5, height_ratios=heights)
+    fig = column(len(studies), height=0.28 * sum(heights) + 0.7 * len(studies) + 0.4, height_ratios=heights)
     shades = sns.light_palette(plots.color(PFP), table["batch_size"].nunique() + 1)[1:]
     for ax, (name, rows) in zip(fig.axes, studies, strict=True):
         series, whiskers = {}, {}
@@ -39,12 +39,12 @@ def draw(table: pd.DataFrame) -> Figure:
             threads = [f", {count} threads" if count > 1 else "" for count in part["threads"]]
             series[label] = dict(zip(part["variant"] + threads, speedup, strict=True))
             whiskers[label] = speedup * np.abs(part["median_ms"].to_numpy() / part[["high_ms", "low_ms"]].T - 1).values
-        xlabel = f"{_TITLES[str(name)]}: speed-up of the whole pass over {rows['variant'].iloc[0]} (×)"
-        bars(series, xlabel, ax=ax, colors=shades, whiskers=whiskers)
+        xlabel = f"Speed-up of the whole pass over '{rows['variant'].iloc[0]}' (×)"
+        bars(series, xlabel, ax=ax, colors=shades, whiskers=whiskers).set_title(_TITLES[str(name)])
         if legend := ax.get_legend():
             legend.remove()
     model, cpu = table.iloc[0][["model", "cpu"]]
-    fig.axes[0].set_title(f"{model} on {cpu}", parse_math=False, wrap=True)
+    fig.suptitle(f"{model} on {cpu}", fontsize=9, parse_math=False, wrap=True)
     fig.axes[0].legend(loc="upper right", frameon=False, title="Whiskers: quartiles", title_fontsize=8)
     return fig
 

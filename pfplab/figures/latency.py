@@ -62,20 +62,21 @@ def _table(benchmarks: Iterable[Benchmark], first_run: int = 0) -> pd.DataFrame:
 def draw(table: pd.DataFrame) -> Figure:
     """A row of two panels for each run: medians, with a band between the quartiles."""
     runs, labels = table.groupby("run"), list(table["label"].unique())
-    fig = column(len(runs), 2, height=2.1 * len(runs) + 0.2 * (len(labels) // 3 + 1), sharey="col")
+    fig = column(len(runs), 2, height=2.1 * len(runs) + 0.2 * (len(labels) // 3 + 2), sharey="col")
     for (_, run), left, right in zip(runs, fig.axes[::2], fig.axes[1::2], strict=True):
         ratios = run[_TIMES].mul(run["speedup"] / run["median_ms"], axis=0)
         by_batch_size(_curves(run, table), "Latency (ms)", ax=left)
-        by_batch_size(_curves(run.assign(**ratios), table), "Time over PFP's (×)", ax=right)
+        by_batch_size(_curves(run.assign(**ratios), table), "Speed-up of PFP (×)", ax=right)
         model, cpu, threads = run.iloc[0][["model", "cpu", "threads"]]
-        title = left.set_title(f"{model} on {cpu}, {threads} thread{'s' * int(threads > 1)}", loc="left", fontsize=9)
-        title.set_parse_math(False)
-        right.set_title(" ", fontsize=9)  # the title spans both panels
-        title.set_wrap(True)
+        about = f"{model} on {cpu}, {threads} thread{'s' * int(threads > 1)}"
+        title = left.text(0, 1.04, about, transform=left.transAxes, fontsize=8, parse_math=False)
+        right.set_title(" ", fontsize=9)  # keeps room for the title, which spans both panels
+        title.set_in_layout(False)  # or a long name would narrow the left panels
     lines = {line.get_label(): line for ax in fig.axes for line in ax.lines}
     legend = fig.legend(
         list(lines.values()), list(lines), loc="outside upper center", ncols=3, frameon=False, fontsize=8
     )
+    legend.set_title("Medians, with bands between the quartiles", {"size": 8})
     for text in legend.get_texts():
         text.set_parse_math(False)
     return fig
@@ -86,8 +87,8 @@ def latex(table: pd.DataFrame) -> str:
     sizes = table.groupby("run")["batch_size"]
     ends = table[(table["batch_size"] == sizes.transform("min")) | (table["batch_size"] == sizes.transform("max"))]
     names = {"model": "Model", "cpu": "CPU", "batch_size": "Batch", "label": "Method"}
-    names |= {"median_ms": "Latency (ms)", "speedup": "Over PFP (×)"}
-    return tabular(ends[list(names)].rename(columns=names), {"Latency (ms)": ",.3f", "Over PFP (×)": ",.2f"})
+    names |= {"median_ms": "Latency (ms)", "speedup": "PFP's speed-up (×)"}
+    return tabular(ends[list(names)].rename(columns=names), {"Latency (ms)": ",.3f", "PFP's speed-up (×)": ",.2f"})
 
 
 def _curves(run: pd.DataFrame, table: pd.DataFrame) -> dict[str, Curve]:

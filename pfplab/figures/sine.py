@@ -9,6 +9,7 @@ from pfplab.figures.page import column
 from pfplab.figures.study import Study
 from pfplab.models import load
 from pfplab.plots.theme import PFP, SAMPLING, legend
+from pfplab.plots.timings import plain_log_ticks
 from pfplab.prediction import predict
 from pfplab.propagation import propagate
 from pfplab.sampling import sample
@@ -20,7 +21,7 @@ _MARGIN = 0.25  # of the training inputs' range, on each side
 
 def compute(study: Study) -> pd.DataFrame:
     """A row for each method and input, with the mean as `y` and 95% intervals, and one for each training example."""
-    net, (x, y), n = study.cite("Sine", load("sine")), datasets.load("sine", "train"), study.pick(2000, 20_000)
+    net, (x, y), n = study.cite("Sine", load("sine")), datasets.load("sine", "train"), study.pick(2000, 10_000)
     reach = _MARGIN * np.ptp(x)
     grid = np.linspace(x.min() - reach, x.max() + reach, 201, dtype=float)
     study.used["sampling"].add((n, study.seed))
@@ -40,7 +41,7 @@ def compute(study: Study) -> pd.DataFrame:
 def draw(table: pd.DataFrame) -> Figure:
     """The fit by one pass, and beneath it each kind of uncertainty over its sampled value."""
     passed, sampled, data = (table[table["series"] == name] for name in (PFP, SAMPLING, _DATA))
-    fig = column(3, height=5.4, sharex=True, height_ratios=[2.4, 1, 1])
+    fig = column(3, height=5.4, sharex=True, height_ratios=[2, 1, 1])
     top, *lower = fig.axes
     shade = plots.color(PFP)
     top.plot(passed["x"], passed["y"], color=shade, lw=1.2, label="PFP mean")
@@ -56,7 +57,8 @@ def draw(table: pd.DataFrame) -> Figure:
     for ax, kind in zip(lower, ("epistemic", "aleatoric"), strict=True):
         ax.plot(sampled["x"], sampled[f"{kind}_std"], label=f"Sampling, {sampled['draws'].iloc[0]:,} draws", **truth)
         ax.plot(passed["x"], passed[f"{kind}_std"], color=shade, lw=1.2, label=PFP)
-        ax.set(ylabel=f"{kind.capitalize()} std\n(units of y)", ylim=(0, None), xmargin=0)
+        ax.set(ylabel=f"{kind.capitalize()} std\n(units of y)", yscale="log")
+        plain_log_ticks(ax.yaxis)
     legend(lower[0], "upper center")
     lower[-1].set_xlabel("Input x (radians)")
     return fig

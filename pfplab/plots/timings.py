@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from pfplab.plots.theme import PFP, SERIES_COLORS, color, style
@@ -35,12 +36,17 @@ def by_batch_size(curves: Mapping[str, Curve], ylabel: str, *, ax: Axes) -> Axes
     style(ax, xscale="log", yscale="log", xlabel="Batch size (examples)", ylabel=ylabel)
     sizes = sorted({size for curve in curves.values() for size in curve.points})
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    bottom, top = ax.get_ylim()
-    ax.yaxis.set_major_locator(LogLocator(subs=(1,) if top > 100 * bottom else (1, 2, 5)))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_minor_locator(NullLocator())
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    ax.xaxis.set_minor_locator(NullLocator())
+    plain_log_ticks(ax.yaxis)
     return ax
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Ordinary numbers on a logarithmic axis, and enough of them to read a value off it."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 1000 * low else (1, 3) if high > 100 * low else (1, 2, 5)))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
 
 
 def side_legend(ax: Axes) -> None:

@@ -1,0 +1,101 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pfplab as pfp
+from pfplab import figures, layers, plots
+from pfplab.analysis import Timing
+from pfplab.analysis.speed.result import Benchmark, Measurement
+from pfplab.errors import FormatError, InputError
+from pfplab.figures import latency, page, profile
+from tests.support import STANDARD_ERRORS, random_dense
+
+RNG = np.random.default_rng(0)
+NET = pfp.Network([random_dense(RNG, 5, 8), layers.ReLU(), random_dense(RNG, 8, 3)], (5,))
+TITLE = r"$\frac & mine"
+
+
+@pytest.fixture(scope="module")
+def study():
+    return figures.Study({TITLE: NET}, figures.Dataset("Points", RNG.normal(size=(30, 5))), quick=True)
+
+
+def drawn(result):
+    assert result._repr_png_().startswith(b"\x89PNG")
+    assert result.figure.get_figwidth() == page.WIDTH
+    assert result.latex is None or r"\frac" not in result.latex
+    return result.figure.axes
+
+
+def line(ax, label):
+    return next(found for found in ax.lines if found.get_label() == label)
+
+
+def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(study, tmp_path):
+    times = {("pfp", 1): 0.004, ("pfp", 8): 0.02, ("twin", 1): 0.001, ("twin", 8): 0.01}
+    rows = tuple(Measurement(*key, Timing(t, t, t)) for key, t in times.items())
+    Benchmark(TITLE, "Cortex-A72", 1, {}, rows).save(path := tmp_path / "board.json")
+    here = figures.compute("latency", study)
+    both = latency.beside(here, path, path)
+    axes = drawn(both)
+    assert len(axes) == 6
+    assert line(axes[2], "PFP").get_xydata().tolist() == [[1, 4], [8, 20]]
+    assert line(axes[3], "Deterministic twin").get_ydata().tolist() == pytest.approx([0.25, 0.5])
+    assert line(axes[1], "PFP").get_ydata().tolist() == pytest.approx([1, 1, 1])
+    assert line(axes[2], "PFP").get_color() == plots.color("PFP")
+    assert [entry["file"] for entry in json.loads(json.dumps(both.record))["benchmarks"]] == ["board.json"] * 2
+    assert "Cortex-A72" in both.latex
+    assert len(drawn(here)) == 2
+
+    path.write_text("{}")
+    with pytest.raises(FormatError, match="not a benchmark"):
+        latency.beside(here, path)
+    with pytest.raises(InputError, match="compute"):
+        latency.beside(path)
+
+
+def test_profile_draws_both_schedules_of_each_operator(study):
+    result = figures.compute("profile", study)
+    (ax,), table = drawn(result), result.table.set_index("operator")
+    assert {"0 Dense", "2 Dense", "Whole call"} <= set(table.index)
+    shown = table.loc[[label.get_text() for label in ax.get_yticklabels()]]
+    np.testing.assert_array_equal(np.nan_to_num(line(ax, "Unscheduled PFP").get_xdata()), shown["unscheduled_ms"])
+
+
+def test_a_deep_profile_is_summed_by_type():
+    operators = [f"{i} {'ReLU' if i % 2 else 'Dense'}" for i in range(40)] + ["Whole call"]
+    table = pd.DataFrame({"model": "Deep", "cpu": "CPU", "batch_size": 10, "operator": operators})
+    (ax,) = profile.draw(table.assign(scheduled_ms=[1.0] * 40 + [50], unscheduled_ms=3.0)).axes
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["All Dense", "All ReLU", "Whole call"]
+    assert line(ax, "PFP").get_xdata().tolist() == [20, 20, 50]
+    assert "80%" in ax.get_title()
+
+
+def test_ablation_has_a_bar_for_each_trial_and_no_pooling_without_pools(study):
+    result = figures.compute("ablation", study)
+    assert list(result.table["study"].unique()) == ["dense", "moments"]
+    widths = [bar.get_width() for ax in drawn(result) for bar in ax.patches]
+    assert sorted(widths) == pytest.approx(sorted(result.table["speedup"]))
+
+
+def test_frontier_gives_the_default_mode_the_colour_of_pfp(study):
+    result = figures.compute("frontier", study)
+    (ax,), row = drawn(result), result.table.set_index("method").loc["output"]
+    (default,) = (found for found in ax.lines if found.get_color() == plots.color("PFP"))
+    assert default.get_xydata()[0].tolist() == pytest.approx([1e3 * row["latency_ms"], row["distance"]])
+    assert {"draws": 1000, "seed": 0} in result.record["sampling"]
+
+
+def test_sine_shows_both_kinds_of_uncertainty(study):
+    result = figures.compute("sine", study)
+    _, epistemic, aleatoric = drawn(result)
+    assert list(result.record["models"]) == ["Sine"]
+    x, std = line(epistemic, "PFP").get_data()
+    assert std[np.abs(x) < 0.5].min() > np.median(std[(np.abs(x) > 1.5) & (np.abs(x) < 3)])  # the gap in the data
+
+    x, std = line(aleatoric, "PFP").get_data()
+    inputs, y = pfp.datasets.load("sine", "train")
+    squares = ((y - np.sin(inputs[:, 0])) / np.interp(inputs[:, 0], x, std)) ** 2
+    assert abs(squares.mean() - 1) < STANDARD_ERRORS * squares.std() / np.sqrt(len(y))
