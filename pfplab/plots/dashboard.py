@@ -38,13 +38,15 @@ class Dashboard:
     """Panels for one example of a classifier with the named `classes`. Call each ``show_`` method, then `png`."""
 
     def __init__(self, classes: Sequence[str]) -> None:
-        self.figure = NotebookFigure(_INCHES, _DPI, facecolor="white", layout="none")
+        self.figure = NotebookFigure(_INCHES, _DPI, facecolor="white")
+        self.figure.set_layout_engine("none")
         self._canvas, self._classes = FigureCanvasAgg(self.figure), classes
         self._moving: list[Artist] = []
         self._background: Any = None
         self._stamps: dict[Text, tuple[str, Any]] = {}
-        self._add_input()
-        self._add_classes(min(len(classes), MAX_SHOWN))
+        has_words = max(map(len, classes)) > 4  # class names need more room than numbers
+        self._add_input(verdict_size=8.5 if has_words else 10.5)
+        self._add_classes(min(len(classes), MAX_SHOWN), left=0.33 if has_words else 0.29)
         self._add_summaries()
         self._add_maps()
 
@@ -142,24 +144,24 @@ class Dashboard:
             self.figure.draw_artist(text)
             self._stamps[text] = text.get_text(), self._canvas.copy_from_bbox(text.get_window_extent().padded(2))
 
-    def _add_input(self) -> None:
+    def _add_input(self, verdict_size: float) -> None:
         ax = self._panel((0.02, 0.595, 0.19, 0.327), "Input")
         self._input = self._image(ax)
         self._caption = self._text(ax, 0, -0.09, color=_FAINT)
         self._verdicts = {
-            method: self._text(ax, 0, -0.22 - 0.11 * row, color=color(method), size=10.5, weight="bold")
+            method: self._text(ax, 0, -0.22 - 0.11 * row, color=color(method), size=verdict_size, weight="bold")
             for row, method in enumerate(_METHODS)
         }
 
-    def _add_classes(self, rows: int) -> None:
+    def _add_classes(self, rows: int, left: float) -> None:
         shared: dict[str, Any] = {"ylim": (0.9 - rows, 1), "yticks": -np.arange(rows), "yticklabels": []}
-        ax = self._logits = style(self._panel((0.29, 0.49, 0.28, 0.432), "Logits"), **shared)
+        ax = self._logits = style(self._panel((left, 0.49, 0.57 - left, 0.432), "Logits"), **shared)
         ax.xaxis.set_major_locator(MaxNLocator(5))
         self._text(ax, 0.5, -0.135, "Logit (nats)", ha="center")
         self._moving.append(ax.xaxis)
         self._histograms = self._add(ax, PolyCollection([], facecolors=color(SAMPLING), alpha=0.5, linewidths=0))
         self._curves = self._add(ax, LineCollection([], colors=color(PFP), linewidths=1.5))
-        beside = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
+        beside: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
         self._names = [self._text(ax, -0.02, 0.4 - row, **beside) for row in range(rows)]
         ax = style(self._panel((0.595, 0.49, 0.16, 0.432), "Prediction"), xlim=(0, 1), xticks=[0, 0.5, 1], **shared)
         self._text(ax, 0.5, -0.135, "Probability", ha="center")
@@ -192,7 +194,7 @@ class Dashboard:
             bar.set_axis_off()
             ends = [self._text(bar, x, 0.4, ha=side, va="center") for x, side in ((-0.04, "right"), (1.04, "left"))]
             self._maps.append((self._image(ax), ends))
-        on_page = {"transform": self.figure.transFigure}
+        on_page: dict[str, Any] = {"transform": self.figure.transFigure}
         self._layer = self._text(ax, 0.02, 0.368, size=11, weight="bold", **on_page)
         self._layer_note = self._text(ax, 0.985, 0.368, color=_FAINT, ha="right", **on_page)
 
@@ -211,7 +213,8 @@ class Dashboard:
         return [self._text(ax, 0.02, 0.54 - row, transform=ax.get_yaxis_transform()) for row in range(2)]
 
     def _text(self, ax: Axes, x: float, y: float, fixed: str = "", **look: Any) -> Text:
-        text = ax.text(x, y, fixed, parse_math=False, **{"transform": ax.transAxes, "size": 9, "color": _INK} | look)
+        look = {"transform": ax.transAxes, "size": 9, "color": _INK, **look}
+        text = ax.text(x, y, fixed, parse_math=False, **look)
         return text if fixed else self._add(ax, text)
 
     def _add(self, ax: Axes, artist: Any) -> Any:

@@ -21,8 +21,9 @@ def make_controls(experiment: Experiment, n: int, covariance: str) -> dict[str, 
     """Every control by name. Those that mean nothing for this network are disabled."""
     names, inputs = list(experiment.inputs.sources), experiment.inputs
     layers = [(f"{'.'.join(map(str, path))} {type(layer).__name__}", path) for path, layer in experiment.net.walk()]
-    # The first pooling layer is where the pass first departs visibly from sampling.
-    shown = experiment.pools[0] if experiment.pools else (max(0, len(experiment.net.layers) - 2),)
+    # Start at a layer that has something to show: before the first weights, nothing varies.
+    weighted = [path for path, layer in experiment.net.walk() if layer.parameters()]
+    shown = (experiment.pools or weighted or [(0,)])[0]
     rules = [("as in the network", ""), *((rule, rule) for rule in MAX_RULES)]
     return {
         "data": _menu("Data", names, names[0]),

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from pfplab.widgets.explorer.stored import StoredNoise, stored_sampler
 
 Path = tuple[Any, ...]
 
-_TIMED_PASSES = 5
+_TIMED_CALLS, _TIMED_SECONDS = 5, 0.015
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,14 @@ class Experiment:
 
     def run(self, s: Settings) -> Result:
         x, fast = self._example(s.edit)[0], self._pass(s.scale, s.rule, s.covariance)
-        passes = [_timed(fast, x) for _ in range(_TIMED_PASSES)]
-        logits, pass_seconds = min(passes, key=lambda run: run[1])
+        logits, pass_seconds = _timed(fast, x)
         draws, sampling_seconds = self._logit_draws(s.edit, s.scale, s.draws)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ScaleWarning)  # the widget says it in its own place
             layer = propagate(_up_to(fast.net, s.layer), x, s.layer_covariance)
         sampled = self._layer_draws(s.edit, s.scale, s.draws, s.layer)
-        return Result(
-            x, logits, draws, predict(logits), predict(draws), layer, sampled, (pass_seconds, sampling_seconds)
-        )
+        one_pass, from_draws = (cast("Prediction", predict(out)) for out in (logits, draws))
+        return Result(x, logits, draws, one_pass, from_draws, layer, sampled, (pass_seconds, sampling_seconds))
 
     def code(self, s: Settings) -> str:
         """Public calls that give the numbers of `run`, from the variables ``net`` and ``images``."""
@@ -150,6 +148,11 @@ def _up_to(net: Network, path: Path) -> Network:
     return Network([layers[step] for step in _route(path)], net.input_shape)
 
 
-def _timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
+def _timed(call: Callable[[np.ndarray], Any], x: np.ndarray) -> tuple[Any, float]:
+    """The result, and the best time of as many calls as a slider can wait for."""
+    seconds: list[float] = []
+    while len(seconds) < _TIMED_CALLS and sum(seconds) < _TIMED_SECONDS:
+        start = time.perf_counter()
+        result = call(x)
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
