@@ -73,7 +73,7 @@ def figures(
             found = read(path, target, labels) if role == "familiar" else read(path)
             sets[role] = Dataset(Path(path).name or path, found.x, found.y)
     with warnings.catch_warnings(action="ignore", category=ScaleWarning):  # the reader has printed it
-        study = Study(models, **sets, quick=quick, seed=seed, download=download, benchmarks=bench or ())
-    made = make(wanted, study, out, refresh=refresh, report=typer.echo)
+        study = Study(models, **sets, quick=quick, seed=seed, download=download)
+    made = make(wanted, study, out, benchmarks=bench or (), refresh=refresh, report=typer.echo)
     if not made or (names and len(made) < len(set(names))):
         raise typer.Exit(1)

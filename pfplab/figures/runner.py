@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.analysis.speed.machine import cpu_name, versions
+from pfplab.analysis.speed.result import Benchmark
 from pfplab.cache import atomic_write
 from pfplab.checks import as_choice, as_flag
 from pfplab.errors import CompileError, InputError
@@ -62,6 +63,7 @@ def make(
     study: Study | None = None,
     out: PathLike = "pfplab-figures",
     *,
+    benchmarks: Sequence[PathLike] = (),
     refresh: bool = False,
     report: Callable[[str], object] = print,
 ) -> dict[str, Result]:
@@ -74,6 +76,8 @@ def make(
         As for `compute`.
     out : str or Path
         The folder. Files of the same names in it are replaced.
+    benchmarks : list of str or Path
+        Files that ``pfplab bench`` wrote on other machines. Each adds a row to "latency".
     report : callable
         Is given a line for each figure: its files, or why it was skipped.
 
@@ -82,7 +86,11 @@ def make(
     dict of str to Result
         The figures that were made.
     """
-    names = [as_choice(name, NAMES, "The figure") for name in (names if isinstance(names, list | tuple) else [names])]
+    names = [as_choice(name, NAMES, "The figure") for name in _listed(names)]
+    for file in (benchmarks := _listed(benchmarks)):
+        Benchmark.load(file)
+    if benchmarks and "latency" not in names:
+        raise InputError("Timings from other machines are shown in the figure latency. Name it too, or leave them out.")
     study, out, results = _as_study(study), as_path(out), {}
     with atomic_write(probe := out / ".pfplab-probe") as temporary:  # fail now, and not after minutes of work
         temporary.touch()
@@ -90,12 +98,18 @@ def make(
     for name in dict.fromkeys(names):
         try:
             results[name] = compute(name, study, refresh=refresh)
+            if name == "latency":
+                results[name] = module_of(name).beside(results[name], *benchmarks)
         except (NotApplicableError, InputError, CompileError) as error:
             stale = f" The files {name}.* in {out} are from an earlier run." if any(out.glob(f"{name}.*")) else ""
             report(f"{name}: skipped. {error}{stale}")
         else:
             report(f"{name}: wrote {out / name}{', '.join(path.suffix for path in results[name].save(out))}")
     return results
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 @functools.cache

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pfplab.analysis.speed.result import Benchmark
 from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler import compile, compile_sampler
 from pfplab.datasets.scale import warn_about_scale
@@ -19,7 +18,6 @@ from pfplab.errors import InputError
 from pfplab.figures import data as sets
 from pfplab.figures.data import ROLES, Dataset, NotApplicableError
 from pfplab.figures.store import Arrays, digest, remembered
-from pfplab.formats.files import PathLike
 from pfplab.gaussian import Gaussian
 from pfplab.heads import head_of
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
@@ -54,8 +52,6 @@ class Study:
     seed : int
     download : bool
         Fetch the whole data sets and the paper's checkpoints if they are not at hand.
-    benchmarks : list of Benchmark or paths
-        Timings from other machines, as ``pfplab bench`` writes them, for the figure of latency.
 
     Attributes
     ----------
@@ -75,7 +71,6 @@ class Study:
         quick: bool = False,
         seed: int = 0,
         download: bool = False,
-        benchmarks: Sequence[Benchmark | PathLike] = (),
     ) -> None:
         self.quick, self.download = as_flag(quick, "quick"), as_flag(download, "download")
         self.seed = as_int(seed, "seed", minimum=0)
@@ -83,8 +78,6 @@ class Study:
         self._models = {title: without_softmax(open_named(m, download)) for title, m in titled(models).items()}
         given = zip(ROLES, (familiar, ambiguous, unfamiliar), strict=True)
         self._given = {role: self._checked(found, role) for role, found in given if found is not None}
-        listed: Sequence[Any] = benchmarks if isinstance(benchmarks, list | tuple) else [benchmarks]
-        self.benchmarks = [found if isinstance(found, Benchmark) else Benchmark.load(found) for found in listed]
         self._whole = functools.cache(self._load)
         self.used: dict[str, Any] = {}
         self.forget_use()
@@ -169,7 +162,7 @@ class Study:
         published = [*sets.IMAGE_SETS["mnist"]["test"], *sets.IMAGE_SETS["fashion-mnist"]["test"]]
         found = [self.download or at_hand(f) for f in (*published, *sets.AMBIGUOUS_FILES, *PAPER_MODELS.values())]
         settings = self.quick, self.seed, self.examples, self.draws
-        return digest(settings, self._models, self._given, found, self.benchmarks)
+        return digest(settings, self._models, self._given, found)
 
     def __repr__(self) -> str:
         return f"Study({list(self._models)}, quick={self.quick}, seed={self.seed})"

@@ -174,6 +174,18 @@ def test_bad_input(call, message):
         call()
 
 
+def test_timings_from_other_machines_reach_the_figure(tmp_path, monkeypatch):
+    found = pfp.benchmark(NET, batch_sizes=(1,), methods=["twin"], seconds=0.01, peak=False, name="Elsewhere")
+    found.save(path := tmp_path / "bench.json")
+    monkeypatch.setattr("pfplab.figures.latency.benchmark", lambda *_, **__: found)
+    monkeypatch.setattr(figures.Result, "save", lambda *_: [])
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
+    made = figures.make("latency", tiny(), tmp_path, benchmarks=[path])
+    assert set(made["latency"].table["run"]) == {0, 1}
+    with pytest.raises(pfp.PfpError, match="Name it too"):
+        figures.make("logits", tiny(), tmp_path, benchmarks=path)
+
+
 def test_latex_keeps_text_as_text():
     table = pd.DataFrame({"a_b": ["[50% & \\input{x}\n$"], "n": [-0.5], "m": [np.nan]})
     lines = tables.tabular(table, {"n": ".2f"}).splitlines()
