@@ -1,5 +1,7 @@
 """Regression with both kinds of uncertainty, on the bundled noisy sine."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -12,6 +14,7 @@ from pfplab.plots.theme import PFP, SAMPLING, legend
 from pfplab.plots.timings import plain_log_ticks
 from pfplab.prediction import predict
 from pfplab.propagation import propagate
+from pfplab.regression import as_prediction
 from pfplab.sampling import sample
 
 _DATA = "Training data"
@@ -28,7 +31,7 @@ def compute(study: Study) -> pd.DataFrame:
     outputs = {PFP: propagate(net, grid[:, None]), SAMPLING: sample(net, grid[:, None], n, study.seed, progress=False)}
     tables = []
     for method, output in outputs.items():
-        found = predict(output)
+        found = as_prediction(predict(output))
         columns = {"series": method, "draws": n * (method == SAMPLING), "x": grid, "y": found.mean[:, 0]}
         stds = {"epistemic_std": found.epistemic_var[:, 0] ** 0.5, "aleatoric_std": found.aleatoric_var[:, 0] ** 0.5}
         for band, noise in _BANDS.items():
@@ -48,12 +51,12 @@ def draw(table: pd.DataFrame) -> Figure:
     for band, alpha, label in (("epistemic", 0.4, "95% epistemic"), ("total", 0.18, "95% with noise")):
         ends = passed[f"{band}_low"], passed[f"{band}_high"]
         top.fill_between(passed["x"], *ends, color=shade, alpha=alpha, lw=0, label=label)
-    for end, label in (("total_low", "Sampling, 95% with noise"), ("total_high", None)):
-        top.plot(sampled["x"], sampled[end], "--", color=plots.color(SAMPLING), lw=1, label=label)
+    low, _ = top.plot(sampled["x"], sampled[["total_low", "total_high"]], "--", color=plots.color(SAMPLING), lw=1)
+    low.set_label("Sampling, 95% with noise")
     top.plot(data["x"], data["y"], ".", color="0.2", markersize=1.5, alpha=0.5, label=_DATA, zorder=1.5)
     top.set(ylabel="Target y (unitless)", title="A generated noisy sine")
     fig.legend(*top.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
-    truth = {"color": plots.color(SAMPLING), "lw": 3.5, "alpha": 0.5}
+    truth: dict[str, Any] = {"color": plots.color(SAMPLING), "lw": 3.5, "alpha": 0.5}
     for ax, kind in zip(lower, ("epistemic", "aleatoric"), strict=True):
         ax.plot(sampled["x"], sampled[f"{kind}_std"], label=f"Sampling, {sampled['draws'].iloc[0]:,} draws", **truth)
         ax.plot(passed["x"], passed[f"{kind}_std"], color=shade, lw=1.2, label=PFP)

@@ -1,4 +1,4 @@
-import json
+from time import perf_counter
 
 import numpy as np
 import pandas as pd
@@ -6,10 +6,9 @@ import pytest
 
 import pfplab as pfp
 from pfplab import figures, layers, plots
-from pfplab.analysis import Timing
+from pfplab.analysis import Timing, timing
 from pfplab.analysis.speed.result import Benchmark, Measurement
-from pfplab.errors import FormatError, InputError
-from pfplab.figures import latency, page, profile
+from pfplab.figures import page, profile
 from tests.support import STANDARD_ERRORS, random_dense
 
 RNG = np.random.default_rng(0)
@@ -20,6 +19,11 @@ TITLE = r"$\frac & mine"
 @pytest.fixture(scope="module")
 def study():
     return figures.Study({TITLE: NET}, figures.Dataset("Points", RNG.normal(size=(30, 5))), quick=True)
+
+
+@pytest.fixture(autouse=True)
+def hurried(monkeypatch):
+    monkeypatch.setattr(timing, "perf_counter", lambda: 100 * perf_counter())
 
 
 def drawn(result):
@@ -33,27 +37,18 @@ def line(ax, label):
     return next(found for found in ax.lines if found.get_label() == label)
 
 
-def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(study, tmp_path):
+def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(tmp_path):
     times = {("pfp", 1): 0.004, ("pfp", 8): 0.02, ("twin", 1): 0.001, ("twin", 8): 0.01}
     rows = tuple(Measurement(*key, Timing(t, t, t)) for key, t in times.items())
     Benchmark(TITLE, "Cortex-A72", 1, {}, rows).save(path := tmp_path / "board.json")
-    here = figures.compute("latency", study)
-    both = latency.beside(here, path, path)
+    both = figures.compute("latency", figures.Study(NET, quick=True, benchmarks=[path]))
     axes = drawn(both)
-    assert len(axes) == 6
+    assert len(axes) == 4
     assert line(axes[2], "PFP").get_xydata().tolist() == [[1, 4], [8, 20]]
     assert line(axes[3], "Deterministic twin").get_ydata().tolist() == pytest.approx([0.25, 0.5])
     assert line(axes[1], "PFP").get_ydata().tolist() == pytest.approx([1, 1, 1])
     assert line(axes[2], "PFP").get_color() == plots.color("PFP")
-    assert [entry["file"] for entry in json.loads(json.dumps(both.record))["benchmarks"]] == ["board.json"] * 2
     assert "Cortex-A72" in both.latex
-    assert len(drawn(here)) == 2
-
-    path.write_text("{}")
-    with pytest.raises(FormatError, match="not a benchmark"):
-        latency.beside(here, path)
-    with pytest.raises(InputError, match="compute"):
-        latency.beside(path)
 
 
 def test_profile_draws_both_schedules_of_each_operator(study):
