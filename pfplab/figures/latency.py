@@ -1,12 +1,18 @@
 """Latency and speed-up against batch size, here and on other machines."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pfplab.analysis.speed.result import Benchmark
 from pfplab.analysis.speed.sweep import benchmark
+from pfplab.errors import InputError
 from pfplab.figures.page import column
+from pfplab.figures.result import Result
 from pfplab.figures.study import Study
 from pfplab.figures.tables import tabular
+from pfplab.formats.files import PathLike, as_path
 from pfplab.plots.timings import Curve, by_batch_size
 
 _DRAWS = 30
@@ -14,23 +20,40 @@ _TIMES = ["median_ms", "low_ms", "high_ms"]
 
 
 def compute(study: Study) -> pd.DataFrame:
-    """A row for each run, method and batch size: the models on this machine, and then the study's benchmarks.
-
-    A full study also times the other frameworks that are installed.
-    """
+    """A row for each run, method and batch size. A full study also times the other frameworks that are installed."""
     sizes, seconds = study.pick(((1, 10, 100), 0.2), ((1, 4, 16, 64, 256), 1.0))
     methods = study.pick(["twin", "unscheduled", "sampling"], None)
     here = [
         benchmark(net, batch_sizes=sizes, draws=_DRAWS, methods=methods, seconds=seconds, peak=False, name=title)
         for title, net in study.models.items()
     ]
+    return _table(here)
+
+
+def beside(result: Result, *files: PathLike) -> Result:
+    """The figure "latency" with a further row for each JSON file that ``pfplab bench`` or a board wrote.
+
+    Speed-ups are taken within a file, and never across machines. Nothing is timed again.
+    """
+    if not (isinstance(result, Result) and result.name == "latency"):
+        raise InputError(f"Expected what pfp.figures.compute('latency') returns, but got {result!r:.60}.")
+    if not (others := [Benchmark.load(file) for file in files]):
+        return result
+    first = int(result.table["run"].max()) + 1
+    read = [
+        {"run": run, "file": as_path(file).name, "model": found.model, "cpu": found.cpu, "versions": found.versions}
+        for run, (file, found) in enumerate(zip(files, others, strict=True), first)
+    ]
+    record = result.record | {"benchmarks": [*result.record.get("benchmarks", ()), *read]}
+    return Result(result.name, pd.concat([result.table, _table(others, first)], ignore_index=True), record)
+
+
+def _table(benchmarks: Iterable[Benchmark], first_run: int = 0) -> pd.DataFrame:
     tables = []
-    for run, found in enumerate([*here, *study.benchmarks]):  # speed-ups are within a run, never across machines
+    for run, found in enumerate(benchmarks, first_run):
         about = {"run": run, "model": found.model, "cpu": found.cpu, "threads": found.threads}
         names = {"method": [m.name for m in found.measurements], "label": [m.label for m in found.measurements]}
-        versions = ", ".join(f"{package} {version}" for package, version in found.versions.items())
-        times = found.table[["batch_size", *_TIMES, "speedup"]]
-        tables.append(pd.DataFrame(about | names).join(times).assign(versions=versions))
+        tables.append(pd.DataFrame(about | names).join(found.table[["batch_size", *_TIMES, "speedup"]]))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -51,7 +74,8 @@ def draw(table: pd.DataFrame) -> Figure:
     legend = fig.legend(
         list(lines.values()), list(lines), loc="outside upper center", ncols=3, frameon=False, fontsize=8
     )
-    legend.set_title("Medians, with bands between the quartiles", {"size": 8})
+    legend.set_title("Medians, with bands between the quartiles")
+    legend.get_title().set_fontsize(8)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return fig

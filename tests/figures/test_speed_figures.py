@@ -8,7 +8,7 @@ import pfplab as pfp
 from pfplab import figures, layers, plots
 from pfplab.analysis import Timing, timing
 from pfplab.analysis.speed.result import Benchmark, Measurement
-from pfplab.figures import page, profile
+from pfplab.figures import latency, page, profile
 from tests.support import STANDARD_ERRORS, random_dense
 
 RNG = np.random.default_rng(0)
@@ -37,11 +37,11 @@ def line(ax, label):
     return next(found for found in ax.lines if found.get_label() == label)
 
 
-def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(tmp_path):
+def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(study, tmp_path):
     times = {("pfp", 1): 0.004, ("pfp", 8): 0.02, ("twin", 1): 0.001, ("twin", 8): 0.01}
     rows = tuple(Measurement(*key, Timing(t, t, t)) for key, t in times.items())
     Benchmark(TITLE, "Cortex-A72", 1, {}, rows).save(path := tmp_path / "board.json")
-    both = figures.compute("latency", figures.Study(NET, quick=True, benchmarks=[path]))
+    both = latency.beside(figures.compute("latency", study), path)
     axes = drawn(both)
     assert len(axes) == 4
     assert line(axes[2], "PFP").get_xydata().tolist() == [[1, 4], [8, 20]]
@@ -49,6 +49,7 @@ def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(tmp_path):
     assert line(axes[1], "PFP").get_ydata().tolist() == pytest.approx([1, 1, 1])
     assert line(axes[2], "PFP").get_color() == plots.color("PFP")
     assert "Cortex-A72" in both.latex
+    assert [entry["file"] for entry in both.record["benchmarks"]] == ["board.json"]
 
 
 def test_profile_draws_both_schedules_of_each_operator(study):
