@@ -24,6 +24,11 @@ def column(rows: int = 1, columns: int = 1, *, height: float | None = None, **su
 
 def finish(fig: "Figure", note: str) -> "Figure":
     """Give all figures the same sizes of type, and write `note` in a strip added beneath."""
+    from matplotlib.text import Text
+
+    for words in fig.findobj(Text):
+        if "$" in words.get_text() and not words.get_parse_math():
+            words.set_wrap(False)  # wrapping reads it as a formula all the same
     for ax in fig.axes:
         ax.tick_params(labelsize=8)
         legend = ax.get_legend()

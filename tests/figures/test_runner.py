@@ -186,6 +186,13 @@ def test_timings_from_other_machines_reach_the_figure(tmp_path, monkeypatch):
         figures.make("logits", tiny(), tmp_path, benchmarks=path)
 
 
+def test_a_wrapped_title_is_not_read_as_a_formula():
+    fig = page.column()
+    title = fig.suptitle(r"my $\x_{$ model", parse_math=False, wrap=True)
+    page.finish(fig, "").canvas.draw()
+    assert title.get_window_extent().width > 0
+
+
 def test_latex_keeps_text_as_text():
     table = pd.DataFrame({"a_b": ["[50% & \\input{x}\n$"], "n": [-0.5], "m": [np.nan]})
     lines = tables.tabular(table, {"n": ".2f"}).splitlines()
