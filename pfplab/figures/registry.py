@@ -14,6 +14,7 @@ from types import ModuleType
 
 from pfplab.checks import as_choice
 
+#: The figures, in the order in which they are made.
 NAMES = (
     "moments",
     "logits",
