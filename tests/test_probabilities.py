@@ -12,7 +12,8 @@ import pfplab as pfp
 from pfplab.layers import Flatten, Reshape, Softmax
 from tests.support import alone, assert_within_tolerance, on_both_paths, on_both_samplers, run_compiled, small_cnn
 
-pytestmark = pytest.mark.filterwarnings("error")
+# Some inputs are huge on purpose, to saturate the softmax.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:The input lies about")
 
 BARE = small_cnn()
 NET = pfp.Network([*BARE, Softmax()], BARE.input_shape)

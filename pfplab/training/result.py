@@ -29,12 +29,17 @@ class TrainingResult:
     history: "pd.DataFrame"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the loss, its two terms and the validation curve by epoch, and return the axes."""
+        """Draw the loss, its two terms and the validation curve by epoch. Returns `ax`, or without one a new figure."""
+        from pfplab import plots
+
         curves = self.history.filter(["loss", "nll", "kl", "validation_nll"])
-        ax = curves.plot(ax=ax, marker="." if len(curves) <= _LONG else "", ylabel="nats an example")
-        ax.set_yscale("log" if (curves > 0).all(axis=None) else "linear")  # a density's NLL may be negative
-        ax.xaxis.get_major_locator().set_params(integer=True)
-        return ax
+        target = plots.figure().axes[0] if ax is None else ax
+        for name, curve in curves.items():
+            target.plot(curve.index, curve, marker="." if len(curves) <= _LONG else "", label=name)
+        plots.style(target, xlabel="Epoch", ylabel="Loss (nats an example)").legend(frameon=False)
+        target.set_yscale("log" if (curves > 0).all(axis=None) else "linear")  # a density's NLL may be negative
+        target.xaxis.get_major_locator().set_params(integer=True)
+        return target.figure if ax is None else ax
 
     def __repr__(self) -> str:
         return self.history.to_string(float_format="{:.4f}".format, max_rows=_LONG)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 from scipy import optimize
 
 import pfplab as pfp
@@ -103,7 +102,7 @@ def test_the_result_shows_its_history():
     last = f"{result.history.loss[3]:.4f}"
     assert last in repr(result)
     assert f"<td>{last}</td>" in result._repr_html_()
-    assert list(result.plot(Figure().subplots()).lines[0].get_ydata()) == list(result.history.loss)
+    assert list(result.plot().axes[0].lines[0].get_ydata()) == list(result.history.loss)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_a_slider_moved_50_times_leaks_no_figure_and_repeats_no_slow_work(widget
         gc.collect()
         return sum(issubclass(type(thing), Figure) for thing in gc.get_objects()), len(widget.figure.findobj())
 
-    steps = []
+    steps, known_to_pyplot = [], pyplot.get_fignums()
     widget._status.observe(lambda change: steps.append(change.new), names="value")
     move(widget, scale=2.0)
     assert "Drawing 10 networks…" in steps
@@ -111,7 +111,7 @@ def test_a_slider_moved_50_times_leaks_no_figure_and_repeats_no_slow_work(widget
     for step in range(50):
         move(widget, scale=(1.0, 2.0)[step % 2])
     assert (census(), widget.figure, len(steps)) == (before, figure, announced)
-    assert not pyplot.get_fignums()
+    assert pyplot.get_fignums() == known_to_pyplot
 
 
 def test_an_error_is_shown_as_text_and_raised(widget, monkeypatch):
