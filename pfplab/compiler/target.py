@@ -17,6 +17,8 @@ class Cpu:
         The width of a vector register, and how many a tile and its operands may take.
     mcpu, mtriple, mattr
         LLVM's names for the core, the platform (empty for this machine's) and extra features.
+    abi : tuple of pairs
+        The target's options that fix its calling convention, such as ``mfloat-abi``.
     """
 
     vector_bytes: int
@@ -24,6 +26,7 @@ class Cpu:
     mcpu: str
     mtriple: str = ""
     mattr: tuple[str, ...] = ()
+    abi: tuple[tuple[str, str], ...] = ()
 
     def lanes(self, dtype: str) -> int:
         """The numbers in one vector register."""
@@ -32,7 +35,7 @@ class Cpu:
     def tvm_config(self) -> dict[str, object]:
         """The argument for ``tvm.target.Target``."""
         config = {"kind": "llvm", "mcpu": self.mcpu, "mtriple": self.mtriple, "mattr": list(self.mattr)}
-        return {name: value for name, value in config.items() if value}
+        return {name: value for name, value in (*config.items(), *self.abi) if value}
 
 
 SSE = Cpu(16, 15, "x86-64")  # without a fused multiply-add, each product takes a register
