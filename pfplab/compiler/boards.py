@@ -1,6 +1,7 @@
 """The processors that a network can be exported for: boards by name, and any LLVM target of TVM's."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ BOARDS = {
     "pi4": replace(_AARCH64, mcpu="cortex-a72"),
     "pi5": replace(_AARCH64, mcpu="cortex-a76"),
 }
+# TVM crashes on a platform that its LLVM lacks.
+_PLATFORM = re.compile(r"(x86_64|i[3-6]86|aarch64|arm64|arm(v[6-8][al]?)?|riscv(32|64))(-[\w.]+)+")
 _EXAMPLE = '{"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a55"}'
 
 
@@ -49,6 +52,10 @@ def _config(target: object) -> dict[str, Any]:
         raise PfpError(
             f"The target's kind is {target.get('kind')!r}, but only CPUs are served. Use one like {_EXAMPLE}."
         )
+    if target.get("mtriple") and not _PLATFORM.fullmatch(str(target["mtriple"])):
+        raise PfpError(
+            f"The mtriple {target['mtriple']!r} is no x86, ARM or RISC-V platform. Write it like {_EXAMPLE}."
+        )
     return dict(target)
 
 
@@ -81,8 +88,8 @@ def _family(triple: str, features: set[str]) -> Cpu | None:
     """A known processor with the same vector registers."""
     if triple.startswith(("aarch64", "arm64")):
         return _AARCH64
-    if triple.startswith(("arm", "thumb")):
+    if triple.startswith("arm"):
         return _ARM32
-    if not triple.startswith(("x86_64", "amd64")):
+    if not triple.startswith("x86_64"):
         return None
     return AVX512 if "avx512f" in features else AVX2 if {"avx2", "fma"} <= features else SSE
