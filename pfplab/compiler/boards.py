@@ -10,7 +10,8 @@ from pfplab.compiler.target import AVX2, AVX512, NEON, SSE, Cpu, host
 from pfplab.errors import PfpError
 
 _AARCH64 = replace(NEON, mtriple="aarch64-linux-gnu")
-_ARM32 = Cpu(16, 14, "generic", "armv8a-linux-gnueabihf", ("+neon",), (("mfloat-abi", "hard"),))
+# It has 16 vector registers, and LLVM loads several inputs ahead, each into a whole one.
+_ARM32 = Cpu(16, 14, "generic", "armv8a-linux-gnueabihf", ("+neon",), (("mfloat-abi", "hard"),), positions=8)
 
 BOARDS = {
     "pi3": replace(_ARM32, mcpu="cortex-a53"),
@@ -81,7 +82,11 @@ def _custom(config: dict[str, Any]) -> Cpu:
     like = _family(
         triple, {name for name in ("avx512f", "avx2", "fma") if codegen.target_has_features(name, described)}
     )
-    return replace(cpu, vector_bytes=like.vector_bytes, registers=like.registers) if like else cpu
+    return (
+        replace(cpu, vector_bytes=like.vector_bytes, registers=like.registers, positions=like.positions)
+        if like
+        else cpu
+    )
 
 
 def _family(triple: str, features: set[str]) -> Cpu | None:

@@ -49,7 +49,8 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
     def tiling(extents: Shape, exact: Shape) -> Tiling:
         registers = options.cpu.registers if schedule.blocking else 1
         together = sum(terms) if joint(extents[0]) else 1
-        return best_tile(extents, registers, exact, not groups_in_lanes, together, window.kernel[1] if slides else 1)
+        slide = window.kernel[1] if slides else 1
+        return best_tile(extents, registers, exact, not groups_in_lanes, together, slide, options.cpu.positions)
 
     if is_batched(first):  # all versions read the same weights, so they agree on the padding
         vectors = min(

@@ -2,6 +2,7 @@
 
 import functools
 import platform
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ class Cpu:
         LLVM's names for the core, the platform (empty for this machine's) and extra features.
     abi : tuple of pairs
         The target's options that fix its calling convention, such as ``mfloat-abi``.
+    positions : int
+        The most positions in a tile. Where each one's input fills a register, a tall tile spills.
     """
 
     vector_bytes: int
@@ -27,6 +30,12 @@ class Cpu:
     mtriple: str = ""
     mattr: tuple[str, ...] = ()
     abi: tuple[tuple[str, str], ...] = ()
+    positions: int = 32
+
+    @property
+    def c_long(self) -> str:
+        """The type of C's ``long``."""
+        return "int32" if re.match(r"arm(?!64)|i\d86|riscv32", self.mtriple or platform.machine()) else "int64"
 
     def lanes(self, dtype: str) -> int:
         """The numbers in one vector register."""

@@ -26,7 +26,13 @@ def round_up(length: int, step: int) -> int:
 
 @functools.cache
 def best_tile(
-    extents: Shape, registers: int, exact: Shape = (), shared_input: bool = True, terms: int = 1, slide: int = 1
+    extents: Shape,
+    registers: int,
+    exact: Shape = (),
+    shared_input: bool = True,
+    terms: int = 1,
+    slide: int = 1,
+    most_positions: int = 32,
 ) -> Tiling:
     """The cheapest tile for outputs of (rows, height, width, vectors).
 
@@ -40,6 +46,8 @@ def best_tile(
         The sums that each output keeps apart in one loop.
     slide : int
         The window's columns, if they are unrolled so that neighbours reuse each other's inputs.
+    most_positions : int
+        A limit on the tile's rows × height × width.
     """
 
     def lines(tile: Shape) -> int:
@@ -57,6 +65,8 @@ def best_tile(
 
     def fits(tile: Shape) -> bool:
         *positions, vectors = tile
+        if math.prod(positions) > most_positions:
+            return False
         weights = vectors if math.prod(positions) > 1 else 1
         reused = lines(tile) * tile[2] if slide > 1 else 0
         return math.prod(tile) == 1 or terms * (math.prod(tile) + weights + reused + 1) <= registers

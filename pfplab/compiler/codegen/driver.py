@@ -23,10 +23,10 @@ from pfplab.compiler.codegen import tir
 from pfplab.compiler.program import Address, Call, Program, Status
 
 
-def entry_points(program: Program, names: Mapping[Any, str]) -> list[Any]:
-    """The driver's functions, given the name of each kernel."""
-    clock = [_tick()] if program.options.timed else []
-    return [_check_finite(program.dtype), *clock, _run(program, names), _repeat(program)]
+def entry_points(program: Program, names: Mapping[Any, str], prefix: str = "pfp") -> list[Any]:
+    """The driver's functions, given the name of each kernel. Their own names start with `prefix`."""
+    clock = [_tick(program.options.cpu.c_long)] if program.options.timed else []
+    return [_check_finite(program.dtype, prefix), *clock, _run(program, names, prefix), _repeat(program, prefix)]
 
 
 def packed_entry(program: Program) -> Any:
@@ -38,7 +38,7 @@ def packed_entry(program: Program) -> Any:
     return tirx.PrimFunc(params, body).with_attr({"global_symbol": "pfp_packed", "s_tir": True})
 
 
-def _run(program: Program, names: Mapping[Any, str]) -> Any:
+def _run(program: Program, names: Mapping[Any, str], prefix: str) -> Any:
     bases, examples = _bases(program), tirx.Var("examples", "int64")
     first, rows = tirx.Var("first", "int64"), tirx.Var("rows", "int64")
 
@@ -74,7 +74,8 @@ def _run(program: Program, names: Mapping[Any, str]) -> Any:
         checks = []
         for name, shape in ports.items():
             start = locate(Address(name, 0, _bytes(program, shape)), 0)
-            checks.append(_call("pfp_check_finite", start, rows * math.prod(shape), bases["workspace"], int(status)))
+            count = rows * math.prod(shape)
+            checks.append(_call(f"{prefix}_check_finite", start, count, bases["workspace"], int(status)))
         return checks
 
     def run_chunk(chunk: Any) -> Any:
@@ -89,10 +90,10 @@ def _run(program: Program, names: Mapping[Any, str]) -> Any:
         )
 
     chunks = tir.loop((examples + (program.chunk - 1)) // program.chunk, run_chunk, dtype="int64")
-    return tir.c_function("pfp_run", [*bases.values(), examples], chunks)
+    return tir.c_function(f"{prefix}_run", [*bases.values(), examples], chunks)
 
 
-def _repeat(program: Program) -> Any:
+def _repeat(program: Program, prefix: str) -> Any:
     bases = _bases(program)
     counts = [tirx.Var(name, "int64") for name in ("examples", "draws", "input_step", "output_step")]
     examples, draws, input_step, output_step = counts
@@ -105,12 +106,12 @@ def _repeat(program: Program) -> Any:
 
     def run_draw(draw: Any) -> Any:
         pointers = (tirx.handle_add_byte_offset(base, draw * steps[name]) for name, base in bases.items())
-        return _call("pfp_run", *pointers, examples)
+        return _call(f"{prefix}_run", *pointers, examples)
 
-    return tir.c_function("pfp_repeat", [*bases.values(), *counts], tir.loop(draws, run_draw, dtype="int64"))
+    return tir.c_function(f"{prefix}_repeat", [*bases.values(), *counts], tir.loop(draws, run_draw, dtype="int64"))
 
 
-def _check_finite(dtype: str) -> Any:
+def _check_finite(dtype: str, prefix: str) -> Any:
     """NaN and infinity have the largest bit patterns. LLVM vectorises an integer maximum by itself."""
     integer = dtype.replace("float", "int")
     data, count = tir.pointer("data", integer), tirx.Var("count", "int64")
@@ -134,18 +135,19 @@ def _check_finite(dtype: str) -> Any:
         tir.loop(count, update, dtype="int64"),
         tirx.IfThenElse(largest[0] >= infinity, tirx.BufferStore(status, status[0] | flag, [0]), None),
     ]
-    return tir.c_function("pfp_check_finite", [data, count, status_data, flag], tir.sequence(body))
+    return tir.c_function(f"{prefix}_check_finite", [data, count, status_data, flag], tir.sequence(body))
 
 
-def _tick() -> Any:
+def _tick(c_long: str) -> Any:
     """Add the time in nanoseconds, times `sign`, to a total."""
     data, sign = tir.pointer("data", "int64"), tirx.Var("sign", "int32")
-    total, now = tir.array("total", [1], "int64"), tir.array("now", [2], "int64", "local")
+    total, now = tir.array("total", [1], "int64"), tir.array("now", [2], c_long, "local")
+    nanoseconds = now[0].astype("int64") * 10**9 + now[1].astype("int64")
     body = [
         tirx.DeclBuffer(total, data=data),
         tirx.AllocBuffer(now),
         _call("clock_gettime", time.CLOCK_MONOTONIC, tirx.address_of(now[0])),
-        tirx.BufferStore(total, total[0] + (now[0] * 10**9 + now[1]) * sign.astype("int64"), [0]),
+        tirx.BufferStore(total, total[0] + nanoseconds * sign.astype("int64"), [0]),
     ]
     return tir.c_function("pfp_tick", [data, sign], tir.sequence(body))
 
