@@ -17,10 +17,12 @@ from pfplab.analysis import (
     match_sampling,
     profile,
 )
+from pfplab.analysis.board import Board
 from pfplab.analysis.diagnosis.result import Diagnosis
 from pfplab.analysis.diagnosis.search import diagnose
 from pfplab.analysis.worth import worth
 from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, compile_twin, tune
+from pfplab.compiler.export.exporter import export
 from pfplab.errors import PfpError
 from pfplab.gaussian import Gaussian
 from pfplab.hybrids import hybrid
@@ -38,6 +40,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Benchmark",
+    "Board",
     "Comparison",
     "Diagnosis",
     "Frontier",
@@ -59,6 +62,7 @@ __all__ = [
     "compile_twin",
     "datasets",
     "diagnose",
+    "export",
     "from_torch",
     "frontier",
     "hybrid",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pfplab
-from pfplab.cli import bench, compare, demo, figures, lab, predict, train, tune
+from pfplab.cli import bench, compare, demo, export, figures, lab, predict, train, tune
 from pfplab.errors import PfpError
 
 __all__ = ["main"]
@@ -41,6 +41,7 @@ app.command()(demo.demo)
 app.command()(compare.compare)
 app.command()(predict.predict)
 app.command()(bench.bench)
+app.command()(export.export)
 app.command()(figures.figures)
 app.command(context_settings=lab.PASS_ON_OPTIONS)(lab.lab)
 app.command()(train.train)

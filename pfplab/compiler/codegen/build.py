@@ -13,23 +13,23 @@ from pfplab.compiler.stages import Contraction, Loop
 _LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggressive:uint=0"]}
 
 
-def scheduled_module(program: Program) -> Any:
-    """The program as an ``IRModule`` of C functions."""
+def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
+    """The program as an ``IRModule`` of C functions. Programs with different prefixes can be linked together."""
     names: dict[Loop | Contraction, str] = {}
     for call in program.calls:
         for kernel in (call.kernel, *call.batched):
-            names.setdefault(kernel, f"pfp_{type(kernel).__name__.lower()}_{len(names)}")
+            names.setdefault(kernel, f"{prefix}_{type(kernel).__name__.lower()}_{len(names)}")
     functions = [_function(name, kernel, program) for kernel, name in names.items()]
-    return _module(*functions, *driver.entry_points(program, names))
+    return _module(*functions, *driver.entry_points(program, names, prefix))
 
 
-def build(program: Program, packed: bool = False) -> Any:
-    """The program as an LLVM module. With `packed`, TVM's own loader can call it too."""
+def build(program: Program, packed: bool = False, prefix: str = "pfp", entry: Any = None) -> Any:
+    """The program as an LLVM module. With `packed`, or an `entry` of its own, TVM's loader can call it too."""
     target = tvm.target.Target({**program.options.cpu.tvm_config(), **_LLVM_OPTIONS})
     bind = tirx.transform.BindTarget(target.with_host(target))
-    module = _lower(bind(scheduled_module(program)))
-    if packed:
-        entry = tirx.transform.MakePackedAPI()(bind(_module(driver.packed_entry(program))))
+    module = _lower(bind(scheduled_module(program, prefix)))
+    if packed or entry is not None:
+        entry = tirx.transform.MakePackedAPI()(bind(_module(driver.packed_entry(program) if packed else entry)))
         module.update(tirx.transform.LowerTVMBuiltin()(entry))
     return tvm.target.codegen.build_module(tirx.transform.LowerIntrin()(module), target)
 

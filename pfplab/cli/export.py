@@ -1,0 +1,30 @@
+"""``pfplab export``: one folder to copy to a board."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pfplab
+from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, Rescale, open_model
+from pfplab.compiler.export.writing import MANIFEST
+from pfplab.propagation import COVARIANCES
+
+
+def export(
+    model: Model,
+    out: Annotated[str, typer.Option(help="The folder to write.")],
+    target: Annotated[str, typer.Option(help="host, pi3, pi4, pi5, or a TVM target as JSON.")] = "host",
+    architecture: Architecture = None,
+    normalize: Preprocessing = None,
+    convention: Convention = None,
+    rescale: Rescale = 1.0,
+    covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
+) -> None:
+    """Write a model as a folder that needs only a C compiler, with a self-test and a benchmark."""
+    net = open_model(model, architecture, normalize, convention, rescale)
+    folder = pfplab.export(net, out, target, covariance, name=Path(model).name)
+    typer.echo(json.loads((folder / MANIFEST).read_bytes())["summary"])
+    typer.echo(f"Wrote {folder}. On the target: cd {shlex.quote(str(folder))} && make && ./selftest")

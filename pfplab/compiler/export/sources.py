@@ -1,0 +1,100 @@
+"""The text files of an export, from the templates."""
+
+import importlib.metadata
+import json
+import math
+import textwrap
+import zlib
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from pfplab.compiler.export.units import Unit
+from pfplab.compiler.predicting import MAX_CLASSES
+from pfplab.compiler.program import ALIGNMENT
+from pfplab.heads import Ending
+
+_COPIED = ("pfp_model.c", "pfp_model.py", "selftest.c", "bench.c")
+_FILLED = ("pfp_model.h", "internal.h", "Makefile", "README.md")
+_MEANINGS = {
+    "mean": "the mean of each output",
+    "var": "its variance",
+    "cov": "the covariance between the outputs",
+    "probs": "the probability of each class",
+    "entropy": "the entropy of probs, in nats: the sum of the next two",
+    "aleatoric": "noise in the data",
+    "mutual_information": "what the model does not know",
+}
+
+
+class _Template(Template):
+    delimiter = "@@"  # make has uses for $ and @
+
+
+def summary(ending: Ending, predicts: bool) -> str:
+    """What the exported outputs mean."""
+    if predicts:
+        return "The outputs are the moments of the logits, the class probabilities and their uncertainties."
+    if not (head := ending.head):
+        return (
+            "The outputs are moments alone, before any final Softmax: probabilities are exported only for a "
+            f"vector of 2 to {MAX_CLASSES} logits."
+        )
+    mean, std = np.ravel(head.mean).tolist(), np.ravel(head.std).tolist()
+    parts = (
+        "The first half of them is f, and the second half is s."
+        if head.log_var is None
+        else f"They are f, and s = {np.ravel(head.log_var).tolist()}."
+    )
+    return (
+        f"The outputs are moments alone, of what enters the GaussianHead, and not in the targets' units. {parts} "
+        f"A target is offset + scale * f, with noise of variance scale^2 * exp(s), offset = {mean} and scale = {std}."
+    )
+
+
+def source_files(description: dict[str, Any], units: dict[str, Unit], examples: int) -> dict[str, bytes]:
+    """The sources, for a self-test of so many `examples`. The user's name for the model is quoted wherever it goes."""
+    outputs, workspace = description["outputs"], max(unit.program.workspace_bytes for unit in units.values())
+    moments = units["pass"].program.outputs
+    versions = {name: importlib.metadata.version(name) for name in ("pfplab", "apache-tvm")}
+    fields = {
+        "name": json.dumps(description["name"]),
+        "name_in_c": _c_string(json.dumps(description["name"])),
+        "versions_in_c": _c_string(json.dumps(versions)),
+        "target": json.dumps(description["target"]),
+        "covariance": description["covariance"],
+        "fingerprint": description["fingerprint"],
+        "summary": textwrap.fill(description["summary"], 110),
+        "input_shape": tuple(description["input_shape"]),
+        "input_size": math.prod(description["input_shape"]),
+        "output_size": math.prod(outputs["mean"]),
+        "workspace_bytes": workspace + ALIGNMENT,
+        "alignment": ALIGNMENT,
+        "has_cov": int("cov" in outputs),
+        "has_probs": int("probs" in outputs),
+        "examples": examples,
+        "weight_bytes": units["pass"].weights.size,
+        "checksum": zlib.crc32(units["pass"].weights.tobytes()),
+        "members": "\n".join(f"    float *{n}; /* {_shape(s)}: {_MEANINGS[n]} */" for n, s in outputs.items()),
+        "rows": "\n".join(f"| `{n}` | {_shape(s)} | {_MEANINGS[n]} |" for n, s in outputs.items()),
+        "each_output": " ".join(f"X({n}, {math.prod(s)})" for n, s in outputs.items()),
+        "arrays": ", ".join(f"{n}[{math.prod(s)}]" for n, s in outputs.items()),
+        "pointers": ", ".join(outputs),
+        "moment_parameters": ", ".join(f"float *{n}" for n in moments),
+        "moment_arguments": ", ".join(f"(out)->{n}" for n in moments),
+        "model_files": " ".join(f"{n}.o {n}.bin" for n in units if n != "twin"),
+    }
+    folder = files(__package__) / "templates"
+    filled = {name: _Template((folder / name).read_text("utf-8")).substitute(fields).encode() for name in _FILLED}
+    return filled | {name: (folder / name).read_bytes() for name in _COPIED}
+
+
+def _shape(shape: list[int]) -> str:
+    return f"({', '.join(['examples', *map(str, shape)])})"
+
+
+def _c_string(text: str) -> str:
+    """A literal for ASCII text. Octal escapes leave no quote, trigraph or comment in it."""
+    return '"' + "".join(c if c.isalnum() or c in " .,:-_{}" else f"\\{ord(c):03o}" for c in text) + '"'

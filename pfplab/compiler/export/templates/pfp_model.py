@@ -1,0 +1,85 @@
+"""The exported network from Python. It needs NumPy, and the library that `make` builds in this folder."""
+
+from __future__ import annotations  # a board may have an older Python
+
+import ctypes
+import json
+import platform
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+__all__ = ["Model"]
+
+_ELF_MACHINES = {3: "x86", 40: "32-bit ARM", 62: "x86-64", 183: "64-bit ARM (aarch64)", 243: "RISC-V"}
+_ERRORS = {1: "The input holds NaN or infinity, or a number too large for float32.", 2: "The pass overflowed float32."}
+
+
+class Model:
+    """The network in `folder`, which is this file's by default. Threads may share it.
+
+    Attributes
+    ----------
+    name, summary : str
+        The summary says what the outputs mean.
+    input_shape : tuple of int
+    """
+
+    def __init__(self, folder: str | Path | None = None) -> None:
+        folder = Path(folder or Path(__file__).parent).resolve()
+        about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        self.name, self.summary, self.input_shape = about["name"], about["summary"], tuple(about["input_shape"])
+        self._shapes = about["outputs"]
+        self._library = library = _load(folder)
+        library.pfp_fingerprint.restype = ctypes.c_char_p
+        library.pfp_workspace_bytes.restype = ctypes.c_size_t
+        library.pfp_predict.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_void_p]
+        if library.pfp_fingerprint().decode() != about["fingerprint"]:
+            raise OSError(f"The library is of another export. Run `make clean all` in {folder}, and restart Python.")
+
+    def predict(self, x: Any) -> dict[str, np.ndarray]:
+        """A new float32 array for each output, with a batch axis, for a batch or one example."""
+        x = np.asarray(x)
+        if x.dtype.kind not in "biuf":
+            raise ValueError(f"The input must hold real numbers, but has the type {x.dtype}.")
+        if x.shape == self.input_shape:
+            x = x[None]
+        if not x.ndim or x.shape[1:] != self.input_shape:
+            raise ValueError(f"The network takes the shape {self.input_shape}, or a batch of it, but got {x.shape}.")
+        with np.errstate(over="ignore"):
+            x = np.require(x, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+        outputs = {name: np.empty((len(x), *shape), np.float32) for name, shape in self._shapes.items()}
+        pointers = (ctypes.c_void_p * len(outputs))(*(array.ctypes.data for array in outputs.values()))
+        workspace = np.empty(self._library.pfp_workspace_bytes(), np.uint8)
+        status = self._library.pfp_predict(x.ctypes.data, len(x), pointers, workspace.ctypes.data)
+        if status:
+            raise ValueError(_ERRORS[status])
+        return outputs
+
+
+def _load(folder: Path) -> ctypes.CDLL:
+    library = folder / "libpfp_model.so"
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        built = _architecture(library) or _architecture(folder / "pass.o")
+        # Python's own file tells more than the kernel: a 64-bit one may run a 32-bit system.
+        here = _architecture(Path("/proc/self/exe")) or platform.machine()
+        if built and built != here:
+            raise OSError(
+                f"This model was built for {built}, but this Python runs on {here}. "
+                "Copy the folder to the board, or export for this machine."
+            ) from None
+        raise OSError(f"Cannot load the library ({error}). Run `make` in {folder}.") from None
+
+
+def _architecture(path: Path) -> str | None:
+    """The processor that an ELF file is for."""
+    try:
+        with path.open("rb") as file:
+            magic, machine = struct.unpack("<4s14xH", file.read(20))
+    except (OSError, struct.error):
+        return None
+    return _ELF_MACHINES.get(machine, f"ELF machine {machine}") if magic == b"\x7fELF" else None

@@ -1,0 +1,48 @@
+"""The programs of an export, each of which becomes an object file and a file of weights."""
+
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pfplab.backend import Moments
+from pfplab.compiler.lowering import lower_forward, lower_moments
+from pfplab.compiler.options import Options
+from pfplab.compiler.predicting import MAX_CLASSES, trace_prediction
+from pfplab.compiler.program import Program, assemble
+from pfplab.compiler.tracer import Tracer
+from pfplab.heads import Ending
+
+
+class Unit(NamedTuple):
+    program: Program
+    weights: np.ndarray
+
+
+def lower_units(ending: Ending, covariance: str, options: Options) -> dict[str, Unit]:
+    """The "pass", its "twin", and for a classifier "predict".
+
+    The prediction is a program of its own, so that the board times the same pass as `pfplab.benchmark`.
+    """
+    units = {
+        "pass": Unit(*lower_moments(ending.body, covariance, options)),
+        "twin": Unit(*lower_forward(Tracer(), ending.body, options)),
+    }
+    shape = ending.body.output_shape
+    if not ending.head and len(shape) == 1 and 2 <= shape[0] <= MAX_CLASSES:
+        ops = Tracer()
+        logits = [ops.input(*port) for port in units["pass"].program.outputs.items()]
+        fields = trace_prediction(ops, Moments(*logits))
+        units["predict"] = Unit(*assemble(logits, {"probs": ops.exp(fields.pop("log_probs")), **fields}, options))
+    return units
+
+
+def object_code(name: str, program: Program) -> bytes:
+    """An object file whose entry point is ``pfp_<name>_run``."""
+    from pfplab.compiler.codegen.build import build
+
+    with tempfile.TemporaryDirectory(prefix="pfplab-") as folder:
+        path = Path(folder, f"{name}.o")
+        build(program, prefix=f"pfp_{name}").write_to_file(str(path))
+        return path.read_bytes()

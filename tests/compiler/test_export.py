@@ -1,0 +1,179 @@
+import functools
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pfplab as pfp
+from pfplab import layers
+from pfplab.cli import main
+
+PLATFORMS = {
+    "pi3": ("arm-linux-gnueabihf-gcc", "qemu-arm", "-cpu", "max"),
+    "pi4": ("aarch64-linux-gnu-gcc", "qemu-aarch64", "-cpu", "cortex-a72"),
+    "pi5": ("aarch64-linux-gnu-gcc", "qemu-aarch64", "-cpu", "cortex-a76"),
+    "host": ("cc",),
+}
+NAME = 'a "b" */ ??/ %s\\ $(shell false) @@name\n# é'
+
+
+def require(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {' and '.join(missing)}")
+
+
+def make(folder, *goals, target="host"):
+    compiler = PLATFORMS[target][0]
+    require("make", compiler)
+    command = ["make", f"CC={compiler}", "CFLAGS=-O2 -Wall -Wextra -Werror", *goals]
+    made = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert made.returncode == 0, made.stderr
+
+
+def run(folder, program, *arguments, target="host"):
+    require(*PLATFORMS[target][:2])
+    make(folder, program, *["LDFLAGS=-static"] * (target != "host"), target=target)
+    return subprocess.run([*PLATFORMS[target][1:], folder / program, *arguments], capture_output=True, text=True)
+
+
+def model_in(folder):
+    spec = importlib.util.spec_from_file_location("pfp_model", folder / "pfp_model.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.Model()
+
+
+def dense(outputs, *after, seed=0):
+    rng = np.random.default_rng(seed)
+    weight = pfp.Gaussian(rng.normal(size=(outputs, 3)), rng.random((outputs, 3)))
+    return pfp.Network([layers.Dense(weight), *after], (3,))
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    @functools.cache
+    def export(model, target):
+        return pfp.export(pfp.load(model), tmp_path_factory.mktemp(target) / "a folder", target, name=NAME)
+
+    return export
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [*((model, target) for model in ("lenet5", "mlp", "resnet") for target in ("host", "pi3", "pi4")), ("mlp", "pi5")],
+)
+def test_the_self_test_passes(exported, model, target):
+    require(*PLATFORMS[target][:2])
+    result = run(exported(model, target), "selftest", target=target)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count(" ok") == 8
+
+
+@pytest.mark.parametrize(("bit", "noticed_by"), [(0, "weights"), (29, "mean")])
+def test_the_self_test_fails_when_one_weight_is_corrupted(exported, tmp_path, bit, noticed_by):
+    folder = shutil.copytree(exported("mlp", "host"), tmp_path / "copy")
+    weights = np.fromfile(folder / "pass.bin", np.uint32)
+    values = weights.view(np.float32)
+    weights[np.flatnonzero((values < -0.01) & (values > -1))[-1]] ^= 1 << bit  # a mean of the last layer
+    weights.tofile(folder / "pass.bin")
+    result = run(folder, "selftest")
+    assert result.returncode == 1
+    assert re.search(rf"{noticed_by} +MISMATCH", result.stdout)
+
+
+@pytest.mark.parametrize("target", ["host", "pi3", "pi4"])
+def test_the_library_needs_only_libc_and_libm_and_cannot_allocate(exported, target):
+    require("readelf", PLATFORMS[target][0])
+    folder = exported("lenet5", target)
+    make(folder, "libpfp_model.so", "LDFLAGS=-Wl,--no-undefined", target=target)
+    listing = subprocess.check_output(["readelf", "-Wd", "--dyn-syms", folder / "libpfp_model.so"], text=True)
+    assert set(re.findall(r"NEEDED.*\[(\w+)", listing)) <= {"libc", "libm", "ld"}
+    assert "pfp_predict" in listing
+    assert not re.search("alloc|memalign|mmap|TVM|TEXTREL", listing)
+
+
+def test_threads_share_the_python_module(exported):
+    make(folder := exported("lenet5", "host"), "libpfp_model.so")
+    model, x = model_in(folder), np.random.default_rng(1).random((8, 5, 1, 28, 28))
+    alone = list(map(model.predict, x))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(list(pool.map(model.predict, [*x] * 10)), alone * 10)
+    logits = pfp.propagate(pfp.load("lenet5"), x[0])
+    np.testing.assert_allclose(alone[0]["var"], logits.var, rtol=1e-3)
+    np.testing.assert_allclose(alone[0]["probs"], pfp.predict(logits).probs, atol=1e-4)
+    assert model.predict(x[0, 0])["cov"].shape == (1, 10, 10)
+    assert model.predict(x[0, :0])["probs"].shape == (0, 10)
+    for bad, cause in [(x[0, :, 0], "shape"), (x[0] * np.nan, "NaN"), (x[0] * 1e30, "overflow"), (x[0] * 1j, "real")]:
+        with pytest.raises(ValueError, match=cause):
+            model.predict(bad)
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs a machine that is not the target")
+def test_a_library_for_another_processor_names_both(exported):
+    make(folder := exported("mlp", "pi4"), "libpfp_model.so", target="pi4")
+    with pytest.raises(OSError, match=r"64-bit ARM.*x86-64"):
+        model_in(folder)
+
+
+@pytest.mark.parametrize("target", ["host", "pi3"])
+def test_bench_prints_a_benchmark(exported, tmp_path, target):
+    (tmp_path / "bench.json").write_text(run(exported("mlp", target), "bench", "0", "1", "3", target=target).stdout)
+    result = pfp.Benchmark.load(tmp_path / "bench.json")
+    assert result.model == NAME
+    assert [m[:2] for m in result.measurements] == [("pfp", 1), ("twin", 1), ("pfp", 3), ("twin", 3)]
+    assert run(exported("mlp", target), "bench", "0", "-1", target=target).returncode == 1
+
+
+def test_the_example_of_the_readme_runs(exported):
+    make(folder := exported("mlp", "host"), "libpfp_model.so")
+    readme = (folder / "README.md").read_text()
+    (folder / "main.c").write_text(re.search(r"```c\n(.*?)```", readme, re.DOTALL)[1])
+    subprocess.run(re.search(r"`(cc main.*?)`", readme)[1] + " && ./a.out", shell=True, cwd=folder, check=True)
+
+
+@pytest.mark.parametrize(
+    ("net", "covariance", "outputs"),
+    [
+        (dense(33), "diagonal", 2),
+        (pfp.Network([layers.Dense(np.eye(3)), layers.Softmax()], (3,)), "output", 7),
+    ],
+    ids=["many classes", "certain"],
+)
+def test_other_networks(tmp_path, net, covariance, outputs):
+    pfp.export(net, tmp_path, covariance=covariance, x=np.eye(3))
+    assert len(json.loads((tmp_path / "model.json").read_text())["outputs"]) == outputs
+    assert run(tmp_path, "selftest").returncode == 0
+
+
+def test_the_command_says_what_a_regressor_gives(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", "sine", "--out", str(tmp_path)])
+    assert "not in the targets' units" in capsys.readouterr().out
+    assert run(tmp_path, "selftest").returncode == 0
+
+
+def test_only_an_unedited_export_is_replaced(tmp_path):
+    def refused(name):
+        before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        with pytest.raises(pfp.PfpError, match=name):
+            pfp.export(dense(1, seed=2), tmp_path)
+        assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    for name in ("Makefile", "model.json", "bench"):
+        (tmp_path / name).write_text("mine")
+        refused(name)
+        (tmp_path / name).rename(tmp_path / "notes.txt")
+    make(pfp.export(dense(1), tmp_path), "libpfp_model.so")
+    model_in(tmp_path)
+    make(pfp.export(dense(1, seed=1), tmp_path), "libpfp_model.so")
+    with pytest.raises(OSError, match="restart Python"):  # the process still holds the first library
+        model_in(tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    (tmp_path / "README.md").write_text("edited")
+    refused("README.md")
