@@ -8,6 +8,7 @@ import typer
 
 import pfplab
 from pfplab.analysis.speed.methods import METHODS
+from pfplab.cli.board_options import Key, Rpc, Target, Timeout, Tracker, open_board
 from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, open_model
 from pfplab.cli.report import save_figure, writable_folder
 from pfplab.errors import InputError
@@ -30,6 +31,11 @@ def bench(
     profile: Annotated[bool, typer.Option("--profile", help="Also time each operator.")] = False,
     ablation: Annotated[bool, typer.Option("--ablation", help="Also time each step of the schedule.")] = False,
     out: Annotated[Path, typer.Option(help="The folder for the JSON and the plots.")] = Path("pfplab-bench"),
+    rpc: Rpc = None,
+    tracker: Tracker = None,
+    key: Key = "",
+    target: Target = None,
+    timeout: Timeout = 10,
 ) -> None:
     """Time PFP beside the deterministic twin, sampling and other runtimes.
 
@@ -37,16 +43,26 @@ def bench(
     """
     sizes, counts = _numbers(batch_sizes, "--batch-sizes"), _numbers(draws, "--draws")
     chosen = None if methods is None else _words(methods)
+    board = open_board(rpc, tracker, key, target, timeout)
+    if board and (ablation or threads > 1):
+        raise InputError("A board is timed on one thread and without --ablation. Leave out --threads and --ablation.")
     net, out = open_model(model, architecture, normalize, convention, rescale=1), writable_folder(out)
     common: dict[str, Any] = {"batch_sizes": sizes, "covariance": covariance, "seconds": seconds}
 
-    typer.echo("Compiling for this CPU (once; it is cached), then timing...", err=True)
-    result = pfplab.benchmark(net, draws=counts, threads=threads, methods=chosen, name=Path(model).name, **common)
+    if board:
+        typer.echo("Compiling for the board, then timing there...", err=True)
+        result = board.benchmark(net, draws=counts, methods=chosen or ("pfp", "twin"), name=Path(model).name, **common)
+    else:
+        typer.echo("Compiling for this CPU (once; it is cached), then timing...", err=True)
+        result = pfplab.benchmark(net, draws=counts, threads=threads, methods=chosen, name=Path(model).name, **common)
     _show(result, out / "latency.png")
     result.save(out / "bench.json")  # now, so that Ctrl-C in a later part loses nothing
     if profile:
-        fast = pfplab.compile(net, covariance)
-        result = replace(result, profile=pfplab.profile(fast, batch_size=sizes[0], unscheduled=True, seconds=seconds))
+        settings: dict[str, Any] = {"batch_size": sizes[0], "unscheduled": True, "seconds": seconds}
+        if board:
+            result = replace(result, profile=board.profile(net, covariance=covariance, **settings))
+        else:
+            result = replace(result, profile=pfplab.profile(pfplab.compile(net, covariance), **settings))
         _show(result.profile, out / "profile.png")
         result.save(out / "bench.json")
     if ablation:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import pfplab
+from pfplab.cli.board_options import Key, Rpc, Target, Timeout, Tracker, open_board
 from pfplab.cli.model_options import Architecture, Convention, Model, Preprocessing, open_model
 from pfplab.compiler.options import DTYPES
 from pfplab.propagation import COVARIANCES
@@ -21,14 +22,20 @@ def tune(
     covariance: Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")] = "output",
     dtype: Annotated[str, typer.Option(help=f"The type to compile in: {' or '.join(DTYPES)}.")] = "float32",
     seed: Annotated[int, typer.Option(help="Decides the random draws of the search.")] = 0,
+    rpc: Rpc = None,
+    tracker: Tracker = None,
+    key: Key = "",
+    target: Target = None,
+    timeout: Timeout = 10,
 ) -> None:
-    """Search for faster schedules of a model's kernels on this CPU.
+    """Search for faster schedules of a model's kernels on this CPU, or on a board.
 
     Later compilations use those that match the reference and beat the default. Ctrl-C loses no finished
     trial, and the same command carries on.
     """
+    board = open_board(rpc, tracker, key, target, timeout)
     net = open_model(model, architecture, normalize, convention, 1.0)
-    result = pfplab.tune(net, seconds, covariance=covariance, dtype=dtype, seed=seed)
+    result = (board.tune if board else pfplab.tune)(net, seconds, covariance=covariance, dtype=dtype, seed=seed)
     typer.echo(result)
     if result.interrupted:
         raise typer.Exit(_INTERRUPTED)

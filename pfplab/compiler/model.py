@@ -108,7 +108,7 @@ class CompiledModel:
         """
         batch, options = as_batch(x, self.net.input_shape), replace(self._options, timed=True)
         lowered = lower_moments(self._logits, self.covariance, options, **self._input_kind(batch))
-        return Pass(*lowered, threads=1).clock(batch, as_int(repeats, "repeats"))
+        return self._load(*lowered, threads=1).clock(batch, as_int(repeats, "repeats"))
 
     @property
     def _program(self) -> Program:
@@ -129,8 +129,13 @@ class CompiledModel:
     def _pass(self, uncertain: bool, predict: bool, correlated: bool = False) -> Pass:
         if (key := (uncertain, predict, correlated)) not in self._passes:
             kind = {"uncertain": uncertain, "correlated": correlated, "predict": predict}
-            self._passes[key] = Pass(*lower_moments(self._logits, self.covariance, self._options, **kind), self.threads)
+            lowered = lower_moments(self._logits, self.covariance, self._options, **kind)
+            self._passes[key] = self._load(*lowered, self.threads)
         return self._passes[key]
+
+    def _load(self, program: Program, weights: Any, threads: int) -> Any:
+        """What runs a program. A model on a board has its own."""
+        return Pass(program, weights, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModel, (self.net, self.covariance, self.threads, self._options)

@@ -1,0 +1,1 @@
+"""Runs compiled code on another machine, over TVM RPC."""

@@ -1,0 +1,27 @@
+"""The compiled pass on a board."""
+
+from typing import Any
+
+from pfplab.compiler.model import CompiledModel
+from pfplab.compiler.options import Options
+from pfplab.compiler.program import Program
+from pfplab.compiler.remote.runner import RemotePass, RemoteRunner
+from pfplab.errors import InputError
+from pfplab.network import Network
+
+
+class RemoteModel(CompiledModel):
+    """A `CompiledModel` whose calls run on a board."""
+
+    def __init__(self, runner: RemoteRunner, net: Network, covariance: str, options: Options) -> None:
+        self._runner = runner
+        super().__init__(net, covariance, 1, options)
+
+    def _load(self, program: Program, weights: Any, threads: int) -> RemotePass:
+        return RemotePass(self._runner, program, weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InputError("A model on a board cannot be pickled. Send the network, and compile it there.")
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} on {self._runner.link}"
