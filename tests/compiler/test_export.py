@@ -75,16 +75,16 @@ def test_the_self_test_passes(exported, model, target):
     assert result.stdout.count(" ok") == 8
 
 
-@pytest.mark.parametrize(("bit", "noticed_by"), [(0, "weights"), (29, "mean")])
+@pytest.mark.parametrize(("bit", "noticed_by"), [(0, "checksum"), (29, "entry")])
 def test_the_self_test_fails_when_one_weight_is_corrupted(exported, tmp_path, bit, noticed_by):
     folder = shutil.copytree(exported("mlp", "host"), tmp_path / "copy")
     weights = np.fromfile(folder / "pass.bin", np.uint32)
     values = weights.view(np.float32)
-    weights[np.flatnonzero((values < -0.01) & (values > -1))[-1]] ^= 1 << bit  # a mean of the last layer
+    weights[np.flatnonzero((values < -0.01) & (values > -1))[-1]] ^= 1 << bit
     weights.tofile(folder / "pass.bin")
     result = run(folder, "selftest")
     assert result.returncode == 1
-    assert re.search(rf"{noticed_by} +MISMATCH", result.stdout)
+    assert re.search(rf"MISMATCH.*{noticed_by}", result.stdout)
 
 
 @pytest.mark.parametrize("target", ["host", "pi3", "pi4"])
