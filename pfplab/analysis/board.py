@@ -83,7 +83,7 @@ class Board:
         batch, seconds = examples(net, x, sizes[-1]), as_number(seconds, "seconds", minimum=0)
         with self._borrowed() as runner:
             measurements = tuple(measure(runner, net, batch, covariance, chosen, sizes, draws, seconds))
-        cpu = f"A board over RPC ({' '.join((self._cpu.mcpu, *self._cpu.mattr))})"
+        cpu = f"a board over RPC ({' '.join((self._cpu.mcpu, *self._cpu.mattr))})"
         return Benchmark(str(name), cpu, 1, versions(), measurements)
 
     def profile(

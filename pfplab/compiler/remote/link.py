@@ -43,7 +43,8 @@ class Session:
     def __init__(self, address: Address, key: str, timeout: float) -> None:
         from tvm import rpc
 
-        peer = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0][4][:2]
+        # IPv4 comes first, because that is where a server listens by default.
+        peer = min(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))[4][:2]
         earlier, result = _sockets(peer), Future[Any]()
 
         def connect() -> None:
