@@ -35,7 +35,7 @@ def write_folder(folder: Path, contents: dict[str, bytes], description: dict[str
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise UnavailableError(f"Cannot write to {folder}: {error.strerror or error}. Name another folder.") from error
-    manifest = {"format": FORMAT, "version": VERSION, **description, "files": digests}
+    manifest = {"format": FORMAT, "version": VERSION, **description, "files": earlier | digests}
     for name, content in (contents | {MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}).items():
         with atomic_write(folder / name) as temporary:
             temporary.write_bytes(content)
