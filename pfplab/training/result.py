@@ -38,7 +38,7 @@ class TrainingResult:
             target.plot(curve.index, curve, marker="." if len(curves) <= _LONG else "", label=name)
         plots.style(target, xlabel="Epoch", ylabel="Loss (nats an example)").legend(frameon=False)
         target.set_yscale("log" if (curves > 0).all(axis=None) else "linear")  # a density's NLL may be negative
-        target.xaxis.get_major_locator().set_params(integer=True)
+        target.locator_params(axis="x", integer=True)
         return target.figure if ax is None else ax
 
     def __repr__(self) -> str:
