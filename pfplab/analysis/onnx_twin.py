@@ -73,6 +73,9 @@ class _Graph:
                 return self.add("GlobalAveragePool", x)
             case layers.Reduce():
                 return self._reduce(layer, x, shape)
+            case layers.GaussianHead():
+                targets = self.add("Gather", x, np.arange(layer.output_shape(shape)[0]), axis=1)
+                return self.add("Add", self.add("Mul", targets, layer.std), layer.mean)
             case layers.Permute():
                 return self.add("Transpose", x, perm=layer.dims)
             case layers.BatchNorm():

@@ -70,6 +70,7 @@ def reduce(op, shape, twin, error=None, **options):
 
 
 EXAMPLES = {
+    "aleatoric-head": Example(layers.GaussianHead(mean=[1, -2], std=3), (4,), lambda x: 3 * x[:, :2] + double([1, -2])),
     "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),
     "normalize": normalize((5,), 0.1307, 0.3081),
     "normalize-channels-as-many-as-columns": normalize((3, 2, 3), [1.0, -2.0, 0.5], [0.5, 2.0, 1.0]),
