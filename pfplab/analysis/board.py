@@ -12,7 +12,7 @@ from pfplab.analysis.speed.result import Benchmark
 from pfplab.checks import as_choice, as_flag, as_int, as_number
 from pfplab.compiler import CompiledModel, TuningResult
 from pfplab.compiler.boards import cpu_for
-from pfplab.compiler.options import DTYPES, Options
+from pfplab.compiler.options import Options, as_precision
 from pfplab.compiler.remote.link import Address, Link
 from pfplab.compiler.remote.model import RemoteModel
 from pfplab.compiler.remote.runner import RemoteRunner
@@ -59,7 +59,7 @@ class Board:
         self, net: Network, covariance: str = "output", *, dtype: Any = "float32", tuned: bool = True
     ) -> CompiledModel:
         """As `pfplab.compile`, with calls that run on the board. They keep it from others until `close`."""
-        options = Options(_as_precision(dtype), target=self._cpu, tuned=as_flag(tuned, "tuned"))
+        options = Options(as_precision(dtype), target=self._cpu, tuned=as_flag(tuned, "tuned"))
         net, covariance = as_network(net), as_choice(covariance, COVARIANCES, "covariance")
         return RemoteModel(self._connect(), net, covariance, options)
 
@@ -116,7 +116,7 @@ class Board:
         """As `pfplab.tune`, with trials on the board. Each is stored here at once, for the board's target."""
         net, covariance = as_network(net), as_choice(covariance, COVARIANCES, "covariance")
         seconds, seed = as_number(seconds, "seconds", minimum=0), as_int(seed, "seed", minimum=0)
-        settings = _as_precision(dtype), seconds, seed, as_flag(progress, "progress")
+        settings = as_precision(dtype), seconds, seed, as_flag(progress, "progress")
         with self._borrowed(connect=seconds > 0) as runner:
             try:
                 return tune_on(runner, net, covariance, *settings)
@@ -144,7 +144,3 @@ class Board:
 
     def __repr__(self) -> str:
         return f"Board({self._link}, for {self._cpu.mcpu})"
-
-
-def _as_precision(dtype: Any) -> str:
-    return as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype")

@@ -6,7 +6,7 @@ from typing import Any
 from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler.kernel import Pass
 from pfplab.compiler.lowering import lower_moments
-from pfplab.compiler.options import DTYPES, Options, Schedule
+from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.predicting import MAX_CLASSES
 from pfplab.compiler.program import Program
 from pfplab.covariance import CORRELATED_INPUT
@@ -53,7 +53,7 @@ def compile(
     net = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
     if not isinstance(schedule, Schedule | None):
         raise InputError(f"schedule must be a pfp.Schedule, such as pfp.Schedule.none(), but is {schedule!r}.")
-    options = Options(as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype"), schedule or Schedule())
+    options = Options(as_precision(dtype), schedule or Schedule())
     options = replace(options, tuned=as_flag(tuned, "tuned"))
     return CompiledModel(net, as_choice(covariance, COVARIANCES, "covariance"), as_int(threads, "threads"), options)
 

@@ -8,6 +8,11 @@ from pfplab.compiler.target import Cpu, host
 DTYPES = ("float32", "float64", "float16")
 
 
+def as_precision(dtype: object) -> str:
+    """One of `DTYPES`, from its name or from a NumPy type."""
+    return as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     """Switches for studying what makes the code fast. The defaults are the fastest.

@@ -7,7 +7,7 @@ from typing import Any
 
 from pfplab.checks import as_choice, as_flag, as_int, as_number
 from pfplab.compiler.lowering import lower_moments
-from pfplab.compiler.options import DTYPES, Options
+from pfplab.compiler.options import Options, as_precision
 from pfplab.compiler.stages import Contraction
 from pfplab.compiler.tuning import records
 from pfplab.compiler.tuning.result import TuningResult
@@ -46,7 +46,7 @@ def tune(
         Show a progress bar.
     """
     net, covariance = as_network(net), as_choice(covariance, COVARIANCES, "covariance")
-    precision = as_choice(getattr(dtype, "__name__", str(dtype)), DTYPES, "dtype")
+    precision = as_precision(dtype)
     seconds, seed = as_number(seconds, "seconds", minimum=0), as_int(seed, "seed", minimum=0)
     return tune_on(LocalRunner(), net, covariance, precision, seconds, seed, as_flag(progress, "progress"))
 
