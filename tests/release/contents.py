@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import types
 
 import numpy as np
 
@@ -23,8 +24,10 @@ def _argument(value):
     match value:
         case pfp.layers.Layer():
             return type(value).__name__
-        case pfp.Gaussian():
-            return {"mean": _argument(value.mean), "var": _argument(value.var)}
+        case pfp.distributions.Distribution():
+            return {name: _argument(array) for name, array in value.arrays().items()}
+        case slice() | types.EllipsisType():
+            return repr(value)
         case np.ndarray():
             return f"{value.dtype}{list(value.shape)} {hashlib.sha256(value.tobytes()).hexdigest()[:8]}"
         case tuple() | list():

@@ -1,16 +1,18 @@
-"""Record a release in a folder named after its version: run `python -m tests.release.record` at its commit.
+"""Record a release: run `python -m tests.release.record NAME` at its commit, which also serves as the NAME.
 
 The tests beside this file hold every such folder. They take all inputs from the folder, so this script may change.
+Module paths and pickles are not recorded, since they may change in any release.
 """
 
 import builtins
 import inspect
 import json
+import math
 import os
-import pickle
 import pkgutil
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,7 +22,9 @@ import numpy as np
 import pfplab as pfp
 from pfplab import layers
 from scripts import write_api_docs
+from tests.layers.examples import EXAMPLES
 from tests.release import contents, surface
+from tests.support import random_dense
 
 ROOT = Path(pfp.__file__).parents[1]
 
@@ -48,8 +52,7 @@ def cited_names():
 
 
 def public_names():
-    modules = [*write_api_docs.public_modules(), pfp.analysis]  # the reference of 0.1.0 omits the last
-    listed = [f"{module.__name__}:{name}" for module in modules for name in module.__all__]
+    listed = [f"{module.__name__}:{name}" for module in write_api_docs.public_modules() for name in module.__all__]
     values = {name: pkgutil.resolve_name(name) for name in sorted({*listed, *cited_names(), *FURTHER_NAMES})}
     values = {name: value for name, value in values.items() if not inspect.ismodule(value)}
     classes = {value: name for name, value in reversed(values.items()) if inspect.isclass(value)}
@@ -58,7 +61,6 @@ def public_names():
         found[name] = entry = {}
         if not (surface.is_ours(value) and (inspect.isclass(value) or inspect.isfunction(value))):
             continue
-        entry["defined"] = f"{value.__module__}:{value.__name__}"
         if not (inspect.isclass(value) and issubclass(value, BaseException)):
             entry["arguments"] = surface.arguments(value)
         if inspect.isclass(value) and classes[value] == name:
@@ -132,16 +134,31 @@ def networks(rng):
         "regressor": pfp.Network(regressor, (2,)),
         "constant-noise": pfp.Network(constant_noise, (2,)),
     }
-    kinds = {type(layer).__name__ for net in found.values() for _, layer in net.walk()}
-    assert not (missing := set(layers.__all__) - kinds - {"Layer", "Elementwise"}), f"No network has {missing}."
+    found["adapted"] = pfp.adapt(found["classifier"], rng.random((32, 1, 4, 4)), progress=False)
+    held = set().union(*map(kinds_in, found.values()))
+    for name, example in EXAMPLES.items():
+        width, outputs = example.shape[-1], math.prod(example.layer.output_shape(example.shape))
+        around = [random_dense(rng, width, width), example.layer, layers.Flatten(), random_dense(rng, outputs, 3)]
+        if not (kinds := kinds_in(net := pfp.Network(around, example.shape))) <= held:
+            found[f"example-{name}"], held = net, held | kinds
+    assert not (missing := set(layers.__all__) - held - {"Layer", "Elementwise"}), f"No example has {missing}."
     return found
+
+
+def kinds_in(net):
+    """The names of the network's classes of layer and of parameter."""
+    return {type(each).__name__ for _, layer in net.walk() for each in (layer, *layer.parameters().values())}
 
 
 def calls(name):
     """The functions whose results on a network are held, with their options."""
-    modes = ["diagonal", "output"] if name == "every-layer" else ["diagonal", "output", "full", "shared"]
+    if name == "adapted":  # a stored fit keeps its numbers, although the unadapted default may change
+        yield "propagate", {"covariance": "auto"}
+        return
+    modes = ["diagonal", "output", "sweep"] + ["full", "shared"] * (name != "every-layer")
     yield from (("propagate", {"covariance": mode}) for mode in modes)
-    yield from (("sample", {"n": 4, "seed": 7, "method": method}) for method in METHODS)
+    methods = METHODS[:1] if name.startswith("example-") else METHODS
+    yield from (("sample", {"n": 4, "seed": 7, "method": method}) for method in methods)
     if name == "classifier":
         yield from (("sample", {"n": 4, "seed": 7, "local": local}) for local in ("dense", True))
         yield "hybrid", {"split": 6, "covariance": "output", "n": 8, "seed": 7}
@@ -160,23 +177,6 @@ def numbers(nets, inputs):
 def arrays(result):
     rounded = np.vectorize(lambda value: float(f"{value:.12g}"))
     return {"result": {name: rounded(array).tolist() for name, array in contents.of_result(result).items()}}
-
-
-def write_pickles(folder, nets, inputs):
-    logits, targets = (pfp.propagate(nets[name], inputs[name], "output") for name in ("classifier", "regressor"))
-    results = {
-        "gaussian": logits,
-        "prediction": pfp.predict(logits),
-        "regressor-gaussian": targets,
-        "regressor-draws": pfp.sample(nets["regressor"], inputs["regressor"], n=4),
-        "regression-prediction": pfp.predict(targets),
-    }
-    for name, value in {**results, "every-layer": nets["every-layer"], "regressor": nets["regressor"]}.items():
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
-    found = {name: arrays(result) for name, result in results.items()}
-    found["regressor-draws"]["predicted"] = arrays(pfp.predict(results["regressor-draws"]))["result"]
-    found["regressor-gaussian"]["predicted"] = found["regression-prediction"]["result"]
-    write_json(folder / "pickles.json", found)
 
 
 def write_training(folder, net, x):
@@ -209,8 +209,8 @@ def write_json(path, entries):
     path.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
 
 
-def main(cache):
-    folder, rng = Path(__file__).with_name(pfp.__version__), np.random.default_rng(0)
+def main(release, cache):
+    folder, rng = Path(__file__).with_name(release), np.random.default_rng(0)
     folder.mkdir()  # fails where a record exists: that is never made again
     print(f"Recording {ROOT} in {folder}")
     write_json(folder / "names.json", public_names())
@@ -224,13 +224,13 @@ def main(cache):
     write_json(folder / "inputs.json", inputs)
     bundled, digit = {"lenet5": pfp.load("lenet5")}, {"lenet5": pfp.datasets.load("mnist", "sample")[0][:1]}
     write_json(folder / "numbers.json", numbers(nets | bundled, inputs | digit))
-    write_pickles(folder, nets, inputs)
     write_training(folder, nets["classifier"], inputs["classifier"])
     write_benchmark(folder, nets["constant-noise"])
     write_tuning(folder, nets["constant-noise"], cache)
+    shutil.copy(pfp.export(nets["classifier"], cache / "export") / "model.json", folder / "export.json")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PFPLAB_CACHE"] = cache
-        main(Path(cache))
+        main(sys.argv[1], Path(cache))

@@ -1,7 +1,6 @@
 """What users stored with a release opens whole."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -14,10 +13,6 @@ from tests.release import contents
 from tests.release.records import assert_result, for_each_entry, for_each_release, read
 
 FILES = Path(__file__).parents[1] / "stored"
-
-
-def unpickle(release, name):
-    return pickle.loads((release / f"{name}.pickle").read_bytes())
 
 
 def assert_contains(now, then):
@@ -39,31 +34,6 @@ def test_a_model_opens_and_can_be_saved_again(release, title, entry, tmp_path):
     assert_contains(contents.of_network(net), entry)
     pfp.save(net, tmp_path / "again.safetensors")
     assert_contains(contents.of_network(pfp.load(tmp_path / "again.safetensors")), entry)
-
-
-@for_each_release
-@pytest.mark.parametrize("name", ["every-layer", "regressor"])
-def test_a_pickled_network_opens_and_runs(release, name, tmp_path):
-    net, x, numbers = unpickle(release, name), read(release, "inputs")[name], read(release, "numbers")
-    assert_contains(contents.of_network(net), read(release, "networks")[name])
-    assert net.report is None
-    assert_result(pfp.propagate(net, x, "output"), numbers[f"{name} propagate covariance=output"]["result"], 1e-9)
-    assert_result(
-        pfp.sample(net, x, n=4, seed=7), numbers[f"{name} sample n=4 seed=7 method=independent"]["result"], 1e-5
-    )
-    pfp.save(net, tmp_path / "saved.safetensors")
-    assert contents.of_network(pfp.load(tmp_path / "saved.safetensors")) == contents.of_network(net)
-
-
-@for_each_entry("pickles")
-def test_a_pickled_result_opens(release, title, entry):
-    result = unpickle(release, title)
-    assert_result(result, entry["result"], 1e-9)
-    if isinstance(result, pfp.Prediction | pfp.RegressionPrediction):
-        assert len(result.table) == 2
-    if "predicted" in entry:  # a regressor's results still know its noise
-        moments = {name: entry["predicted"][name] for name in ("mean", "epistemic_var", "aleatoric_var")}
-        assert_result(pfp.predict(result), moments, 1e-2)
 
 
 @for_each_release
@@ -103,6 +73,16 @@ def test_tuning_records_are_found(release, tmp_path, monkeypatch):
     monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
     stored = pd.DataFrame(read(release, "tuning"))
     pd.testing.assert_frame_equal(pfp.tune(net, 0, covariance="output").kernels[stored.columns], stored)
+
+
+def test_an_export_keeps_its_manifest_and_replaces_a_released_one(tmp_path):
+    release = Path(__file__).with_name("20dcb27")
+    stored = read(release, "export")
+    shutil.copy(release / "export.json", tmp_path / "model.json")
+    pfp.export(pfp.load(release / "classifier.safetensors"), tmp_path)
+    manifest = read(tmp_path, "model")
+    assert not stored.keys() - manifest.keys()
+    assert list(manifest["outputs"].items()) == list(stored["outputs"].items())  # C programs rely on the order
 
 
 def test_a_figure_record_of_version_1_labels_its_figure_and_is_saved_again(tmp_path):

@@ -13,8 +13,6 @@ from tests.release.records import RELEASES, for_each_release, read
 def faults_of(name, entry):
     try:
         value = resolve_name(name)
-        if "defined" in entry and resolve_name(entry["defined"]) is not value:
-            yield f"{entry['defined']} is another object"
         yield from (
             f"no longer a {base}" for base in entry.get("bases", ()) if not issubclass(value, resolve_name(base))
         )
@@ -27,11 +25,11 @@ def faults_of(name, entry):
 
 
 def test_there_is_a_record():
-    assert "0.1.0" in [release.name for release in RELEASES]
+    assert {"0.1.0", "20dcb27"} <= {release.name for release in RELEASES}
 
 
 @for_each_release
-def test_public_names_keep_their_modules_arguments_and_attributes(release):
+def test_public_names_keep_their_arguments_and_attributes(release):
     faults = [f"{name}: {fault}" for name, entry in read(release, "names").items() for fault in faults_of(name, entry)]
     assert not faults, "\n".join(faults)
 
@@ -40,16 +38,13 @@ def test_public_names_keep_their_modules_arguments_and_attributes(release):
 def test_imports_work_in_a_new_process(release):
     """Here no other test has imported a module, and so made it an attribute of its package."""
     names = {name: entry for name, entry in read(release, "names").items() if "." not in name.partition(":")[2]}
-    dotted = {name.replace(":", "."): entry.get("defined") for name, entry in names.items()}
+    dotted = {name.replace(":", "."): entry for name, entry in names.items()}
     # These are imported on request. They bring in other modules, which would then pass by accident.
     later = tuple(f"pfplab.{name}." for name in ("figures", "training", "widgets", "cli", "plots"))
     at_once = [name for name in dotted if not name.startswith(later)]
     lines = ["import pfplab", *at_once, "pfplab.figures, pfplab.training, pfplab.widgets"]
     lines += ["import pfplab.cli, pfplab.plots", *dotted]
-    for name, defined in dotted.items():
-        if defined:
-            lines.append("from {} import {} as found; assert found is {}, found".format(*defined.split(":"), name))
-    lines += [f"assert callable({name}), {name}" for name, defined in dotted.items() if defined]  # no module hides one
+    lines += [f"assert callable({name}), {name}" for name, entry in dotted.items() if entry]  # no module hides one
     ran = subprocess.run([sys.executable, "-"], input="\n".join(lines), capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stderr
 
