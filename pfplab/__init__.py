@@ -21,16 +21,15 @@ from pfplab.analysis import (
 from pfplab.analysis.diagnosis.result import Diagnosis
 from pfplab.analysis.diagnosis.search import diagnose
 from pfplab.analysis.speed.board import Board
-from pfplab.analysis.worth import worth
 from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, compile_twin, tune
 from pfplab.compiler.export.exporter import export
 from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import PfpError
+from pfplab.fidelity.worth import worth
 from pfplab.importers import from_torch, import_checkpoint
 from pfplab.models.named import load
 from pfplab.models.storage import save
-from pfplab.moved import former_submodule
 from pfplab.network import Network
 from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
@@ -38,8 +37,8 @@ from pfplab.prediction.labels import LabelPrediction
 from pfplab.prediction.regression import RegressionPrediction
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
-from pfplab.sampling.hybrids import hybrid
 from pfplab.sampling.mixture import Mixture
+from pfplab.strategies.hybrids import hybrid
 
 __version__ = "0.1.0"
 
@@ -116,4 +115,4 @@ def to_torch(net: Network, covariance: str = "auto") -> Any:
 def __getattr__(name: str) -> Any:
     if name in ("figures", "plots", "training", "widgets"):  # slow to import, so they wait, outside __all__
         return import_module(f"pfplab.{name}")
-    return former_submodule(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

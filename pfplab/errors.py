@@ -41,8 +41,8 @@ def how_to_install(package: str) -> str:
     return "\n".join(["Install it from a notebook's cell:", *in_cell, "or from a terminal:", *in_terminal])
 
 
-def warn_user(message: str) -> None:
+def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line. Python shows a warning once for each line, so one of ours would soon go quiet."""
     frames = enumerate((frame for frame, _ in traceback.walk_stack(inspect.currentframe())), 1)
     level = next((at for at, frame in frames if not frame.f_globals.get("__name__", "").startswith("pfplab.")), 1)
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -1,6 +1,7 @@
 """The Probabilistic Forward Pass."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network, as_batch, as_network, chunk_rows
 from pfplab.network.scale import warn_about_scale
+from pfplab.prediction.heads import ClassesHead, Head
+from pfplab.sampling.skew import default_scale_share
 
 
 def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
@@ -31,14 +34,15 @@ def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
         covariance that a final dense layer creates. "sweep" follows each layer's noise to the outputs, in a pass
         backwards, and "auto" sweeps only as far as this network needs. "full" carries covariance forwards through
         dense layers and their activations, and "shared" also that which convolution kernels create.
+        Only "auto" uses the repairs of `pfplab.adapt`, and gives the logits of a dropout classifier a random scale.
 
     Returns
     -------
     Gaussian
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
-    head, net = as_network(net).head, net.body
-    batch = as_batch(x, net.input_shape)
+    batch = as_batch(x, as_network(net).input_shape)
+    net, head = net.body, head_of_pass(net, covariance, isinstance(batch, Gaussian))
     mode = mode_for(covariance, net, isinstance(batch, Gaussian), getattr(batch, "cov", None) is not None)
     warn_about_scale(net, batch)
     shape = (batch.shape[0], *net.output_shape)
@@ -60,6 +64,15 @@ def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
     if not (np.isfinite(mean).all() and np.isfinite(var).all()):
         raise InputError("The pass overflowed float64. Check the scale of the input and of the parameters.")
     return head.gaussian(mean, var, cov)
+
+
+def head_of_pass(net: Network, covariance: str, uncertain: bool = False) -> Head:
+    """The head of `net`, with the random scale that "auto" gives a classifier's logits for plain inputs."""
+    head = net.head
+    if covariance != "auto" or uncertain or not isinstance(head, ClassesHead):
+        return head
+    logits = Network(head.layers, net.input_shape)
+    return replace(head, scale_share=net.adaptation.scale_share if net.adaptation else default_scale_share(logits))
 
 
 def has_covariance(net: Network, covariance: str, uncertain: bool = False) -> bool:

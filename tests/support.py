@@ -17,7 +17,7 @@ STANDARD_ERRORS = 5
 
 
 def run_compiled(net, x, covariance="auto"):
-    return pfp.compile(net, covariance=covariance, threads=1)(x)
+    return pfp.compile(net, covariance=covariance, threads=1, strategy="pass")(x)
 
 
 def sample_compiled(net, x, n=1000, seed=0):
@@ -80,6 +80,32 @@ def small_cnn(seed=0):
     features = [layers.Normalize(0.1, 0.8), random_conv(rng, (3, 2, 3, 3), padding=1), layers.ReLU()]
     head = [random_dense(rng, 18, 7), layers.ReLU(), random_dense(rng, 7, 3)]
     return pfp.Network([*features, layers.MaxPool2d(2), layers.Flatten(), *head], (2, 6, 5))
+
+
+def dropout_mlp():
+    """A classifier of 4 classes whose units agree, as trained ones do, so that dropout scales its logits."""
+    rng = np.random.default_rng(0)
+    first = rng.normal(size=(4, 6)).repeat(6, axis=0)
+    votes = (np.eye(4).repeat(6, axis=1) + rng.normal(0, 0.05, (4, 24))) / 6
+    hidden = [layers.Dense(votes.repeat(6, axis=0) - 0.02), layers.ReLU(), layers.Dropout(0.5)]
+    return pfp.Network(
+        [layers.Dense(first), layers.ReLU(), layers.Dropout(0.5), *hidden, layers.Dense(12 * votes)], (6,)
+    )
+
+
+def with_ending(net, ending):
+    """A network with 3 logits, turned into one of each task."""
+    rng = np.random.default_rng(0)
+    last = {
+        "logits": [],
+        "softmax": [layers.Softmax()],
+        "binary": [random_dense(rng, 3, 1), layers.BernoulliHead()],
+        "multilabel": [layers.BernoulliHead()],
+        "sigmoid": [layers.Sigmoid()],
+        "regression": [layers.GaussianHead(log_var=-1.0, mean=[5, 0, 1], std=2)],
+        "aleatoric": [random_dense(rng, 3, 4), layers.GaussianHead(mean=5, std=[2, 3])],
+    }
+    return pfp.Network([*net, *last[ending]], net.input_shape)
 
 
 def random_network(seed):

@@ -31,4 +31,4 @@ def test_nhwc_input_gives_what_nchw_input_gives():
     x = random_gaussian(np.random.default_rng(0), (5, *net.input_shape)).mean
     exact, nhwc = pfp.propagate(net, x), x.transpose(0, 2, 3, 1)
     assert_allclose(pfp.propagate(channels_last(net), nhwc).cov, exact.cov)
-    assert_within_tolerance(pfp.compile(net, layout="NHWC")(nhwc), exact)
+    assert_within_tolerance(pfp.compile(net, layout="NHWC", strategy="pass")(nhwc), exact)

@@ -15,6 +15,7 @@ from pfplab import layers
 from pfplab.analysis.diagnosis.steps import finish, steps_of, variance_of
 from pfplab.backend import NumpyBackend
 from pfplab.covariance import COVARIANCES
+from pfplab.strategies.fixed import FixedDraws
 from tests.random_networks import PROPOSALS, random_input, random_network, with_random_fit
 from tests.support import assert_near
 
@@ -58,7 +59,7 @@ def test_compiled_pass_matches_the_reference(net, seed, mode):
     turn = np.random.default_rng(seed).integers(4) + MODES.index(mode)
     layout = "NHWC" if turn & 2 and len(net.input_shape) == 3 else "NCHW"
     dtype = "float64" if any(is_beyond_float32(layer) for _, layer in net.walk()) else "float32"
-    fast = pfp.compile(net, covariance, layout=layout, dtype=dtype)
+    fast = pfp.compile(net, covariance, layout=layout, dtype=dtype, strategy="pass")
     for gaussian in (False, True) if turn & 1 and mode != "adapted" else (False,):
         x = random_input(fast.net.input_shape, seed, gaussian)
         found, expected = fast(x), pfp.propagate(fast.net, x, covariance)
@@ -82,6 +83,16 @@ def test_compiled_sampler_draws_what_numpy_draws(net, seed):
     scale = max(largest_moments(net, x)[0], np.abs(expected).max())
     assert found.shape == expected.shape
     assert_near(found, expected, 1e-3 * expected.std(axis=0) + ROUNDING * scale, "draw")
+
+
+def test_compiled_fixed_draws_are_those_of_numpy(net, seed):
+    hybrid, x = bool(seed % 2), random_input(net.input_shape, seed, gaussian=False)
+    net = with_random_fit(net, seed) if hybrid else net
+    dtype = "float64" if hybrid and any(is_beyond_float32(layer) for _, layer in net.walk()) else "float32"
+    found = pfp.compile(net, dtype=dtype, strategy="hybrid" if hybrid else "draws", n=17, seed=seed)(x).draws
+    expected = np.asarray(net.head.draws(FixedDraws(net.body, 17, seed, net.adaptation)(x)))
+    scale = max(largest_moments(net, x)[0], np.abs(expected).max())
+    assert_near(np.asarray(found), expected, 1e-3 * expected.std(axis=0) + ROUNDING * scale, "draw")
 
 
 def test_network_survives_a_file(net, seed, tmp_path):

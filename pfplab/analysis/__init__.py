@@ -1,10 +1,7 @@
 """Measurements of the pass, whose results print and plot themselves."""
 
-import functools
-
 from pfplab.analysis.adapting.run import adapt
 from pfplab.analysis.comparison.classifier import Comparison
-from pfplab.analysis.comparison.evaluation import Evaluation
 from pfplab.analysis.comparison.regressor import RegressionComparison
 from pfplab.analysis.comparison.run import compare
 from pfplab.analysis.diagnosis.result import Diagnosis, Finding
@@ -12,15 +9,15 @@ from pfplab.analysis.diagnosis.search import diagnose
 from pfplab.analysis.fitting import Fit, calibrate_to_labels, match_sampling
 from pfplab.analysis.layer_check import check_layer
 from pfplab.analysis.layer_report import LayerCheck
-from pfplab.analysis.reference import Reference
 from pfplab.analysis.speed.ablating import Ablation, ablation
 from pfplab.analysis.speed.benchmarking import benchmark
 from pfplab.analysis.speed.profiling import Profile, profile
 from pfplab.analysis.speed.result import Benchmark
 from pfplab.analysis.tradeoff.result import Frontier
 from pfplab.analysis.tradeoff.search import frontier
-from pfplab.analysis.worth import Worth
-from pfplab.moved import former_submodule
+from pfplab.fidelity.evaluation import Evaluation
+from pfplab.fidelity.reference import Reference
+from pfplab.fidelity.worth import Worth
 from pfplab.results.timing import Timing, time_calls
 
 __all__ = [
@@ -50,5 +47,3 @@ __all__ = [
     "profile",
     "time_calls",
 ]
-
-__getattr__ = functools.partial(former_submodule, __name__)

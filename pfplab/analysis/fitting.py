@@ -1,5 +1,6 @@
 """Factors fitted on held-out data: of the variances, to match sampling, or a temperature, to match labels."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from pfplab import metrics
 from pfplab.backend import Parameter
 from pfplab.checks import as_flag
 from pfplab.distributions.base import Distribution, varies
-from pfplab.distributions.gaussian import Gaussian, unchecked
+from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Dense, Normalize, Softmax
 from pfplab.layers.overrides import overridden
@@ -173,9 +174,9 @@ def _logits_of(net: Network, x: Any) -> Network:
 
 
 def _predict_logits(out: Gaussian, gain: float) -> Prediction:
-    return predict_classes(
-        unchecked(gain * out.mean, gain**2 * out.var, None if out.cov is None else gain**2 * out.cov)
-    )
+    scaled = copy.copy(out)  # it keeps any random scale
+    vars(scaled).update(mean=gain * out.mean, var=gain**2 * out.var, cov=None if out.cov is None else gain**2 * out.cov)
+    return predict_classes(scaled)
 
 
 def _divided(logits: Network, temperature: float) -> Network:

@@ -29,7 +29,7 @@ def adapt(
     task: Task = None,
     noise: Noise = None,
 ) -> None:
-    """Fit the default pass to sampling on a few unlabelled inputs, and save the model."""
+    """Find the cheapest way to predict like sampling, from a few unlabelled inputs, and save the model."""
     out = own.output_path(out, model, inputs)
     net = open_model(model, architecture, normalize, convention, rescale, task, noise)
     data = own.Reader(net, ignore, None, resize, divide_by, decimal, header)(inputs)

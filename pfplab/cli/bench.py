@@ -63,7 +63,10 @@ def bench(
         if board:
             result = replace(result, profile=board.profile(net, covariance=covariance, **settings))
         else:
-            result = replace(result, profile=pfplab.profile(pfplab.compile(net, covariance, tuned=tuned), **settings))
+            result = replace(
+                result,
+                profile=pfplab.profile(pfplab.compile(net, covariance, tuned=tuned, strategy="pass"), **settings),
+            )
         _show(result.profile, out / "profile.png")
         result.save(out / "bench.json")
     if ablation:

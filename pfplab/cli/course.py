@@ -17,7 +17,15 @@ CONTENTS = "notebooks/README.md"
 START_PAGE = "00_start.md"
 MANUAL = "pfplab-manual"
 
-_MANUAL_FILES = ("README.md", "LICENSE", "docs/**/*.md", "docs/images/**/*.*", "data/README.md", "data/*/LICENSE")
+_MANUAL_FILES = (
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "docs/**/*.md",
+    "docs/images/**/*.*",
+    "data/README.md",
+    "data/*/LICENSE",
+)
 _LINK_TARGET = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
 
 

@@ -12,10 +12,12 @@ from pfplab.cli.model_options import (
     Architecture,
     Convention,
     Covariance,
+    FixedDraws,
     Model,
     Noise,
     Preprocessing,
     Rescale,
+    Strategy,
     Task,
     Tuned,
     open_model,
@@ -35,9 +37,11 @@ def export(
     tuned: Tuned = True,
     task: Task = None,
     noise: Noise = None,
+    strategy: Strategy = "auto",
+    draws: FixedDraws = None,
 ) -> None:
     """Write a model as a folder that needs only a C compiler, with a self-test and a benchmark."""
     net = open_model(model, architecture, normalize, convention, rescale, task, noise)
-    folder = pfplab.export(net, out, target, covariance, name=Path(model).name, tuned=tuned)
-    typer.echo(json.loads((folder / MANIFEST).read_bytes())["summary"])
+    folder = pfplab.export(net, out, target, covariance, name=Path(model).name, tuned=tuned, strategy=strategy, n=draws)
+    typer.echo("It predicts with {choice}.\n{summary}".format_map(json.loads((folder / MANIFEST).read_bytes())))
     typer.echo(f"Wrote {folder}. On the target: cd {shlex.quote(str(folder))} && make && ./selftest")

@@ -31,6 +31,10 @@ Preprocessing = Annotated[
 ]
 Convention = Annotated[str | None, typer.Option(help=f"How to read a checkpoint's scales: {', '.join(CONVENTIONS)}.")]
 Covariance = Annotated[str, typer.Option(help=f"What the pass carries: {' or '.join(COVARIANCES)}.")]
+Strategy = Annotated[
+    str, typer.Option(help="pass, hybrid, draws, or auto: one pass where that is accurate, and otherwise draws.")
+]
+FixedDraws = Annotated[int | None, typer.Option("--draws", min=2, help="The number of any draws, if not the usual 64.")]
 Tuned = Annotated[bool, typer.Option(help="Use the kernels that pfplab tune has adopted.")]
 Rescale = Annotated[float, typer.Option(help="A factor for the variance of every parameter.")]
 Task = Annotated[str | None, typer.Option(help=f"What the outputs predict: {', '.join(TASKS)}.")]

@@ -13,10 +13,12 @@ from pfplab.cli.model_options import (
     Architecture,
     Convention,
     Covariance,
+    FixedDraws,
     Model,
     Noise,
     Preprocessing,
     Rescale,
+    Strategy,
     Task,
     open_model,
 )
@@ -43,13 +45,16 @@ def predict(
     header: own.Header = None,
     task: Task = None,
     noise: Noise = None,
+    strategy: Strategy = "auto",
+    draws: FixedDraws = None,
 ) -> None:
     """Write each input's prediction and its uncertainty to a CSV file."""
     out = own.output_path(out, model, inputs)
     net = open_model(model, architecture, normalize, convention, rescale, task, noise)
     names = own.class_names(classes, net)
     data = own.Reader(net, ignore, None, resize, divide_by, decimal, header)(inputs)
-    prediction = pfplab.compile(net, covariance=covariance).predict(data.x)
+    fast = pfplab.compile(net, covariance=covariance, strategy=strategy, n=draws)
+    prediction = fast.predict(data.x)
     table = prediction.table.reset_index(drop=True)
     if not isinstance(prediction, RegressionPrediction):
         for name, probs in zip(names or range(prediction.probs.shape[1]), prediction.probs.T, strict=True):

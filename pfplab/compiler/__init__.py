@@ -1,7 +1,5 @@
 """Compiles networks with Apache TVM. docs/architecture.md describes the stages."""
 
-import functools
-
 from pfplab.compiler.hybrid import CompiledHybrid, compile_hybrid
 from pfplab.compiler.model import CompiledModel, compile
 from pfplab.compiler.options import Schedule
@@ -10,7 +8,6 @@ from pfplab.compiler.te_rule import TeRule
 from pfplab.compiler.tuning.result import TuningResult
 from pfplab.compiler.tuning.tuner import tune
 from pfplab.compiler.twin import compile_twin
-from pfplab.moved import former_submodule
 
 __all__ = [
     "CompiledHybrid",
@@ -25,5 +22,3 @@ __all__ = [
     "compile_twin",
     "tune",
 ]
-
-__getattr__ = functools.partial(former_submodule, __name__)

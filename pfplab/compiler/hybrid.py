@@ -12,8 +12,8 @@ from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
 from pfplab.prediction.regression import RegressionPrediction
-from pfplab.sampling.hybrids import Hybrid
 from pfplab.sampling.mixture import Mixture
+from pfplab.strategies.hybrids import Hybrid
 
 
 def compile_hybrid(
@@ -57,7 +57,7 @@ class CompiledHybrid:
 
     def __init__(self, plan: Hybrid, threads: int, tuned: bool = True) -> None:
         self.net, self.threads, self._plan, self._use_tuned = plan.net, threads, plan, tuned
-        self._pass = compile(plan.propagated, plan.covariance, threads, tuned=tuned)
+        self._pass = compile(plan.propagated, plan.covariance, threads, tuned=tuned, strategy="pass")
         self._draws = compile_draws(plan.sampled, threads)
 
     def __call__(self, x: Any) -> np.ndarray | Mixture:

@@ -1,24 +1,37 @@
 """From a network to a program."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from pfplab.backend import Moments
+from pfplab.chunks import chunks, rows_at_once
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.draw_loop import Lowered, chain, split_at_noise
 from pfplab.compiler.plan.program import Program, assemble
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.raw_moments import with_raw_moments
-from pfplab.compiler.trace.tracer import Tracer
+from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
 from pfplab.covariance import mode_for
 from pfplab.layers import Normalize
 from pfplab.network import Network, run_forward
+from pfplab.strategies.compact import entries_of_a_draw
+from pfplab.strategies.fixed import FixedDraws, drawn
 
 # Beyond this many standard deviations from zero, float32 resolves an input to less than 1e-3 of one.
 _LARGEST_OFFSET = 1e4
 
+# Draws are laid out in blocks of about this many numbers, which bounds the memory that it takes.
+_BLOCK_ENTRIES = 1 << 21
+
+#: The output that holds the draws of each example.
+EACH_DRAW = "each_draw"
+
+_Tracer = TypeVar("_Tracer", bound=Tracer)
 Finish = Callable[[Tracer, Moments], dict[str, Node]]
 
 
@@ -40,14 +53,46 @@ def lower_moments(
     mode.working_size(net)  # refuses a network that is too large for the mode
     net = with_raw_moments(net) if options.schedule.moments == "raw" else net
     ops = _following(Tracer(options.dtype), net)
-    inputs = [ops.input(name, net.input_shape) for name in (("x", "x_var") if uncertain else ("x",))]
-    if correlated:
-        inputs.append(ops.input("x_cov", net.input_shape * 2))
+    inputs = _inputs(ops, net, uncertain, correlated)
     out = mode.run(ops, net.layers, Moments(*inputs))
     var, cov = ops.constant(np.zeros(out.mean.shape)) if out.var is None else out.var, None
     if mode.has_covariance(net):
         cov = ops.constant(np.zeros((*out.mean.shape, out.mean.shape[1]))) if out.cov is None else out.cov
     return _assembled(ops, inputs, (finish or named_moments)(ops, Moments(out.mean, var, cov)), options)
+
+
+def lower_draws(
+    draws: FixedDraws,
+    options: Options,
+    *,
+    uncertain: bool = False,
+    correlated: bool = False,
+    finish: Callable[[Tracer, Node], dict[str, Node]] | None = None,
+) -> tuple[Program, np.ndarray]:
+    """Fixed draws and their weights. The ports are as for `lower_moments`.
+
+    The output is `EACH_DRAW`, of shape (n, ...) for each example, unless `finish` makes others of them.
+    """
+
+    def lowered(some: range) -> tuple[Lowered, Lowered]:
+        ops = _following(SamplingTracer(options.dtype, draws.noise, some), draws.net)
+        inputs = _inputs(ops, draws.net, uncertain, correlated)
+        x = draws.entering(ops, Moments(*inputs))
+        start = x.mean if x.var is None else drawn(ops, x, ops.constants(draws.normal(some)))
+        parts = split_at_noise(inputs, run_forward(ops, draws.sampled.layers, start), options)
+        ops.release()
+        return parts
+
+    # A block has at least two draws, since that is what tells noise from other constants.
+    step = max(2, rows_at_once(entries_of_a_draw(draws.sampled), _BLOCK_ENTRIES))
+    first, *later = (range(part.start, max(part.stop, part.start + 2)) for part in chunks(draws.n, step))
+    before, each = lowered(first)
+    ops = Tracer(options.dtype)
+    ops.label = "draws"
+    values = ops.input("draws", (draws.n, *draws.net.output_shape))
+    outputs = finish(ops, values) if finish else {EACH_DRAW: values}
+    blocks = itertools.chain([(first, each)], ((some, lowered(some)[1]) for some in later))
+    return chain(before, blocks, _assembled(ops, [values], outputs, options), draws.n)
 
 
 def named_moments(ops: Tracer, x: Moments) -> dict[str, Node]:
@@ -63,6 +108,11 @@ def lower_forward(ops: Tracer, net: Network, options: Options) -> tuple[Program,
     return _assembled(ops, [x], {"out": run_forward(ops, net.layers, x)}, options)
 
 
+def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> list[Node]:
+    inputs = [ops.input(name, net.input_shape) for name in (("x", "x_var") if uncertain else ("x",))]
+    return [*inputs, ops.input("x_cov", net.input_shape * 2)] if correlated else inputs
+
+
 def _assembled(
     ops: Tracer, inputs: list[Node], outputs: dict[str, Node], options: Options
 ) -> tuple[Program, np.ndarray]:
@@ -71,7 +121,7 @@ def _assembled(
     return lowered
 
 
-def _following(ops: Tracer, net: Network) -> Tracer:
+def _following(ops: _Tracer, net: Network) -> _Tracer:
     """Tell `ops` the name of each layer, and warn of one that its type cannot serve."""
     for path, layer in net.walk():
         label = f"{'.'.join(map(str, path))} {type(layer).__name__}"

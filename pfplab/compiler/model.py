@@ -1,4 +1,4 @@
-"""The compiled Probabilistic Forward Pass."""
+"""A compiled network: the Probabilistic Forward Pass, or fixed draws where that is not accurate."""
 
 import functools
 from collections.abc import Callable
@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from pfplab.checks import as_choice, as_flag, as_int
-from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.choosing.choice import PASS, Choice, choose
+from pfplab.compiler.lowering import lower_draws, lower_moments
 from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.runtime.kernel import Pass
-from pfplab.compiler.trace.predicting import predicts_in_kernel, trace_probabilities
+from pfplab.compiler.trace.predicting import predicts_in_kernel, trace_drawn_probabilities, trace_probabilities
 from pfplab.covariance import as_mode, describe_mode, mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
@@ -19,7 +20,9 @@ from pfplab.network import Network, as_batch, as_network
 from pfplab.prediction.classes import Prediction, warn_if_unresolved
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
+from pfplab.prediction.outputs import DrawnGaussian
 from pfplab.prediction.regression import RegressionPrediction
+from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
 
 
@@ -32,8 +35,11 @@ def compile(
     layout: str = "NCHW",
     schedule: Schedule | None = None,
     tuned: bool = True,
+    strategy: str = "auto",
+    n: int | None = None,
+    seed: int | None = None,
 ) -> "CompiledModel":
-    """Compile the pass of `pfplab.propagate` for this CPU.
+    """Compile `net` for this CPU: as one pass where that is accurate, and otherwise as fixed draws.
 
     The code is cached on disk, and serves any batch size and any weights of the same shapes.
 
@@ -41,7 +47,7 @@ def compile(
     ----------
     net : Network
     covariance : str
-        As for `pfplab.propagate`.
+        As for `pfplab.propagate`. Any mode but "auto" means the pass.
     threads : int
         The most threads that share a batch.
     dtype : {"float32", "float64", "float16"}
@@ -52,13 +58,20 @@ def compile(
         Switches steps of the default schedule off, to study them.
     tuned : bool
         Use the schedules that `pfplab.tune` has adopted, unless `schedule` changes a switch.
+    strategy : {"auto", "pass", "hybrid", "draws"}
+        "auto" follows the choice of `pfplab.adapt`. For a network that is not adapted, it checks the pass against
+        sampling on synthetic inputs, once, and takes draws unless the pass clearly holds. "pass" is the pass of
+        `pfplab.propagate`, however accurate. A "hybrid" propagates the first layers and draws the dense ones.
+    n, seed : int, optional
+        The number of any draws, and their seed. The defaults are 64 and 0, or those that `adapt` chose.
     """
-    net = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
+    laid_out = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
     if not isinstance(schedule, Schedule | None):
         raise InputError(f"schedule must be a pfp.Schedule, such as pfp.Schedule.none(), but is {schedule!r}.")
     options = Options(as_precision(dtype), schedule or Schedule())
     options = replace(options, tuned=as_flag(tuned, "tuned"))
-    return CompiledModel(net, as_mode(covariance), as_int(threads, "threads"), options)
+    covariance, threads = as_mode(covariance), as_int(threads, "threads")
+    return CompiledModel(laid_out, covariance, threads, options, choose(net, covariance, strategy, n, seed))
 
 
 class CompiledModel:
@@ -71,23 +84,28 @@ class CompiledModel:
     net : Network
     covariance : str
     threads : int
+    strategy : {"pass", "hybrid", "draws"}
+        What plain inputs get. Where "auto" chose it, a Gaussian input gets the pass.
     """
 
-    def __init__(self, net: Network, covariance: str, threads: int, options: Options) -> None:
-        self.net, self.covariance, self.threads = net, covariance, threads
-        self._head = head = net.head
-        self._options, self._body, self._result = options, net.body, head.gaussian
-        self._predicts_in_kernel = predicts_in_kernel(head)
+    def __init__(self, net: Network, covariance: str, threads: int, options: Options, choice: Choice = PASS) -> None:
+        self.net, self.covariance, self.threads, self.strategy = net, covariance, threads, choice.strategy
+        self._options, self._body, self._choice = options, net.body, choice
         self._passes: dict[tuple[bool, bool, bool], Pass] = {}
-        self._run = self._pass(False, False).run
+        # These go by whether the input is a Gaussian.
+        self._heads = [net.head if choice.takes_draws(g) else head_of_pass(net, covariance, g) for g in (False, True)]
+        self._predicts_in_kernel = [predicts_in_kernel(net.head, choice.takes_draws(g)) for g in (False, True)]
+        self._run, self._result = self._pass(False, False).run, self._result_for(False)
 
     def __call__(self, x: Any) -> Gaussian:
-        """The output's Gaussian, for a batch or one example."""
-        return self._result(*(self._pass_for(x, False).run if isinstance(x, Gaussian) else self._run)(x))
+        """The output's moments, for a batch or one example. They keep any draws or random scale for `predict`."""
+        if isinstance(x, Gaussian):
+            return self._result_for(True)(*self._pass_for(x, False).run(x))
+        return self._result(*self._run(x))
 
     def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
-        """``pfplab.predict(self(x))``, in one compiled call for up to 32 classes or 256 labels."""
-        if not self._predicts_in_kernel:
+        """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
+        if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))
         *fields, unresolved = self._pass_for(x, True).run(x)
         warn_if_unresolved(unresolved)
@@ -125,7 +143,7 @@ class CompiledModel:
     def _layer_timer(self, x: Any) -> Callable[[int], dict[str, float]]:
         """Times each layer in so many passes over `x`."""
         batch, options = as_batch(x, self.net.input_shape), replace(self._options, timed=True)
-        lowered = lower_moments(self._body, self.covariance, options, finish=None, **self._input_kind(batch))
+        lowered = self._lower(options, predict=False, **self._input_kind(batch))
         return functools.partial(self._load(*lowered, threads=1).clock, batch)
 
     @property
@@ -134,9 +152,9 @@ class CompiledModel:
 
     def _input_kind(self, x: Any) -> dict[str, bool]:
         uncertain = isinstance(x, Gaussian)
-        correlated = (
-            uncertain and x.cov is not None and mode_for(self.covariance, self._body, True, True).takes_covariance
-        )
+        correlated = uncertain and x.cov is not None
+        if correlated and not self._choice.takes_draws(True):
+            correlated = mode_for(self.covariance, self._body, True, True).takes_covariance
         return {"uncertain": uncertain, "correlated": correlated and len(self.net.input_shape) == 1}
 
     def _pass_for(self, x: Any, predict: bool) -> Pass:
@@ -146,21 +164,38 @@ class CompiledModel:
 
     def _pass(self, uncertain: bool, predict: bool, correlated: bool = False) -> Pass:
         if (key := (uncertain, predict, correlated)) not in self._passes:
-            finish = functools.partial(trace_probabilities, self._head) if predict else None
-            kind = {"uncertain": uncertain, "correlated": correlated}
-            lowered = lower_moments(self._body, self.covariance, self._options, **kind, finish=finish)
-            self._passes[key] = self._load(*lowered, self.threads)
+            self._passes[key] = self._load(*self._lower(self._options, predict, uncertain, correlated), self.threads)
         return self._passes[key]
+
+    def _lower(self, options: Options, predict: bool, uncertain: bool, correlated: bool) -> tuple[Program, Any]:
+        draws, head = self._choice.draws(self._body, uncertain), self._heads[uncertain]
+        trace: Any = trace_drawn_probabilities if draws else trace_probabilities
+        kind: dict[str, Any] = {"uncertain": uncertain, "correlated": correlated}
+        kind["finish"] = functools.partial(trace, head) if predict else None
+        return (
+            lower_draws(draws, options, **kind)
+            if draws
+            else lower_moments(self._body, self.covariance, options, **kind)
+        )
+
+    def _result_for(self, uncertain: bool) -> Callable[..., Gaussian]:
+        """What makes the result of a kernel's outputs."""
+        head = self._heads[uncertain]
+        if self._choice.takes_draws(uncertain):
+            return lambda draws: DrawnGaussian(head.draws(draws.swapaxes(0, 1)))
+        return head.gaussian
 
     def _load(self, program: Program, weights: Any, threads: int) -> Any:
         """What runs a program. A model on a board has its own."""
         return Pass(program, weights, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledModel, (self.net, self.covariance, self.threads, self._options)
+        return CompiledModel, (self.net, self.covariance, self.threads, self._options, self._choice)
 
     def __repr__(self) -> str:
         shapes = f"{self.net.input_shape} -> {self.net.output_shape}"
-        covariance = describe_mode(self.covariance, self._body)
-        settings = f"threads={self.threads}, dtype={self._options.precision!r}"
-        return f"CompiledModel({shapes}, covariance={covariance}, {settings})"
+        settings = [f"strategy={self.strategy!r} ({self._choice})"]
+        if self.strategy == "pass":
+            settings.append(f"covariance={describe_mode(self.covariance, self._body)}")
+        settings.append(f"threads={self.threads}, dtype={self._options.precision!r}")
+        return f"CompiledModel({shapes}, {', '.join(settings)})"

@@ -11,10 +11,12 @@ from pfplab.backend import Backend, Moments
 from pfplab.checks import as_choice
 from pfplab.covariance import diagonal, full, output, shared
 from pfplab.covariance.adapted import Adapted
-from pfplab.covariance.auto import reach_of, swept_from
+from pfplab.covariance.auto import reach_of, swept_from, warn_if_cut_short
 from pfplab.covariance.sweep import Sweep
 from pfplab.layers import Layer
 from pfplab.network import Network
+from pfplab.network.adaptation import Adaptation
+from pfplab.network.rewrites import dropout_last
 
 _FIXED: dict[str, Any] = {"diagonal": diagonal, "output": output, "full": full, "shared": shared, "sweep": Sweep()}
 COVARIANCES = (*_FIXED, "auto")
@@ -55,15 +57,26 @@ def mode_for(covariance: Any, net: Network, uncertain: bool = False, correlated:
         )
     if correlated:  # no shorter sweep can use the input's covariance
         return _FIXED["sweep"]
-    return swept_from(net, reach_of(net, uncertain).start, uncertain)
+    warn_if_cut_short(net, uncertain)
+    start = reach_of(net, uncertain).start
+    if dropout_last(net.layers) == net.layers:
+        return swept_from(net, start, uncertain)
+    return Adapted(Adaptation(start, reordered=True))
 
 
-def describe_mode(covariance: str, net: Network) -> str:
-    """`covariance` in quotes, and for "auto" how far it sweeps."""
+def default_fit(net: Network) -> Adaptation:
+    """What "auto" does with plain inputs: the `adaptation` of `net`, or else its unfitted equivalent."""
+    return net.adaptation or Adaptation(reach_of(net, False).start, reordered=dropout_last(net.layers) != net.layers)
+
+
+def describe_mode(covariance: str, net: Network, uncertain: bool = False) -> str:
+    """`covariance` in quotes, and for "auto" how far it sweeps plain or `uncertain` inputs."""
     if covariance != "auto":
         return repr(covariance)
-    if net.adaptation:
+    if net.adaptation and not uncertain:
         return f"'auto' (adapted: {net.adaptation.summary})"
-    if not isinstance(mode := mode_for(covariance, net), Sweep):
-        return "'auto' (no sweep of plain inputs: as 'output')"
-    return f"'auto' (sweeps back to layer {mode.start}, {type(net.layers[mode.start]).__name__})"
+    start, net = reach_of(net, uncertain).start, Network(dropout_last(net.layers), net.input_shape)
+    if not isinstance(mode := swept_from(net, start, uncertain), Sweep):
+        return f"'auto' (no sweep of {'Gaussian' if uncertain else 'plain'} inputs: as 'output')"
+    reach = f"sweeps back to layer {mode.start}, {type(net.layers[mode.start]).__name__}"
+    return f"'auto' ({reach}{', for Gaussian inputs' * uncertain})"

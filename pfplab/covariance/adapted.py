@@ -1,16 +1,18 @@
-"""``covariance="auto"`` for a network that `pfplab.adapt` has fitted: the pass, with stand-ins among its layers."""
+"""``covariance="auto"`` with repairs: another order of the layers, and what `pfplab.adapt` has fitted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments
+from pfplab.covariance import shared
 from pfplab.covariance.auto import swept_from
 from pfplab.covariance.sweep import Sweep
 from pfplab.layers import Layer
 from pfplab.layers.stand_ins import Boxed
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation
+from pfplab.network.rewrites import dropout_last
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,10 @@ class Adapted:
 
     def run(self, ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
         mode, net = self._plan(Network(layers, x.mean.shape[1:]))
-        return mode.run(ops, net.layers, x)
+        out, factor = mode.run(ops, net.layers, x), self.fit.variance_factor
+        if factor == 1:
+            return out
+        return Moments(out.mean, *(None if part is None else factor * part for part in (out.var, out.cov)))
 
     def has_covariance(self, net: Network) -> bool:
         mode, net = self._plan(net)
@@ -33,9 +38,18 @@ class Adapted:
         return mode.working_size(net)
 
     def _plan(self, net: Network) -> tuple[Any, Network]:
-        start = len(with_stand_ins(net.layers[: self.fit.start], self.fit))
-        net = Network(with_stand_ins(net.layers, self.fit), net.input_shape)
-        return swept_from(net, start) if self.fit.factors is None else Sweep(start, self.fit.factors), net
+        front, back = split_at_start(net, self.fit)
+        net = Network((*front, *back), net.input_shape)
+        if self.fit.covariance == "shared":
+            return shared, net
+        return swept_from(net, len(front)) if self.fit.factors is None else Sweep(len(front), self.fit.factors), net
+
+
+def split_at_start(net: Network, fit: Adaptation) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:
+    """The layers that `fit` runs, with its stand-ins: those before its `start`, and the rest."""
+    layers = dropout_last(net.layers) if fit.reordered else net.layers
+    front = with_stand_ins(layers[: fit.start], fit)
+    return front, with_stand_ins(layers, fit)[len(front) :]
 
 
 def with_stand_ins(layers: Sequence[Layer], fit: Adaptation, prefix: Path = ()) -> tuple[Layer, ...]:

@@ -7,7 +7,6 @@ Correlated weights are widest for inputs unlike the data, which those are. Such 
 
 import math
 import warnings
-import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +16,13 @@ from pfplab.backend import Moments, NumpyBackend
 from pfplab.checks import Shape
 from pfplab.covariance import diagonal, output
 from pfplab.covariance.sweep import Sweep, correlated_inputs, record
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.layers import Layer
 from pfplab.layers.traits import Gain, LinearMap, Matrix, Structure, Weights
 from pfplab.network import Network, chunk_rows, layer_inputs
+from pfplab.network.memory import is_first_time, once_for_each_network
+from pfplab.network.rewrites import dropout_last
+from pfplab.network.synthetic import smooth_noise
 
 # A sweep that takes no more than the first is always made, and one that takes more than the second never is. Each
 # is a multiple of the diagonal pass's work, or a number of multiply-adds if that is more.
@@ -57,26 +59,23 @@ class Reach:
         return max(self.share, 1 / self.share)
 
 
-_reaches: dict[tuple[object, ...], Reach] = {}
+@once_for_each_network
+def reach_of(net: Network, uncertain: bool) -> Reach:
+    """The choice for `net` in the order of `dropout_last`. An `uncertain` input is swept if that is affordable."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # the pass itself will warn
+        return _choose(Network(dropout_last(net.layers), net.input_shape), uncertain)
 
 
-def reach_of(net: Network, uncertain: bool = False) -> Reach:
-    """The choice for `net`, which is made, and warned of, once. An `uncertain` input is swept if affordable."""
-    key = (*map(id, net.layers), net.input_shape, uncertain)
-    if key not in _reaches:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # the pass itself will warn
-            _reaches[key] = reach = _choose(net, uncertain)
-        for layer in net.layers:  # ids are reused
-            weakref.finalize(layer, _reaches.pop, key, None)
-        if reach.error > _MUCH or reach.cuts_features:
-            harm = f"their variances are about {reach.share:.2g} times what they should be"
-            harm = "its correlated weights may then give far too much variance" if reach.cuts_features else harm
-            warnings.warn(
-                f"The network's {math.prod(net.output_shape):,} outputs are too many to sweep all of it by default, "
-                f"and {harm}. {_remedy(net)}",
-                stacklevel=5,
-            )
-    return _reaches[key]
+def warn_if_cut_short(net: Network, uncertain: bool) -> None:
+    """Tell the user, once, if "auto" cannot afford the sweep that `net` needs."""
+    reach = reach_of(net, uncertain)
+    if (reach.error > _MUCH or reach.cuts_features) and is_first_time(net, "cut short", uncertain):
+        harm = f"their variances are about {reach.share:.2g} times what they should be"
+        harm = "its correlated weights may then give far too much variance" if reach.cuts_features else harm
+        warn_user(
+            f"The network's {math.prod(net.output_shape):,} outputs are too many to sweep all of it by default, "
+            f"and {harm}. {_remedy(net)}"
+        )
 
 
 def swept_from(net: Network, start: int, uncertain: bool = False) -> Any:
@@ -151,7 +150,7 @@ class _Trial:
         sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
         count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
         most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
-        x = _trial_inputs(random, count, net.shapes[first])
+        x = smooth_noise(random, count, net.shapes[first])
         self._inputs = [Moments(x, np.full(x.shape, 0.01) if uncertain else None)] * (first + 1)
         for layer in net.layers[first:]:
             self._inputs.append(diagonal.run(self._ops, [layer], self._inputs[-1]))
@@ -188,18 +187,6 @@ def _trial_directions(random: np.random.RandomState, count: int, most: int, shap
     signs = random.choice([-1.0, 1.0], (count, most - 1, outputs))
     differences = (signs - signs.mean(axis=2, keepdims=True)) / math.sqrt(most - 1)
     return np.concatenate([np.full((count, 1, outputs), outputs**-0.5), differences], 1).reshape(count, most, *shape)
-
-
-def _trial_inputs(random: np.random.RandomState, count: int, shape: Shape) -> np.ndarray:
-    """Standardised noise. In an image or a signal it is smooth, as real ones are."""
-    if len(shape) == 2:
-        return _trial_inputs(random, count, (shape[0], 1, shape[1]))[:, :, 0]
-    x = random.randn(count, *shape)
-    if len(shape) != 3:
-        return x
-    frequency = np.hypot(np.fft.fftfreq(shape[1])[:, None], np.fft.fftfreq(shape[2]))
-    x = np.fft.ifft2(np.fft.fft2(x) / np.maximum(frequency, 1 / max(shape[1:]))).real
-    return x / np.sqrt(np.mean(x * x))
 
 
 def _work(layer: Layer, shape: Shape, outputs: int) -> tuple[int, int]:

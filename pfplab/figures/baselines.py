@@ -9,7 +9,7 @@ from pfplab.checks import as_array, as_choice
 from pfplab.covariance import COVARIANCES
 from pfplab.errors import InputError
 from pfplab.figures.data import ROLES, Dataset, sample_rows
-from pfplab.figures.store import digest
+from pfplab.network.memory import digest
 
 #: From a role, and whether logits are stored for it, to the study's whole data set.
 Sets = Callable[[str, bool], Dataset]

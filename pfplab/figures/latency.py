@@ -49,7 +49,7 @@ def compute(study: Study) -> pd.DataFrame:
 
 def _published(net: Network, mode: str, found: Benchmark, seconds: float) -> Iterator[Measurement]:
     """The diagonal pass on the scale of `found`: times from different moments could not be compared."""
-    passes = {PFP: compile(net, mode, tuned=False), DIAGONAL: compile(net, "diagonal", tuned=False)}
+    passes = {PFP: compile(net, mode, tuned=False, strategy="pass"), DIAGONAL: compile(net, "diagonal", tuned=False)}
     for own in (each for each in found.measurements if each.method == "pfp"):
         x = examples(net, None, own.batch_size)
         pair = time_calls({name: partial(call, x) for name, call in passes.items()}, seconds=seconds)

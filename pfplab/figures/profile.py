@@ -23,7 +23,7 @@ def compute(study: Study) -> pd.DataFrame:
     tables = []
     for title, net in study.models.items():
         found = profile(
-            compile(net, study.covariance, tuned=False),
+            compile(net, study.covariance, tuned=False, strategy="pass"),
             batch_size=_BATCH_SIZE,
             unscheduled=True,
             seconds=study.pick(0.5, 3.0),

@@ -18,11 +18,12 @@ from pfplab.errors import CompileError, InputError
 from pfplab.figures.data import NotApplicableError
 from pfplab.figures.registry import DEFAULT_NAMES, NAMES, module_of
 from pfplab.figures.result import WIDTH, Result, as_width
-from pfplab.figures.store import cached, digest
+from pfplab.figures.store import cached
 from pfplab.figures.study import Study
 from pfplab.files.cache import atomic_write
 from pfplab.files.envelope import Arrays
 from pfplab.files.paths import PathLike, as_path
+from pfplab.network.memory import digest
 from pfplab.prediction.classes import RoughInformationWarning
 
 if TYPE_CHECKING:

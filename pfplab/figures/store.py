@@ -1,11 +1,8 @@
 """The figures' cache: results on disk, keyed by a digest of their inputs and of the code."""
 
-import dataclasses
 import functools
-import hashlib
-import uuid
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -16,22 +13,13 @@ import numpy as np
 from pfplab.errors import UnavailableError
 from pfplab.files.cache import atomic_write, cache_dir
 from pfplab.files.envelope import Arrays
-from pfplab.layers import Layer
-from pfplab.network import Network
+from pfplab.network.memory import digest
 
 # Larger results are computed again: what is derived from them is small, and is kept.
 _MAX_BYTES = 1 << 26
 _PACKAGE = Path(__file__).resolve().parent.parent
 _DRAWING = {"cli", "figures", "plots", "widgets"}
 _SHARED_COMPUTING = ("baselines.py", "data.py", "intervals.py", "quality.py", "store.py", "study.py")
-
-
-def digest(*values: Any) -> str:
-    """The SHA-256 of arrays, networks, plain values and collections of them. A figure's record stores it."""
-    hashed = hashlib.sha256()
-    for part in _parts(values):
-        hashed.update(len(part).to_bytes(8) + part)
-    return hashed.hexdigest()
 
 
 def cached(key: tuple[Any, ...], compute: Callable[[], Arrays], refresh: bool = False) -> Arrays:
@@ -53,27 +41,3 @@ def _code_version() -> str:
     sources = [path for path in sorted(_PACKAGE.rglob("*.py")) if path.relative_to(_PACKAGE).parts[0] not in _DRAWING]
     sources += [Path(__file__).with_name(name) for name in _SHARED_COMPUTING]
     return digest([path.read_bytes() for path in sources], version("numpy"), version("scipy"))
-
-
-@functools.cache
-def _class_token(kind: type) -> str:
-    """A random token for a user's layer class: a notebook may redefine the class under the same name."""
-    return uuid.uuid4().hex
-
-
-def _parts(value: Any) -> Iterator[bytes]:
-    yield type(value).__qualname__.encode()
-    if isinstance(value, np.ndarray):
-        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
-    elif isinstance(value, tuple | list | Mapping):
-        yield str(len(value)).encode()
-        for item in value.items() if isinstance(value, Mapping) else value:
-            yield from _parts(item)
-    elif isinstance(value, Layer) and not type(value).__module__.startswith("pfplab."):
-        yield from _parts((_class_token(type(value)), vars(value)))
-    elif isinstance(value, Network) and (fit := value.adaptation):
-        yield from _parts((value.unadapted, fit.start, fit.corrections, fit.factors, sorted(fit.shortcuts)))
-    elif dataclasses.is_dataclass(value):
-        yield from _parts({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
-    else:
-        yield value if isinstance(value, bytes) else repr(value).encode()

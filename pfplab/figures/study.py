@@ -19,17 +19,20 @@ from pfplab.errors import InputError
 from pfplab.figures import data as sets
 from pfplab.figures.baselines import Baseline, Computed, as_baselines
 from pfplab.figures.data import ROLES, Dataset, NotApplicableError
-from pfplab.figures.store import cached, digest
+from pfplab.figures.store import cached
 from pfplab.files.downloads import Download, at_hand
 from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.metrics.classes import as_labels
 from pfplab.models.named import load
 from pfplab.network import Network, as_batch, as_network
+from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import without_softmax
 from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
+from pfplab.prediction.outputs import ScaledGaussian
+from pfplab.propagation import head_of_pass
 
 T = TypeVar("T")
 
@@ -159,10 +162,12 @@ class Study:
         covariance = self.covariance if covariance is None else covariance
 
         def run() -> Arrays:
-            logits = compile(net, covariance)(x)
+            logits = compile(net, covariance, strategy="pass")(x)
             return {"mean": logits.mean, "var": logits.var} | ({} if logits.cov is None else {"cov": logits.cov})
 
-        return Gaussian(**cached(("propagated", net, x, covariance), run))
+        found, head = Gaussian(**cached(("propagated", net, x, covariance), run)), head_of_pass(net, covariance)
+        share = getattr(head, "scale_share", 0.0)
+        return ScaledGaussian(found.mean, found.var, found.cov, share) if share and found.cov is not None else found
 
     def sampled(self, net: Network, x: np.ndarray, n: int | None = None, *, run: int = 0) -> np.ndarray:
         """Logits of shape (n, examples, classes). Each `run` is independent: its seed is the study's plus `run`."""

@@ -1,5 +1,7 @@
 """Where pfplab keeps files between runs, and how it writes them."""
 
+import functools
+import hashlib
 import os
 import platform
 import re
@@ -24,6 +26,14 @@ def cache_dir(section: str) -> Path:
     """The cache's folder for `section`, which may not exist yet. ``PFPLAB_CACHE`` moves the cache."""
     root = os.environ.get("PFPLAB_CACHE") or platformdirs.user_cache_dir("pfplab")
     return Path(root).expanduser() / section
+
+
+@functools.cache
+def source_digest(*folders: str) -> str:
+    """Changes with the Python files in these folders of the package, so that a key with it outdates their results."""
+    package = Path(__file__).parents[1]
+    sources = sorted(source for folder in folders for source in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pfplab.errors import InputError, UnavailableError, how_to_install
-from pfplab.importers.randomness import is_random
 from pfplab.importers.report import issue_warnings, with_report
 from pfplab.importers.tasks import (
     ALEATORIC,
@@ -17,6 +16,7 @@ from pfplab.importers.tasks import (
     with_task,
 )
 from pfplab.network import Network
+from pfplab.network.randomness import is_random
 
 if TYPE_CHECKING:
     from pfplab.importers.posteriors import ModulePosterior

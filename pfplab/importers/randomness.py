@@ -2,9 +2,8 @@
 
 import math
 
-from pfplab.distributions.base import Distribution, varies
+from pfplab.distributions.base import Distribution
 from pfplab.importers.report import listed
-from pfplab.layers import Dropout
 from pfplab.layers.linear import Linear
 from pfplab.network import Network, Path, layer_inputs
 
@@ -19,14 +18,6 @@ UNRECORDED = (
     f"position its own noise. If they do, note that {_CONSEQUENCE} "
     "Give the trained module as the architecture to settle it."
 )
-
-
-def is_random(net: Network) -> bool:
-    """Whether any parameter has a variance, or any dropout is on."""
-    return any(
-        (isinstance(layer, Dropout) and 0 < layer.p < 1) or any(map(varies, layer.parameters().values()))
-        for _, layer in net.walk()
-    )
 
 
 def flipout_warning(names: list[str]) -> str:

@@ -20,9 +20,9 @@ from pfplab.layers.stand_ins import Correction
 from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 
-#: Version 2 added the adaptation, and 3 the parameters that are no `Gaussian`. A network is written in the oldest
-#: version that holds it, so that older releases read it where they can.
-FORMAT_VERSION = 3
+#: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, and 4 the adaptation's `repairs`. A network
+#: is written in the oldest version that holds it, so that older releases read it where they can.
+FORMAT_VERSION = 4
 HEADER_KEY = "pfplab"
 
 _NEWER_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
@@ -62,6 +62,8 @@ def read_network(path: PathLike) -> Network:
 
 
 def _version(net: Network) -> int:
+    if net.adaptation and net.adaptation.repairs:
+        return 4
     kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}
     return 3 if kinds & _NEWER_DISTRIBUTIONS.keys() else 2 if net.adaptation else 1
 
@@ -90,6 +92,7 @@ def _encode_adaptation(fit: Adaptation, arrays: Arrays) -> dict[str, Any]:
         "shortcuts": sorted(fit.shortcuts),
         "scores": list(fit.scores.items()),
         "notes": fit.notes,
+        **fit.repairs,
     }
     return {name: _encode(part, f"adaptation.{name}", arrays) for name, part in parts.items()}
 
@@ -97,12 +100,10 @@ def _encode_adaptation(fit: Adaptation, arrays: Arrays) -> dict[str, Any]:
 def _decode_adaptation(stored: dict[str, Any], arrays: Arrays, path: Path) -> Adaptation:
     parts = {name: _decode(part, arrays, path) for name, part in stored.items()}
     return Adaptation(
-        start=parts["start"],
-        corrections={place: Correction(gain) for place, gain in parts["gains"]},
-        factors=parts["factors"],
-        shortcuts=frozenset(Shortcut(*shortcut) for shortcut in parts["shortcuts"]),
-        scores={name: Scores(*scores) for name, scores in parts["scores"]},
-        notes=parts["notes"],
+        corrections={place: Correction(gain) for place, gain in parts.pop("gains")},
+        shortcuts=frozenset(Shortcut(*shortcut) for shortcut in parts.pop("shortcuts")),
+        scores={name: Scores(*scores) for name, scores in parts.pop("scores")},
+        **parts,
     )
 
 

@@ -1,8 +1,9 @@
 """What `pfplab.adapt` has fitted to a network's default pass, and how it reports that."""
 
+import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,12 +43,14 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adaptation(Result):
-    """How `pfplab.adapt` has changed a network's default pass. It prints as a report.
+    """What `pfplab.adapt` has fitted to a network's default pass, and the strategy that it chose.
+
+    It prints as a report.
 
     Attributes
     ----------
     start : int
-        The first layer that is swept. The number of layers means none.
+        The first layer that is swept, or that a hybrid samples. The number of layers means none.
     corrections : mapping of path to Layer
         What is fitted before each layer. Its `gain` has a factor for the variance of each channel.
     factors : ndarray of shape (features, rank), or None
@@ -57,6 +60,18 @@ class Adaptation(Result):
         The scores "before" and "after", which `table` shows.
     notes : tuple of str
         How they were measured.
+    reordered : bool
+        Whether dropout is moved behind the layers that it commutes with. Positions and paths then count in that order.
+    covariance : {"auto", "shared"}
+        "shared" is that mode, in place of the sweep.
+    variance_factor : float
+        Multiplies the outputs' variances and covariances.
+    scale_share : float
+        The share of a classifier's noise along its logits that counts as a random scale on them, from 0 to below 1.
+    strategy : {"pass", "hybrid", "draws"}
+        What `pfplab.compile` uses.
+    n, seed : int
+        The number of draws of a hybrid or of "draws", and their seed.
     """
 
     start: int
@@ -65,6 +80,13 @@ class Adaptation(Result):
     shortcuts: frozenset[Shortcut] = frozenset()
     scores: Mapping[str, Scores] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    reordered: bool = False
+    covariance: str = "auto"
+    variance_factor: float = 1.0
+    scale_share: float = 0.0
+    strategy: str = "pass"
+    n: int = 0
+    seed: int = 0
 
     _table_options: ClassVar = {"justify": "right"}
 
@@ -76,12 +98,20 @@ class Adaptation(Result):
         return pd.DataFrame(self.scores.values(), list(self.scores), Scores._fields).drop(columns="worth_text")
 
     @property
+    def repairs(self) -> dict[str, Any]:
+        """The fields from `reordered` on, where they differ from their defaults."""
+        later = itertools.dropwhile(lambda each: each.name != "reordered", fields(self))
+        return {each.name: value for each in later if (value := getattr(self, each.name)) != each.default}
+
+    @property
     def summary(self) -> str:
-        """The choices, in a few words."""
+        """The choices for the pass, in a few words."""
         parts = [_counted(len(self.corrections), "correction")] * bool(self.corrections)
         parts += ["correlated features"] * (self.factors is not None)
         parts += [_counted(len(self.shortcuts), "shortcut")] * bool(self.shortcuts)
-        return ", ".join([*parts, f"swept from layer {self.start}"])
+        parts.append("shared noise" if self.covariance == "shared" else f"swept from layer {self.start}")
+        parts += [f"variances times {self.variance_factor:.2f}"] * (self.variance_factor != 1)
+        return ", ".join([*parts, *["a random scale"] * bool(self.scale_share)])
 
     def after_one_more_layer(self) -> "Adaptation":
         """The same fit, for the network with one more layer at its start."""
@@ -94,7 +124,12 @@ class Adaptation(Result):
         return replace(self, start=self.start + 1, corrections=corrections, shortcuts=shortcuts)
 
     def _heading(self) -> list[str]:
-        lines = [f"Adapted pass: {self.summary}."]
+        strategies = {
+            "pass": "one pass",
+            "hybrid": f"a hybrid, which propagates up to layer {self.start} and takes {self.n} fixed draws of the rest",
+            "draws": f"{self.n} fixed draws",
+        }
+        lines = [f"Strategy: {strategies[self.strategy]}.", f"Adapted pass: {self.summary}."]
         for kind, words in SHORTCUTS.items():
             if paths := sorted(shortcut.path for shortcut in self.shortcuts if shortcut.kind == kind):
                 lines.append(f"{words}: layer {', '.join('.'.join(map(str, path)) for path in paths)}.")
@@ -105,7 +140,7 @@ class Adaptation(Result):
 
         rows: dict[str, Callable[[Scores], str]] = {
             "Worth in draws": lambda scores: scores.worth_text,
-            "Information over sampling's": lambda scores: f"{scores.information_ratio:.2f}",
+            "Information over sampling's": lambda scores: f"{scores.information_ratio:.2f}".replace("nan", "-"),
             "Error of the moments (in sampled std)": lambda scores: f"{scores.error:.3f}",
             "Work over a plain pass (estimated)": lambda scores: f"{scores.work:.1f}",
         }

@@ -16,6 +16,7 @@ from pfplab.errors import InputError
 from pfplab.metrics.arguments import task_of
 from pfplab.prediction.closed_forms import CLOSED_FORMS
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_softmax
+from pfplab.prediction.outputs import ScaledGaussian
 from pfplab.results.base import Result
 
 if TYPE_CHECKING:
@@ -238,6 +239,8 @@ def _checked(logits: Any, fewest: int = 2) -> Gaussian | np.ndarray:
 
 
 def _integrate(logits: Gaussian, points: int) -> SoftmaxAverage:
+    if isinstance(logits, ScaledGaussian):
+        return _average(logits.mean[:, :, None] + logits.offsets(functools.partial(point_offsets, points=points)))
     ops, offsets, classes = NumpyBackend(), point_offsets(logits, points), logits.shape[1]
     if classes > _MOST_MOVED_CLASSES:
         average = _average(logits.mean[:, :, None] + offsets)

@@ -90,6 +90,26 @@ def average_softmax(ops: Backend, mean: Tensor, cov: Tensor, offsets: Tensor) ->
     return SoftmaxAverage(log_probs, entropy, entropy - information, information, unresolved)
 
 
+def average_points(ops: Backend, logits: Tensor) -> SoftmaxAverage:
+    """The plain average over equally likely `logits`, in a form that keeps small uncertainties in float32."""
+    log_p = ops.store(_log_softmax(ops, logits))
+    peak = ops.max(log_p, (2,))
+    log_probs = ops.store(peak + ops.log(_over_points(ops, ops.exp(log_p - peak[:, :, None]))))
+    probs = ops.exp(log_probs)
+
+    # With d = log(p/p̄), the information is the mean of p̄·(d·eᵈ - eᵈ + 1). No term is negative.
+    d = log_p - log_probs[:, :, None]
+    series = d * d * (1 / 2 + d * (1 / 3 + d * (1 / 8 + d * (1 / 30))))
+    terms = ops.where(ops.abs(d) < 0.1, series, (d - 1) * ops.exp(d) + 1)
+    information = ops.sum(probs * _over_points(ops, terms), (1,))
+
+    leader = _first_zero(ops, log_probs - ops.max(log_probs, (1,))[:, None])
+    doubt, log_lead = ops.sum((1 - leader) * probs, (1,)), ops.sum(leader * log_probs, (1,))
+    entropy = doubt * (1 - _loss(ops, doubt, log_lead)) - ops.sum((1 - leader) * probs * log_probs, (1,))
+    information = ops.minimum(information, entropy)
+    return SoftmaxAverage(log_probs, entropy, entropy - information, information, 0 * entropy)
+
+
 class _Moves(NamedTuple):
     """How each class c moves the points.
 

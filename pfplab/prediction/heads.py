@@ -24,8 +24,10 @@ from pfplab.metrics.classes import as_label_sets, as_labels
 from pfplab.prediction.classes import Prediction, label_logits, predict_classes, two_classes
 from pfplab.prediction.labels import LabelPrediction, predict_labels
 from pfplab.prediction.outputs import (
+    DrawnGaussian,
     LabelDraws,
     LabelGaussian,
+    ScaledGaussian,
     SigmoidDraws,
     SigmoidGaussian,
     SoftmaxDraws,
@@ -114,10 +116,18 @@ class TaskHead(Head, ABC):
         return mean_score
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassesHead(TaskHead):
-    """One of two or more classes, with a logit for each."""
+    """One of two or more classes, with a logit for each. A pass may give them a random scale, of `scale_share`."""
 
     name, metric = "classes", "accuracy"
+
+    scale_share: float = 0.0
+
+    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+        if self.scale_share and cov is not None:
+            return ScaledGaussian(mean, var, cov, self.scale_share)
+        return unchecked(mean, var, cov)
 
     @staticmethod
     def predict(result: Any, points: int = POINTS, link: str = "sobol", noise: Any = None) -> Prediction:
@@ -157,7 +167,7 @@ class SoftmaxHead(ClassesHead):
     """Classes, from a network that ends in Softmax. Its results are probabilities that keep their logits."""
 
     def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
-        return SoftmaxGaussian(mean, var, cov)
+        return SoftmaxGaussian(super().gaussian(mean, var, cov))
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         return SoftmaxDraws.of(values)
@@ -313,7 +323,8 @@ def predict(
     Parameters
     ----------
     logits : Gaussian of shape (batch, k), or array_like of shape (n, batch, k)
-        The result of a pass, which is integrated on fixed points, or the draws of a sampler.
+        The result of a pass, which is integrated on fixed points, or the draws of a sampler. The result of a
+        compiled model keeps its draws or its random scale, and those are used.
         If the network ends in `Softmax`, its results remember their logits, and those are used. Draws
         that have forgotten them, but are not negative and sum to one, count as probabilities with a warning.
         A plain array or `Gaussian` counts as logits of classes unless `noise` or `task` is given.
@@ -339,4 +350,10 @@ def predict(
         raise InputError(f"task is {task!r}, but this is the result of a network for {known!r}. Leave task out.")
     if task == "regression" and not known:
         raise InputError("Plain values need noise=, the standard deviation of the targets about them, for regression.")
-    return _HEADS[known or task or "classes"].predict(logits, points, link, noise)
+    head = _HEADS[known or task or "classes"]
+    if isinstance(logits, DrawnGaussian):
+        logits = logits.draws[:, None] if len(logits.shape) == 1 else logits.draws
+        if link != "sobol" and head is not RegressionHead:  # a closed form takes the moments of the logits
+            moments = DrawnGaussian(logits._logits() if known else logits)
+            logits = unchecked(moments.mean, moments.var, moments.cov)
+    return head.predict(logits, points, link, noise)

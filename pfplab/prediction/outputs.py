@@ -1,13 +1,13 @@
-"""The results of a network that ends in Softmax, Sigmoid or a head layer, which keep what `predict` needs.
+"""The results that keep more than their moments, because `predict` needs it.
 
-The network runs without that layer, and its `Head` wraps the outputs in one of these types. Each names its task
-in ``_task``, which `task_of` reads. Pickles hold the names of the types and of their attributes.
+A network runs without a final Softmax, Sigmoid or head layer, and its `Head` wraps the outputs. Those types name their
+task in ``_task``, which `task_of` reads.
 """
 
 import copy
 import math
+from collections.abc import Callable
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,11 +15,14 @@ from scipy.special import expit, logit, softmax
 
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import POINTS, softmax_offsets
+from pfplab.checks import Shape, check_size
 from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Sigmoid
 from pfplab.layers.softmax import softmax_moments
+from pfplab.metrics.arguments import task_of
+from pfplab.prediction.random_scale import scaled_offsets
 
 _NOT_WHOLE = (
     "These probabilities come from a network that ends in Softmax, but have been edited or have lost classes. "
@@ -62,23 +65,93 @@ class PairedDraws(np.ndarray):
         return repr(np.asarray(self))
 
 
+class ScaledGaussian(Gaussian):
+    """The moments of logits that have a random scale, which `predict` takes into account.
+
+    Attributes
+    ----------
+    scale_share : float
+        As in `pfplab.prediction.random_scale`.
+    """
+
+    scale_share: float
+
+    def __init__(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray, scale_share: float) -> None:
+        """Takes the logits' arrays, unchecked."""
+        vars(self).update(mean=mean, var=var, cov=cov, scale_share=scale_share)
+
+    def __getitem__(self, index: Any) -> Gaussian:
+        part = super().__getitem__(index)
+        return part if part.cov is None else ScaledGaussian(part.mean, part.var, part.cov, self.scale_share)
+
+    def offsets(self, offsets_of: Callable[[Gaussian], np.ndarray]) -> np.ndarray:
+        """What `offsets_of` gives for a Gaussian: how far equally likely logits lie from their means."""
+        ops = NumpyBackend()
+        logits = Moments(*(np.asarray(part, np.float64) for part in (self.mean, self.var, self.cov)))
+        return scaled_offsets(ops, logits, self.scale_share, lambda rest: offsets_of(unchecked(**vars(rest))))
+
+
+class DrawnGaussian(Gaussian):
+    """The moments of fixed draws. They are computed when first read: `predict` takes the draws themselves.
+
+    Attributes
+    ----------
+    draws : ndarray of shape (n, batch, ...)
+        As from `pfplab.sample`.
+    """
+
+    draws: np.ndarray
+
+    def __init__(self, draws: np.ndarray) -> None:
+        vars(self).update(draws=draws)
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return np.asarray(self.draws).mean(axis=0, dtype=np.float64).astype(self.draws.dtype)
+
+    @cached_property
+    def var(self) -> np.ndarray:  # type: ignore[override]
+        return np.asarray(self.draws).var(axis=0, dtype=np.float64).astype(self.draws.dtype)
+
+    @cached_property
+    def cov(self) -> np.ndarray | None:  # type: ignore[override]
+        if len(self.shape) != 2:
+            return None
+        check_size((*self.shape, self.shape[1]), "The covariance", remedy="Select fewer examples first.")
+        offsets = (np.asarray(self.draws) - np.asarray(self.draws).mean(axis=0, dtype=np.float64)).transpose(1, 2, 0)
+        return (offsets @ offsets.swapaxes(1, 2) / len(self.draws)).astype(self.draws.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self.draws.shape[1:]
+
+    @property
+    def _task(self) -> str | None:
+        return task_of(self.draws)
+
+    def __getitem__(self, index: Any) -> Gaussian:
+        """Whole examples keep their draws."""
+        return super().__getitem__(index) if isinstance(index, tuple) else DrawnGaussian(self.draws[:, index])
+
+
 class SoftmaxGaussian(Gaussian):
     """The moments of the softmax of Gaussian logits. They are computed when first read: `predict` needs none."""
 
     _task = "classes"
     _source: Gaussian
 
-    def __init__(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> None:
-        """Takes the logits' arrays, unchecked."""
-        vars(self).update(_source=unchecked(mean, var, cov), cov=None)
+    def __init__(self, logits: Gaussian) -> None:
+        vars(self).update(_source=logits, cov=None)
 
     @cached_property
     def _moments(self) -> Gaussian:
         logits, ops = self._source, NumpyBackend()
         mean, var = np.empty_like(logits.mean), np.empty_like(logits.var)
         for rows in chunks_within(len(mean), POINTS * math.prod(logits.shape[1:]), FITS_CACHE):
+            part = logits[rows]
             with np.errstate(over="ignore", under="ignore"):
-                out = softmax_moments(ops, ops.constant(logits.mean[rows]), softmax_offsets(logits[rows]), axis=1)
+                offsets = part.offsets(softmax_offsets) if isinstance(part, ScaledGaussian) else softmax_offsets(part)
+                out = softmax_moments(ops, ops.constant(part.mean), offsets, axis=1)
             mean[rows], var[rows] = out.mean, out.var
         return unchecked(mean, var)
 
@@ -286,10 +359,6 @@ def _are_probabilities(values: np.ndarray) -> bool:
 def label_task(shape: tuple[int, ...]) -> str:
     """The task of labels whose logits have `shape`."""
     return "binary" if shape[-1:] == (1,) else "multilabel"
-
-
-# Pickles of version 0.1.0 rebuild a regressor's draws by the first name. A hybrid's hold the second, which is unused.
-_target_draws, Ending = TargetDraws._pair, SimpleNamespace
 
 
 def _in_units(layer: GaussianHead, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

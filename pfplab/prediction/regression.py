@@ -1,5 +1,6 @@
 """From a regressor's results to a distribution of its targets."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 __all__ = ["RegressionPrediction"]
+
+_MOST_WIDTHS = 100
 
 
 class RegressionPrediction(Result):
@@ -111,7 +114,16 @@ class RegressionPrediction(Result):
 
     def _formatted(self) -> "pd.DataFrame":
         """The first rows only, since each interval takes a search."""
-        return RegressionPrediction(Predictive(*(field[:, :10] for field in vars(self._predictive).values()))).table
+        return self._take(slice(10)).table
+
+    @cached_property
+    def _some_widths(self) -> np.ndarray:
+        """The widths of the 95% intervals of evenly spaced examples: enough for a median, as each takes a search."""
+        low, high = self._take(slice(None, None, -(-len(self) // _MOST_WIDTHS))).interval(0.95)
+        return high - low
+
+    def _take(self, rows: Any) -> "RegressionPrediction":
+        return RegressionPrediction(Predictive(*(field[:, rows] for field in vars(self._predictive).values())))
 
     def _notes(self) -> list[str]:
         return [f"{self!r}{', the first ten' if len(self) > 10 else ''}"]

@@ -1,4 +1,4 @@
-"""Monte-Carlo sampling, alone and in hybrids with the pass. It uses nothing but the ordinary forward pass."""
+"""Monte-Carlo sampling. It uses nothing but the ordinary forward pass."""
 
 from pfplab.sampling.draws import sample
 

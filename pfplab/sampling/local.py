@@ -31,6 +31,7 @@ class LocalLinear(Layer):
         return self.layer.working_size(shape)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        ops.enter(self.layer)
         out = self.moments(ops, Moments(x))
         return out.mean + ops.sqrt(out.var) * ops.align(ops.draw(self.noise), out.mean)
 

@@ -15,6 +15,7 @@ from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import Network, Path, as_batch, as_network, with_adaptation
+from pfplab.propagation import head_of_pass
 from pfplab.training.backend import TorchBackend
 from pfplab.training.checkpoint import fingerprint
 from pfplab.training.discrete import DiscreteFactor
@@ -71,6 +72,7 @@ class TorchPass(torch.nn.Module):
         net = with_adaptation(untied, net.adaptation)
         self._net, self._head, self._body, self._covariance = net, net.head, net.body, covariance
         mode_for(covariance, self._body).working_size(self._body)  # refuses a mode that is unknown or too large
+        self._scaled_head = head_of_pass(net, covariance)
         factors = {key: _factor(parameter) for key, parameter in _parameters(self._body).items()}
         self.posterior: Any = torch.nn.ModuleDict(factors)
         # It follows `to`, and so tells the device and the dtype also where there are no parameters.
@@ -100,8 +102,13 @@ class TorchPass(torch.nn.Module):
         mode = mode_for(self._covariance, body, batch.var is not None, batch.cov is not None)
         with _without_autocast(device):
             out = _filled(mode.run(ops, body.layers, batch), mode.has_covariance(body))
-            out = apply_head(ops, self._head, out)
+            out = apply_head(ops, self._scaled_head if batch.var is None else self._head, out)
         return TorchMoments(out.mean, cast(Tensor, out.var), out.cov)
+
+    @property
+    def scale_share(self) -> float:
+        """The share of the random scale that the pass gives a classifier's logits. A final `Softmax` applies it."""
+        return getattr(self._scaled_head, "scale_share", 0.0)
 
     def network(self) -> Network:
         """The network with the module's parameters as they stand now."""

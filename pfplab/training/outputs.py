@@ -1,17 +1,23 @@
 """What a network's head makes of its body's moments, in PyTorch: `Head.gaussian` with gradients."""
 
+import functools
+
 import torch
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import OPTIMISM, POINTS, ranked_points, sobol_points
 from pfplab.layers.softmax import softmax_moments
 from pfplab.prediction.heads import Head, LabelsHead, RegressionHead, SoftmaxHead
+from pfplab.prediction.random_scale import scaled_offsets
 
 
 def apply_head(ops: Backend, head: Head, x: Moments) -> Moments:
     """The network's result, from the moments of its body, which have a `var`."""
     if isinstance(head, SoftmaxHead):
-        return softmax_moments(ops, x.mean, _softmax_offsets(ops, x), axis=1)
+        offsets_of = functools.partial(_softmax_offsets, ops)
+        is_scaled = head.scale_share and x.cov is not None
+        offsets = scaled_offsets(ops, x, head.scale_share, offsets_of) if is_scaled else offsets_of(x)
+        return softmax_moments(ops, x.mean, offsets, axis=1)
     if isinstance(head, LabelsHead) and head.sigmoid:
         return head.sigmoid.joint_moments(ops, x)
     if isinstance(head, RegressionHead):

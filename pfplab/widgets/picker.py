@@ -45,7 +45,7 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
             f"shape {net.input_shape} to {net.output_shape}."
         )
     batches = _as_batches(images, net)
-    model, sampler = compiler.compile(net, covariance=covariance), compiler.compile_sampler(net)
+    model, sampler = compiler.compile(net, covariance=covariance, strategy="pass"), compiler.compile_sampler(net)
 
     def draw(figure: Figure, data: str, index: int) -> None:
         image = batches[data][index : index + 1]

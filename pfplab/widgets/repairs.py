@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pfplab import compiler, plots
-from pfplab.analysis.reference import Reference
-from pfplab.analysis.worth import Worth, worth
 from pfplab.checks import as_int, as_number
 from pfplab.covariance import COVARIANCES
+from pfplab.fidelity.reference import Reference
+from pfplab.fidelity.worth import Worth, worth
 from pfplab.layers import MaxPool2d
 from pfplab.layers.maximum import MAX_RULES
 from pfplab.network import Network, as_batch, as_network
@@ -74,7 +74,7 @@ def explore_repairs(net: Network, x: Any, *, n: int = 2000, seconds: float = 0.2
                 changed = changed.replace(path, net[path].with_fields({"rule": rule}))
         with bar.steps(2) as begin:
             begin("Compiling")
-            fast = compiler.compile(changed, covariance=covariance, threads=1)
+            fast = compiler.compile(changed, covariance=covariance, threads=1, strategy="pass")
             begin("Measuring")
             return measure([fast])
 

@@ -67,7 +67,7 @@ def explore_speed(
         settings: dict[str, Any] = {"batch_sizes": sizes, "draws": draws, "seconds": seconds, "peak": False}
         with progress.steps(3) as begin:
             begin("Compiling")
-            fast = {name: compiler.compile(net, **options[name]) for name in names}
+            fast = {name: compiler.compile(net, strategy="pass", **options[name]) for name in names}
             begin("Timing batches")
             opponents = {names[0]: ["twin", "sampling"]}
             sweeps = {

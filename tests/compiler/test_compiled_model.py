@@ -24,7 +24,7 @@ X = random_gaussian(np.random.default_rng(0), (1031, *NET.input_shape))
 
 @pytest.fixture(scope="module")
 def model():
-    return pfp.compile(NET, threads=1)
+    return pfp.compile(NET, threads=1, strategy="pass")
 
 
 @pytest.mark.parametrize("seed", range(6))

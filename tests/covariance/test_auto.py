@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.covariance import mode_for
 from pfplab.covariance.auto import reach_of
 from tests.support import assert_matches_draws, on_both_paths, random_conv, random_dense, random_gaussian
 
@@ -30,9 +31,9 @@ def wide(outputs):
 
 def test_the_reach_follows_the_variances_and_not_only_the_architecture():
     kernels = only_noisy(LENET, layers.Conv2d)
-    assert isinstance(LENET[reach_of(LENET).start], layers.Dense)
-    assert reach_of(kernels).start == 1
-    assert reach_of(pickle.loads(pickle.dumps(LENET))) == reach_of(LENET)
+    assert isinstance(LENET[reach_of(LENET, False).start], layers.Dense)
+    assert reach_of(kernels, False).start == 1
+    assert reach_of(pickle.loads(pickle.dumps(LENET)), False) == reach_of(LENET, False)
 
 
 def test_the_compiled_model_says_how_far_it_sweeps():
@@ -68,7 +69,7 @@ def test_too_many_outputs_warn_once_and_name_the_remedy():
     assert "500 outputs" in str(warning.message)
     assert "covariance='sweep'" in str(warning.message)
     assert_allclose(first.cov, pfp.propagate(net, x, "output").cov, atol=1e-15)
-    assert reach_of(wide(10)).start == 0
+    assert reach_of(wide(10), False).start == 0
 
 
 def test_many_outputs_that_lose_nothing_do_not_warn():
@@ -109,4 +110,4 @@ def test_a_sweep_that_would_be_refused_is_not_advised():
     rng = np.random.default_rng(0)
     net = pfp.Network([random_conv(rng, (8, 3, 3, 3)), layers.AvgPool2d(5, 1), layers.AvgPool2d(5, 1)], (3, 80, 80))
     with pytest.warns(UserWarning, match=r"should be\. Sample with"):
-        reach_of(net)
+        mode_for("auto", net)

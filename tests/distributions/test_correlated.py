@@ -158,7 +158,7 @@ def test_features_too_many_to_sweep_are_refused_only_if_they_are_random():
 @pytest.mark.parametrize("covariance", ["diagonal", "output", "full", "auto"])
 def test_the_compiled_pass_agrees(kind, covariance):
     net = pfp.Network([layers.Dropout(0.2), *classifier(kind)], (4,))
-    assert_within_tolerance(pfp.compile(net, covariance)(X), pfp.propagate(net, X, covariance))
+    assert_within_tolerance(pfp.compile(net, covariance, strategy="pass")(X), pfp.propagate(net, X, covariance))
 
 
 @on_both_kinds

@@ -101,7 +101,7 @@ def sign_network():
 
 def test_compare_and_compile():
     net, x = sign_network(), np.random.default_rng(1).normal(size=(30, 2, 6, 6))
-    assert_within_tolerance(pfp.compile(net, threads=1)(x), pfp.propagate(net, x))
+    assert_within_tolerance(pfp.compile(net, threads=1, strategy="pass")(x), pfp.propagate(net, x))
     assert "Sampling" in str(pfp.compare(net, x, np.arange(30) % 3, n=50, progress=False))
 
 

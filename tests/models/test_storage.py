@@ -73,7 +73,18 @@ def test_version_2_still_loads_with_its_adaptation():
     np.testing.assert_allclose(out.cov[0, 0], [3.4387755, 0.51361448, 0.035196032], rtol=1e-6)
 
 
-def test_only_an_adapted_network_needs_version_2(path):
+def test_version_4_loads_with_its_repairs_and_its_strategy():
+    net = pfp.load(VERSION_1.with_name("network-v4.safetensors"))
+    repairs = {"reordered": True, "variance_factor": 1.25, "scale_share": 0.5, "strategy": "hybrid", "n": 16, "seed": 3}
+    assert net.adaptation.repairs == repairs
+    x = np.linspace(0, 1, 60).reshape(2, 6, 5)
+    np.testing.assert_allclose(
+        pfp.predict(pfp.propagate(net, x)).probs[0], [0.30186637, 0.23561927, 0.46251436], rtol=1e-6
+    )
+    np.testing.assert_allclose(pfp.compile(net).predict(x).probs[0], [0.315861, 0.209681, 0.474458], rtol=1e-4)
+
+
+def test_a_network_is_written_in_the_oldest_version_that_holds_it(path):
     def version():
         with safetensors.safe_open(path, "numpy") as file:
             return json.loads(file.metadata()["pfplab"])["version"]
@@ -81,6 +92,8 @@ def test_only_an_adapted_network_needs_version_2(path):
     assert version() == 1
     pfp.save(with_random_fit(small_network(), 0), path)
     assert version() == 2
+    pfp.save(pfp.load(VERSION_1.with_name("network-v4.safetensors")), path)
+    assert version() == 4
 
 
 def test_a_new_exported_layer_needs_no_change_here(path, monkeypatch):

@@ -54,7 +54,7 @@ def _held_default(parameter):
 
 
 def _is_plain(value):
-    if isinstance(value, tuple):
+    if type(value) is tuple:  # a named one is no literal
         return all(map(_is_plain, value))
     return value is None or isinstance(value, int | float | str)
 

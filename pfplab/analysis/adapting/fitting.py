@@ -29,17 +29,22 @@ class Plan(NamedTuple):
 
 
 class Fitter:
-    """Fits plans for `net` on some of the examples `x`, with gains before each of the `bends`."""
+    """Fits plans for `net` on some of the examples `x`, with gains before each of the `bends`.
 
-    def __init__(self, net: Network, x: np.ndarray, measured: dict[Path, Measured], bends: Sequence[Path]) -> None:
-        self._net, self._x, self._measured, self._bends = net, x, measured, bends
+    `reordered` says that `dropout_last` has made `net` from the network that the fits are for.
+    """
+
+    def __init__(
+        self, net: Network, x: np.ndarray, measured: dict[Path, Measured], bends: Sequence[Path], reordered: bool
+    ) -> None:
+        self._net, self._x, self._measured, self._bends, self._reordered = net, x, measured, bends, reordered
         self._factors: dict[tuple[int, range], np.ndarray] = {}
 
     def fit(self, plan: Plan, rows: range) -> Adaptation:
         """One pass over the examples in `rows`, in which each gain is fitted before the next layer runs."""
         places = [*self._bends, *[(plan.start,)] * plan.correlated]
-        learners = {path: _Learner(self._measured[path].var[rows].mean(axis=0)) for path in places}
-        fit = Adaptation(plan.start, learners, shortcuts=plan.shortcuts)
+        learners = {path: _Learner(self._measured[path].var[rows]) for path in places}
+        fit = Adaptation(plan.start, learners, shortcuts=plan.shortcuts, reordered=self._reordered)
         diagonal.run(NumpyBackend(), with_stand_ins(self._net.layers, fit), Moments(self._x[rows].astype(float)))
         corrections = {path: learner.found[0] for path, learner in learners.items() if learner.found}
         return replace(fit, corrections=corrections, factors=self._correlation(plan, rows) if plan.correlated else None)
@@ -69,7 +74,10 @@ def _normalised(values: np.ndarray, axis: int | tuple[int, int]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Learner(Marker):
-    """Makes the `Correction` that gives each channel the `sampled` variance on average, and applies it."""
+    """Makes the `Correction` that gives each channel the `sampled` variance of the examples on average, and applies it.
+
+    Every example counts the same, however large its variances are.
+    """
 
     sampled: np.ndarray
     found: list[Correction] = field(default_factory=list)
@@ -77,8 +85,10 @@ class _Learner(Marker):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         if x.var is None or not x.var.any():
             return x
-        passed = x.var.reshape(len(x.var), len(self.sampled), -1).mean(axis=(0, 2))
+        each = x.var.reshape(*self.sampled.shape, -1).mean(axis=2)
+        sizes = (each + self.sampled).sum(axis=1, keepdims=True)
+        passed, sampled = (np.mean(part / np.where(sizes > 0, sizes, 1), axis=0) for part in (each, self.sampled))
         # A channel that was nearly dead on these examples says little, and may wake up on others.
-        faint, of_layer = _FAINT * np.median(passed[passed > 0]), self.sampled.sum() / passed.sum()
-        self.found.append(Correction((self.sampled + faint * of_layer) / (passed + faint)))
+        faint, of_layer = _FAINT * np.median(passed[passed > 0]), sampled.sum() / passed.sum()
+        self.found.append(Correction((sampled + faint * of_layer) / (passed + faint)))
         return self.found[0].moments(ops, x)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfplab.analysis.speed.work import MAXIMUM_COST
 from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape
+from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions.base import Distribution
-from pfplab.importers.randomness import is_random
 from pfplab.layers import Layer
 from pfplab.layers.traits import Convolution, Coupled, Curve, Matrix, Structure, WindowMaximum
 from pfplab.network import Network, Path, layer_inputs
 from pfplab.network.adaptation import Shortcut
+from pfplab.network.randomness import is_random
 
 # A short sweep may start before this many of the last matrices.
 _STARTS = 3

@@ -1,4 +1,4 @@
-"""Fit a network's default pass to its draws on a few inputs."""
+"""Fit a network's default pass to its draws on a few inputs, and choose how `compile` predicts."""
 
 import functools
 import math
@@ -8,39 +8,39 @@ from typing import Any
 
 import numpy as np
 
+from pfplab.analysis.adapting.examples import checked_examples, perturbed_copies
 from pfplab.analysis.adapting.fitting import Fitter, Plan
 from pfplab.analysis.adapting.measuring import measure
 from pfplab.analysis.adapting.places import bends, places_of, short_starts, shortcuts_before
-from pfplab.analysis.adapting.scoring import Score, Scorer
-from pfplab.analysis.adapting.search import add_shortcuts, choose_reach, is_better
-from pfplab.analysis.comparison.run import as_data, weigh
-from pfplab.analysis.speed.work import operations
-from pfplab.analysis.worth import Worth
+from pfplab.analysis.adapting.scoring import Score, Scorer, is_luck
+from pfplab.analysis.adapting.search import Candidate, Search
 from pfplab.checks import as_flag, as_int
 from pfplab.chunks import rows_at_once
+from pfplab.compiler.choosing.check import with_default_fit
+from pfplab.compiler.choosing.long_run import long_run
 from pfplab.covariance.auto import reach_of
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import InputError
+from pfplab.covariance.work import is_affordable, operations
+from pfplab.errors import InputError, warn_user
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores
+from pfplab.network.rewrites import dropout_last
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.results.progress import busy, progress_bar
+from pfplab.sampling.skew import has_random_scale
 
-# More examples than this add little. The fit also holds one layer's arrays for all of them, up to so many entries.
-_MOST_EXAMPLES, _MOST_ENTRIES = 256, 1 << 25
 # The scoring takes up to this many times `n` draws, and the search this many tries, within so many multiply-adds.
-_MOST_SCORING, _SCORING_WORK = 16, 8e11
-_FEWEST_TRIES, _MOST_TRIES, _SEARCH_WORK = 3, 24, 2e10
+_MOST_SCORING, _SCORING_WORK = 8, 2e12
+_FEWEST_TRIES, _MOST_TRIES, _SEARCH_WORK = 3, 24, 4e10
+_FEWEST_SCORING, _MOST_ENTRIES = 1024, 1 << 25
 _LARGEST_DRAW = 1e17
-_FEWEST_SCORING = 1024
 
 
 def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool = True) -> Network:
-    """Fit the default pass to sampling on a few unlabelled inputs, and make it as cheap as that allows.
+    """Find the cheapest way to predict like sampling, from a few unlabelled inputs.
 
-    It fits a gain on each channel's variance before every activation, and the correlation of the last features. It
-    then chooses how far to sweep and which shortcuts to take, by scores on examples that were left out of the fit.
+    It fits the default pass to sampling, on `x` and on perturbed copies of it, and also tries ``covariance="shared"``
+    and hybrids. If none of them holds, it chooses fixed draws. `pfplab.compile` follows the choice.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool =
     x : array_like
         Inputs like those that the network will get. About 32 are enough, and at most 256 are used.
     n : int
-        The draws to fit on. The scores take up to 16 times as many others.
+        The draws to fit on. The scores take up to 8 times as many others.
     seed : int
     progress : bool
         Show the progress of each phase that takes more than a second.
@@ -57,87 +57,85 @@ def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool =
     Returns
     -------
     Network
-        It has the same layers and draws, and `adaptation` holds the fit and its report. Only ``covariance="auto"``
-        uses the fit. If no pass scores as well as that of `net`, it keeps that one.
+        It has the same layers and draws, and `adaptation` holds the fit, the choice and the report. `pfplab.propagate`
+        gives the fitted pass with ``covariance="auto"``, even where the choice is a hybrid or draws.
     """
     task_head(net, "adapt")
     n, seed, progress = as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0), as_flag(progress, "progress")
-    body, (x, notes) = net.body.unadapted, _examples(net, x)
-    with busy("Compiling", progress), warnings.catch_warnings(action="ignore"):  # "auto" may advise adapting
-        from pfplab.compiler import compile_sampler  # loads TVM, so bad input is refused first
+    x, notes = checked_examples(net, x)
+    warn_about_scale(net, x, "x")
+    with warnings.catch_warnings(action="ignore"):  # the copies are off scale, and the pass that is chosen will warn
+        fit, faults = _adapt(net, x, n, seed, progress)
+    if faults:
+        warn_user(
+            f"Even {fit.n} draws do not clearly agree with sampling: {'; '.join(faults)}. Rare draws may decide the "
+            "uncertainty of these examples. Give more examples, or more draws with pfp.compile(net, n=...)."
+        )
+    return with_adaptation(net, replace(fit, notes=(*notes, *fit.notes)))
 
-        start, sampler, plain_work = reach_of(body).start, compile_sampler(body), max(1, operations(body))
-    work = plain_work * len(x)
-    affordable = min(int(_SCORING_WORK / work), rows_at_once(len(x) * body.output_shape[0], _MOST_ENTRIES))
+
+def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tuple[Adaptation, list[str]]:
+    """The fit with its report, and its faults if even draws have some."""
+    body, head = net.body.unadapted, giving_logits(net).head
+    sets = {"examples": x, **perturbed_copies(x, seed)}
+    inputs, plain_work = np.concatenate(list(sets.values())), max(1, operations(body))
+    work = plain_work * len(inputs)
+    affordable = min(int(_SCORING_WORK / work), rows_at_once(len(inputs) * body.output_shape[0], _MOST_ENTRIES))
     wanted = max(_MOST_SCORING * n, _FEWEST_SCORING)  # or the draws' own noise would hide that a pass is worse
-    draws = sampler(x, max(n, min(affordable, wanted)), seed + 1, progress=progress)
-    del sampler  # it holds the weights that it drew
+    draws = long_run(body, inputs, max(n, min(affordable, wanted)), seed, progress)
     if not np.abs(draws).max() < _LARGEST_DRAW:
         raise InputError("The draws' variances overflow float32. Check the scale of x and of the parameters.")
-    scorer = Scorer(body, x, draws, net.head.name == "classes")
-    if not scorer.varies:
+    scorer = Scorer(body, head, sets, draws)
+    if not scorer.yardsticks[0].varies:
         raise InputError("All draws of the network agree on x, so there is no uncertainty to fit the pass to.")
 
-    places, starts = places_of(body), short_starts(body)
-    ends = {(i,): body.shapes[i] for i in starts}
-    measured = measure(body, x, bends(places) | ends, list(ends), n, seed, progress)
-    fitter, old = Fitter(body, x, measured, list(bends(places))), net.adaptation or Adaptation(start)
-    with progress_bar("Trying passes", None, "pass", progress) as bar:
-
-        def score(plan: Plan) -> Score:
-            found = scorer.score(functools.partial(fitter.fit, plan))
-            bar.update()
-            return found
-
-        given = scorer.score(lambda _: old)
-        plans = [Plan(start, False), *(Plan(i, correlated) for i in starts for correlated in (False, True))]
-        plan, found = choose_reach(list(dict.fromkeys(plans)), score, given)
+    ordered = Network(dropout_last(body.layers), body.input_shape)
+    places, starts, reordered = places_of(ordered), short_starts(ordered), ordered.layers != body.layers
+    ends = {(i,): ordered.shapes[i] for i in starts}
+    measured = measure(ordered, inputs, bends(places) | ends, list(ends), n, seed, progress)
+    fitter = Fitter(ordered, inputs, measured, list(bends(places)), reordered)
+    old = net.adaptation or with_default_fit(net).adaptation
+    assert old is not None
+    with progress_bar("Trying repairs", None, "try", progress) as bar:
+        is_skewed = head.name == "classes" and has_random_scale(draws[:, : len(x)])
         tries = min(max(int(_SEARCH_WORK / work), _FEWEST_TRIES), _MOST_TRIES)
-        plan, found = add_shortcuts(plan, found, shortcuts_before(places, plan.start), score, given, tries)
-    with busy("Fitting", progress):
-        if is_better(found, given):
-            fit = fitter.fit(plan, range(len(x)))
-            notes += [
-                f"Fitted on {len(x):,} examples with {n:,} draws (seed {seed}).",
-                f"Each example was scored with a fit on the other half of them, against {len(draws):,} other draws.",
-            ]
-        else:
-            fit, found = old, given
-            notes.append("No pass that was tried is better for its work, so the given one is kept.")
-            notes += [note for note in old.notes if note.startswith("Fitted on")]
-            notes.append(f"It was scored on {len(x):,} examples against {len(draws):,} draws.")
-        if net.adaptation:
-            notes.append("The given pass was adapted already. If that was on these examples, its scores flatter it.")
-        scores = _scores(net, {"before": given, "after": found}, draws, plain_work)
-    return with_adaptation(net, replace(fit, scores=scores, notes=tuple(notes)))
+        search = Search(scorer, fitter, seed, is_skewed, functools.partial(shortcuts_before, places), tries, bar.update)
+        given = search.unfitted(replace(old, variance_factor=1.0, scale_share=0.0, strategy="pass", n=0, seed=0))
+        plans = [Plan(reach_of(body, False).start, False), *(Plan(i, each) for i in starts for each in (False, True))]
+        others: list[Candidate] = list(map(search.fitted, dict.fromkeys(plans)))
+        others += [search.hybrid(Plan(i, True)) for i in starts if i < len(ordered.layers)]
+        if is_affordable(body, "shared"):
+            others.append(search.unfitted(Adaptation(0, reordered=reordered, covariance="shared")))
+        before = scorer.with_error(replace(given.score, factor=old.variance_factor, share=old.scale_share))
+        (fit, score, faults), faults_of_pass = search.run(before, [given, *others], most_draws=len(draws) // 4)
 
-
-def _examples(net: Network, x: Any) -> tuple[np.ndarray, list[str]]:
-    """The checked examples, thinned out evenly if they are too many, and a note if so."""
-    batch = as_data(x, net, "x")
-    if isinstance(batch, Gaussian):
-        raise InputError(
-            "adapt fits the pass to plain inputs, but x is a Gaussian. Such inputs get the unadapted pass."
+    with busy("Scoring", progress):
+        scores = {"before": _scores(scorer, before, plain_work), "after": _scores(scorer, score, plain_work)}
+        ratios = [each.ratio for each in scorer.measure(score)[1:]]
+    copies = ", ".join(f"{ratio:.2f} ({name})" for name, ratio in zip(list(sets)[1:], ratios, strict=True))
+    notes = [f"No pass was chosen. For the closest one, {'; '.join(faults_of_pass)}."] * bool(faults_of_pass)
+    if fit.corrections is old.corrections:
+        notes += [
+            "No new corrections were better for their work.",
+            *(n for n in old.notes if n.startswith("Fitted on")),
+        ]
+    elif fit.corrections:
+        notes.append(
+            f"Fitted on {len(x):,} examples and {len(inputs) - len(x):,} copies with {n:,} draws (seed {seed})."
         )
-    if len(batch) < 2:
-        raise InputError("adapt scores examples that it did not fit on, so x needs at least 2. About 32 are enough.")
-    warn_about_scale(net, batch, "x")
-    sizes = (layer.working_size(shape) for layer, shape in zip(net.layers, net.shapes, strict=False))
-    most = min(max(rows_at_once(max(math.prod(net.input_shape), *sizes), _MOST_ENTRIES), 2), _MOST_EXAMPLES)
-    if len(batch) <= most:
-        return batch, []
-    rows = np.linspace(0, len(batch) - 1, most).round().astype(int)
-    return batch[rows], [f"Of the {len(batch):,} examples, {most:,} evenly spaced ones were used."]
+    notes.append(f"Scored against {len(draws):,} other draws, each example with a fit on the other half of them.")
+    if math.isnan(scores["after"].information_ratio):
+        notes.append("The network is so sure of the examples that their information cannot be measured. Give more.")
+    notes.append(f"Information over sampling's on perturbed copies: {copies}.")
+    if net.adaptation:
+        notes.append("The given pass was adapted already. If that was on these examples, its scores flatter it.")
+    return replace(fit, scores=scores, notes=tuple(notes)), faults
 
 
-def _scores(net: Network, found: dict[str, Score], draws: np.ndarray, plain_work: int) -> dict[str, Scores]:
-    head = task_head(giving_logits(net), "adapt")
-    passes = [head.gaussian(score.outputs.mean, score.outputs.var, score.outputs.cov) for score in found.values()]
-    return {
-        name: Scores(each.worth.draws, each.ratio, score.error, score.work / plain_work, _in_brief(each.worth))
-        for (name, score), each in zip(found.items(), weigh(head, passes, head.draws(draws)), strict=True)
-    }
-
-
-def _in_brief(worth: Worth) -> str:
-    return str(worth) if worth.has_interval else f"{worth.describe(worth.draws)} (no interval)"
+def _scores(scorer: Scorer, score: Score, plain_work: int) -> Scores:
+    """On the user's examples."""
+    result, yardstick = scorer.results(score)[0], scorer.yardsticks[0]
+    found = yardstick.evidence(result)
+    text = str(found.worth) if found.worth.has_interval else f"{found.worth.describe(found.worth.draws)} (no interval)"
+    ratio = math.nan if is_luck(found.ratio_noise) else found.ratio
+    return Scores(found.worth.draws, ratio, yardstick.error(result), score.work / plain_work, text)

@@ -1,79 +1,141 @@
-"""How close a candidate pass comes to sampling, on examples that it was not fitted on."""
+"""How close a candidate comes to sampling, on examples that it was not fitted on."""
 
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.comparison.evidence import exceeds_rounding
-from pfplab.analysis.speed.work import operations
+from pfplab.compiler.choosing.long_run import run_draws
+from pfplab.covariance.work import operations
 from pfplab.distributions.gaussian import Gaussian, unchecked
+from pfplab.fidelity.measure import TRUSTED, Agreement, Bar, Yardstick
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation
+from pfplab.prediction.heads import Head
+from pfplab.prediction.outputs import DrawnGaussian
 from pfplab.propagation import propagate
+from pfplab.strategies.fixed import FixedDraws
 
-# A classifier is scored on the lead of its likeliest class over so many of the next ones.
-_RIVALS = 4
+# The verdict's bar with a margin for the reference's noise. A few examples may be too sure for their worth to show a
+# fault, so the moments count too. Perturbed copies need only the right amount of uncertainty.
+_ON_EXAMPLES = Bar(worth=36, ratio=(0.75, 1.33), interval=1.15, error=0.25)
+_ON_COPIES = _ON_EXAMPLES._replace(worth=0, error=math.inf)
+# Where rare draws decide the information, the margin grows with the reference's noise, up to this factor.
+_WIDEST_MARGIN = 1.2
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """A pass's `outputs`, its `error` and its `work` in operations.
+    """A candidate's `outputs` before the head, their `error` as in `Agreement`, and its `work` in multiply-adds.
 
-    The error is the root of the mean of (Δmean² + Δstd²)/std². That of m draws is about √(1.5/m).
+    The results of a pass have a `factor` on those outputs' variances, and a random scale of this `share`.
     """
 
     outputs: Gaussian
     error: float
     work: int
+    factor: float = 1.0
+    share: float = 0.0
+
+    @property
+    def is_pass(self) -> bool:
+        return not isinstance(self.outputs, DrawnGaussian)
 
 
 class Scorer:
-    """Scores passes of the body `net` against `draws` of its outputs on the examples `x`.
+    """Scores candidates for the body `net` against its `draws` on several `sets` of inputs.
 
-    The distance of the probabilities would rest on the few doubtful examples of a small set. The moments of the
-    outputs tell passes apart on every example.
+    The first set is the user's. It counts as much as all the others together.
+
+    Attributes
+    ----------
+    x : ndarray
+        All sets in one array, as the draws have them.
+    weights : ndarray
+        Of the sets.
+    yardsticks : list of Yardstick
     """
 
-    def __init__(self, net: Network, x: np.ndarray, draws: np.ndarray, is_classifier: bool) -> None:
-        self._net, self._x = net, x
-        mean = draws.mean(axis=0, dtype=float)
-        self._directions = _leads(mean) if is_classifier else np.eye(mean.shape[1])[None].repeat(len(x), axis=0)
-        values = np.einsum("ndk,dck->ndc", draws, self._directions, optimize=True)
-        self._mean, self._std = values.mean(axis=0), values.std(axis=0, ddof=1)
-        self._varies = exceeds_rounding(self._std, np.abs(mean).max(axis=1, keepdims=True))
-
-    @property
-    def varies(self) -> bool:
-        """Whether the draws differ by more than rounding."""
-        return bool(self._varies.any())
+    def __init__(self, net: Network, head: Head, sets: Mapping[str, np.ndarray], draws: np.ndarray) -> None:
+        self._net, self._head, self._names, self._n = net, head, list(sets), len(draws)
+        self.x, edges = np.concatenate(list(sets.values())), np.cumsum([0, *map(len, sets.values())])
+        self._rows = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self.yardsticks = [Yardstick(head.draws(draws[:, rows])) for rows in self._rows]
+        self.weights = np.array([1, *[1 / (len(sets) - 1)] * (len(sets) - 1)]) / 2
 
     def score(self, fit_on: Callable[[range], Adaptation]) -> Score:
         """Score the even examples with the fit on the odd ones, and the other way round."""
-        even, odd = (range(first, len(self._x), 2) for first in (0, 1))
-        nets = [with_adaptation(self._net, fit_on(rows)) for rows in (odd, even)]
-        with warnings.catch_warnings(action="ignore"):  # the pass that is chosen will warn
-            halves = [propagate(net, self._x[rows]) for net, rows in zip(nets, (even, odd), strict=True)]
-            work = operations(nets[0], "auto")
+        even, odd = (range(first, len(self.x), 2) for first in (0, 1))
+        fits = fit_on(odd), fit_on(even)
+        halves = [self._run(fit, self.x[rows]) for fit, rows in zip(fits, (even, odd), strict=True)]
         order = np.argsort([*even, *odd])
 
-        def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(half, name) for half in halves])[order]
+        def joined(name: str, axis: int = 0) -> Any:
+            parts = [getattr(half, name) for half in halves]
+            return None if parts[0] is None else np.concatenate(parts, axis).take(order, axis)
 
-        outputs = unchecked(joined("mean"), joined("var"), None if halves[0].cov is None else joined("cov"))
-        return Score(outputs, self._error(outputs), work)
+        if fits[0].strategy == "pass":
+            return self._scored(unchecked(*map(joined, ("mean", "var", "cov"))), fits[0])
+        return self._scored(DrawnGaussian(joined("draws", 1)), fits[0])
 
-    def _error(self, outputs: Gaussian) -> float:
-        directions, varies = self._directions, self._varies
-        mean = np.einsum("dck,dk->dc", directions, outputs.mean)
-        spread = directions * outputs.var[:, None] if outputs.cov is None else directions @ outputs.cov
-        std = np.sqrt(np.maximum((spread * directions).sum(axis=2), 0))
-        errors = np.hypot(mean - self._mean, std - self._std)[varies] / self._std[varies]
-        return float(np.sqrt(np.mean(errors**2))) if np.isfinite(errors).all() else np.inf
+    def score_as_is(self, fit: Adaptation) -> Score:
+        """Score one fit on all examples."""
+        return self._scored(self._run(fit, self.x), fit)
+
+    def with_error(self, score: Score) -> Score:
+        """`score` with the error of its `results`, over all sets."""
+        errors = np.array(list(map(Yardstick.error, self.yardsticks, self.results(score))))
+        return replace(score, error=float(np.sqrt(self.weights @ errors**2)))
+
+    def results(self, score: Score) -> list[Gaussian]:
+        """The network's result for each set."""
+        outputs, factor = score.outputs, score.factor
+        if isinstance(outputs, DrawnGaussian):
+            return [DrawnGaussian(self._head.draws(outputs.draws[:, rows])) for rows in self._rows]
+        head = replace(self._head, scale_share=score.share) if score.share else self._head  # type: ignore[call-arg]
+        parts = (outputs[rows] for rows in self._rows)
+        return [head.gaussian(x.mean, factor * x.var, None if x.cov is None else factor * x.cov) for x in parts]
+
+    def measure(self, score: Score) -> list[Agreement]:
+        """The agreement of the `results` on each set."""
+        first, *others = map(Yardstick.measure, self.yardsticks, self.results(score))
+        # To match information that a few rare draws make would spoil the pass on all other inputs.
+        return [first._replace(ratio=max(first.ratio, 1), noise=1) if is_luck(first.noise) else first, *others]
+
+    def faults(self, found: list[Agreement]) -> list[str]:
+        """What keeps a candidate with this `measure` from being used: a clause for each set on which it fails."""
+        bars = itertools.chain([_ON_EXAMPLES.for_draws(self._n)], itertools.repeat(_ON_COPIES))
+        places = ["the examples", *(f"{name} copies" for name in self._names[1:])]
+        faults = zip(places, map(_faults, bars, found), strict=True)
+        return [f"on {place} {' and '.join(each)}" for place, each in faults if each]
+
+    def _run(self, fit: Adaptation, x: np.ndarray) -> Gaussian:
+        if fit.strategy == "pass":
+            out = propagate(with_adaptation(self._net, fit), x)
+            return unchecked(out.mean, out.var, out.cov)
+        draws = self._draws(fit)
+        return DrawnGaussian(draws(x) if fit.strategy == "hybrid" else run_draws(draws, x))
+
+    def _draws(self, fit: Adaptation) -> FixedDraws:
+        return FixedDraws(self._net, fit.n, fit.seed, fit if fit.strategy == "hybrid" else None)
+
+    def _scored(self, outputs: Gaussian, fit: Adaptation) -> Score:
+        if fit.strategy == "pass":
+            work = operations(with_adaptation(self._net, fit), "auto")
+        else:
+            once, each = self._draws(fit).work
+            work = once + fit.n * each
+        return self.with_error(Score(outputs, math.nan, work))
 
 
-def _leads(logits: np.ndarray) -> np.ndarray:
-    """Rows that subtract each rival's logit from that of the likeliest class, as (examples, rivals, classes)."""
-    ranked = np.argsort(-logits, axis=1)[:, : _RIVALS + 1, None] == np.arange(logits.shape[1])
-    return ranked[:, :1].astype(float) - ranked[:, 1:]
+def is_luck(noise: float) -> bool:
+    """Whether the draws' luck could take the ratio of an exact method beyond the verdict's limits."""
+    return noise > TRUSTED.ratio[1]
+
+
+def _faults(bar: Bar, found: Agreement) -> list[str]:
+    (low, high), (least, most), margin = bar.ratio, TRUSTED.ratio, min(found.noise, _WIDEST_MARGIN)
+    return bar._replace(ratio=(max(low, least * margin), min(high, most / margin))).faults(found)

@@ -1,48 +1,166 @@
-"""Choose the pass: first how far it sweeps, and then its shortcuts."""
+"""Choose among the repairs: the least error for its work, of those that hold and are faster than draws."""
 
+import functools
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from pfplab.analysis.adapting.fitting import Plan
-from pfplab.analysis.adapting.scoring import Score
-from pfplab.network.adaptation import Shortcut
+from pfplab.analysis.adapting.calibrating import calibrate
+from pfplab.analysis.adapting.fitting import Fitter, Plan
+from pfplab.analysis.adapting.scoring import Score, Scorer
+from pfplab.network.adaptation import Adaptation, Shortcut
+from pfplab.strategies.fixed import DRAWS
 
 #: Errors within this factor count as equal. Another set of 32 examples moves the ratio of two errors about as much.
 SAME_ERROR = 1.15
+_ERROR_OF_DRAWS = math.sqrt(1.5 / DRAWS)
+# This is the error of 600 draws. A smaller one is not worth more work.
+_SMALL_ERROR = 0.05
+# A hybrid's draws are cheap, and their noise adds to the error of its front.
+_HYBRID_DRAWS = 2 * DRAWS
+# A pass uses each weight once, so its multiply-adds take about twice as long as those of draws. Its result and its
+# prediction take as long as so many more.
+_PASS_SLOWNESS, _PASS_OVERHEAD = 2, 2e5
 
 
-def choose_reach(plans: Sequence[Plan], score: Callable[[Plan], Score], given: Score) -> tuple[Plan, Score]:
-    """The plan with the least error for its work, among those that are as faithful as the `given` pass."""
-    scores = {plan: score(plan) for plan in plans}
-    return min(scores.items(), key=lambda item: (not _is_as_faithful(item[1], given), _cost(item[1])))
+class Candidate(NamedTuple):
+    """What to make of some examples, and its score. Only a pass with corrections has a `plan`."""
+
+    fit_on: Callable[[range], Adaptation]
+    score: Score
+    plan: Plan | None = None
+
+
+class Outcome(NamedTuple):
+    """A fit on all examples, its score on those that were left out of a fit, and why it cannot be used, if so."""
+
+    fit: Adaptation
+    score: Score
+    faults: list[str]
+
+
+@dataclass(frozen=True)
+class Search:
+    """Tries passes, hybrids and draws.
+
+    Attributes
+    ----------
+    is_skewed : bool
+        Whether a random scale is worth trying.
+    shortcuts_before : callable
+        Gives the shortcuts for a sweep from some layer, of which `tries` groups are tried.
+    on_try : callable
+        Is called for each candidate.
+    """
+
+    scorer: Scorer
+    fitter: Fitter
+    seed: int
+    is_skewed: bool
+    shortcuts_before: Callable[[int], list[Shortcut]]
+    tries: int
+    on_try: Callable[[], object]
+
+    def unfitted(self, fit: Adaptation) -> Candidate:
+        """A candidate that is the same whatever the examples."""
+        self.on_try()
+        return Candidate(lambda _: fit, self.scorer.score_as_is(fit))
+
+    def fitted(self, plan: Plan) -> Candidate:
+        """The pass with corrections."""
+        self.on_try()
+        fit_on = functools.partial(self.fitter.fit, plan)
+        return Candidate(fit_on, self.scorer.score(fit_on), plan)
+
+    def hybrid(self, plan: Plan) -> Candidate:
+        """That pass up to its start, and draws from there."""
+
+        def fit_on(rows: range) -> Adaptation:
+            return replace(self.fitter.fit(plan, rows), strategy="hybrid", n=_HYBRID_DRAWS, seed=self.seed)
+
+        self.on_try()
+        return Candidate(fit_on, self.scorer.score(fit_on))
+
+    def run(self, given: Score, candidates: Sequence[Candidate], most_draws: int) -> tuple[Outcome, list[str]]:
+        """What to use. If that is no pass, also the faults of the closest pass."""
+        draws, candidates = self._draws(DRAWS), list(map(self._calibrated, candidates))
+        work_of_a_draw = draws.score.work / max(self.scorer.measure(draws.score)[0].worth, DRAWS)
+        finished = functools.partial(self._finished, work_of_a_draw=work_of_a_draw)
+        closest = min((each for each in candidates if each.score.is_pass), key=lambda each: each.score.error)
+        limit = most_error(given, holds=not self.scorer.faults(self.scorer.measure(given)))
+        holding = [each for each in candidates if not self._faults(each.score, work_of_a_draw)]
+        if best_fitted := next((each for each in ranked(holding, limit) if each.plan), None):
+            holding.append(self._with_shortcuts(best_fitted, limit))
+        for candidate in ranked(holding, limit):
+            if not (outcome := finished(candidate)).faults:
+                return outcome, [] if outcome.score.is_pass else finished(closest).faults
+        while draws.faults and 2 * draws.fit.n <= most_draws:
+            draws = self._draws(2 * draws.fit.n)
+        best = finished(closest)
+        return draws._replace(fit=replace(best.fit, strategy="draws", n=draws.fit.n, seed=self.seed)), best.faults
+
+    def _draws(self, n: int) -> Outcome:
+        score = self.unfitted(fit := Adaptation(0, strategy="draws", n=n, seed=self.seed)).score
+        return Outcome(fit, score, self.scorer.faults(self.scorer.measure(score)))
+
+    def _calibrated(self, candidate: Candidate) -> Candidate:
+        if not candidate.score.is_pass:
+            return candidate
+        return candidate._replace(score=calibrate(self.scorer, candidate.score, self.is_skewed))
+
+    def _with_shortcuts(self, exact: Candidate, limit: float) -> Candidate:
+        def fitted(plan: Plan) -> Candidate:
+            tried = self._calibrated(self.fitted(plan))
+            fails = self.scorer.faults(self.scorer.measure(tried.score))
+            return tried._replace(score=replace(tried.score, error=math.inf)) if fails else tried
+
+        assert exact.plan is not None
+        return add_shortcuts(exact, self.shortcuts_before(exact.plan.start), fitted, limit, self.tries)
+
+    def _faults(self, score: Score, work_of_a_draw: float) -> list[str]:
+        found = self.scorer.measure(score)
+        worth, time = found[0].worth, _PASS_SLOWNESS * score.work + _PASS_OVERHEAD if score.is_pass else score.work
+        is_slow = worth < self.scorer.yardsticks[0].limit and time > worth * work_of_a_draw
+        return self.scorer.faults(found) or ["it is slower than draws of equal worth"] * is_slow
+
+    def _finished(self, candidate: Candidate, work_of_a_draw: float) -> Outcome:
+        """Fit on all examples. That fit must hold too."""
+        score, fit = candidate.score, candidate.fit_on(range(len(self.scorer.x)))
+        if not (faults := self._faults(score, work_of_a_draw)) and fit.corrections:
+            whole = replace(self.scorer.score_as_is(fit), factor=score.factor, share=score.share)
+            faults = self.scorer.faults(self.scorer.measure(whole))
+        return Outcome(replace(fit, variance_factor=score.factor, scale_share=score.share), score, faults)
+
+
+def ranked(candidates: Sequence[Candidate], limit: float) -> list[Candidate]:
+    """By their error times their work. Those whose error exceeds the `limit` come last."""
+    return sorted(candidates, key=lambda each: (each.score.error > limit, _cost(each.score)))
 
 
 def add_shortcuts(
-    plan: Plan, exact: Score, shortcuts: Sequence[Shortcut], score: Callable[[Plan], Score], given: Score, tries: int
-) -> tuple[Plan, Score]:
+    exact: Candidate, shortcuts: Sequence[Shortcut], fitted: Callable[[Plan], Candidate], limit: float, tries: int
+) -> Candidate:
     """Add the `shortcuts` that cost no fidelity. All are tried at once, and a group that fails is halved."""
     found, groups = exact, deque([shortcuts] if shortcuts else [])
     for _ in range(tries):
-        if not groups:
+        if not groups or found.plan is None:
             break
         group = groups.popleft()
-        cheaper = plan._replace(shortcuts=plan.shortcuts.union(group))
-        tried = score(cheaper)
-        if _is_as_faithful(tried, exact) and _is_as_faithful(tried, given):
-            plan, found = cheaper, tried
+        tried = fitted(found.plan._replace(shortcuts=found.plan.shortcuts.union(group)))
+        if tried.score.error <= min(SAME_ERROR * exact.score.error, limit):
+            found = tried
         elif half := len(group) // 2:
             groups += [group[:half], group[half:]]
-    return plan, found
+    return found
 
 
-def is_better(found: Score, given: Score) -> bool:
-    """Whether a pass is as faithful as the `given` one, and has less error for its work."""
-    return _is_as_faithful(found, given) and _cost(found) < _cost(given)
-
-
-def _is_as_faithful(score: Score, other: Score) -> bool:
-    return score.error <= SAME_ERROR * other.error
+def most_error(given: Score, holds: bool) -> float:
+    """The error that a cheaper pass may have. If the `given` one `holds` only narrowly, it is no larger."""
+    tolerated = SAME_ERROR * given.error
+    return max(given.error, min(tolerated, _ERROR_OF_DRAWS)) if holds else tolerated
 
 
 def _cost(score: Score) -> float:
-    return score.error * score.work
+    return math.hypot(score.error, _SMALL_ERROR) * score.work

@@ -1,82 +1,68 @@
-"""What a covariance mode did for a network, and what to try if that was not enough."""
+"""What to use where the pass fails: the repairs that need no fit are tried, and the first that holds is named."""
 
-from typing import NamedTuple
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from pfplab.covariance import describe_mode, mode_for
-from pfplab.covariance.adapted import Adapted
-from pfplab.covariance.sweep import Sweep
-from pfplab.importers.randomness import is_random
-from pfplab.layers.traits import CorrelatedMatrix, Gain, Matrix
+from pfplab.covariance.work import is_affordable
+from pfplab.errors import PfpError
+from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.network import Network
-
-_SWEEP = 'pfp.compare(net, x, covariance="sweep")'
-_ADAPT = "the default pass of pfp.adapt(net, x)"
-_SAMPLER = "pfp.compile_sampler(net)"
+from pfplab.strategies.fixed import DRAWS
 
 
 class Advice(NamedTuple):
-    """`mode` is the covariance mode in words, and `remedy` a sentence with the calls to try next.
+    """What a comparison says beside its scores.
 
-    `width` says that the posterior is too wide, if it is. Then no other pass would help.
+    Attributes
+    ----------
+    mode : str
+        The covariance mode in words.
+    remedy : str
+        A sentence on the repairs that were tried.
+    width : str
+        Says that the posterior is too wide, if it is. Then no repair would help.
+    compiled : str
+        A sentence on what `pfplab.compile` would use.
     """
 
     mode: str
-    remedy: str
+    remedy: str = "pfp.compare tries repairs, and names one that works."
     width: str = ""
+    compiled: str = ""
 
 
-def advice_by_name(covariance: str) -> Advice:
-    """The advice where the network is not known."""
-    return Advice(repr(covariance), _in_turn([_SWEEP] * (covariance not in ("sweep", "shared"))))
+def tried_remedy(net: Network, covariance: str, threads: int, weigh: Callable[[Any], list[Evidence]]) -> str:
+    """`weigh` gives a compiled model's evidence on each data set, against the draws that `covariance` failed on."""
+    from pfplab.compiler import compile  # loads TVM
+
+    failed = []
+    for options in _repairs(net.body, covariance):
+        arguments = ", ".join(f"{name}={value!r}" for name, value in options.items()).replace("'", '"')
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found = weigh(compile(net, threads=threads, **options))
+        except PfpError:  # the network is too large for it
+            continue
+        scores, bar = [Agreement.of(each) for each in found], TRUSTED.for_draws(found[0].n)
+        if not any(map(bar.faults, scores)):
+            shown = "; ".join(_in_words(each) for each in found if each.varies) or "it agrees with every draw"
+            return f"Use pfp.compile(net, {arguments}), which was tried on the same examples: {shown}."
+        failed.append(arguments)
+    tried = f"These were tried, and fail too: {'; '.join(failed)}. " * bool(failed)
+    return f"{tried}Sample, as this comparison did, with pfp.compile_sampler(net)."
 
 
-def advice_for(net: Network, covariance: str, uncertain: bool) -> Advice:
-    """The advice for a pass of `net` on plain inputs, or on `uncertain` ones."""
-    body = net.body
-    mode = mode_for(covariance, body, uncertain)
-    if covariance == "auto" and uncertain:
-        reach = f"sweeps back to layer {mode.start}" if isinstance(mode, Sweep) else "no sweep"
-        described = f"'auto' ({reach}, for Gaussian inputs)"
-    else:
-        described = describe_mode(covariance, body)
-
-    if isinstance(mode, Sweep):
-        start = mode.start
-    elif isinstance(mode, Adapted):
-        start = mode.fit.start
-    elif covariance == "shared":
-        start = 0
-    elif covariance == "full":  # it starts where the activations become vectors
-        start = next((i for i, shape in enumerate(body.shapes) if len(shape) == 1), len(body.layers))
-    else:
-        start = len(body.layers) - mode.has_covariance(body)
-    calls = [_SWEEP] if _loses_covariance(body, start, uncertain) else []
-    if not uncertain:
-        calls.append(f"{_ADAPT}{', fitted on inputs like these' * isinstance(mode, Adapted)}")
-    if split := _split(body):
-        calls.append(f"a hybrid, pfp.compile_hybrid(net, {split})")
-    return Advice(described, _in_turn(calls))
+def _repairs(body: Network, covariance: str) -> Iterator[dict[str, Any]]:
+    """Arguments of `compile`, the cheapest first."""
+    if covariance != "auto":
+        yield {"strategy": "pass"}
+    yield from (
+        {"covariance": mode} for mode in ("sweep", "shared") if mode != covariance and is_affordable(body, mode)
+    )
+    yield from ({"strategy": "draws", "n": n} for n in (DRAWS, 4 * DRAWS))
 
 
-def _in_turn(calls: list[str]) -> str:
-    return f"Try {'; failing that, '.join([*calls, f'sampling, {_SAMPLER}'])}."
-
-
-def _loses_covariance(net: Network, start: int, uncertain: bool) -> bool:
-    """Whether the layers before `start` may correlate their outputs, which a longer sweep would then follow."""
-    noisy = uncertain
-    for layer, shape in zip(net.layers[:start], net.shapes, strict=False):
-        trait, random = layer.known_structure(shape), is_random(Network([layer], shape))
-        entrywise = isinstance(trait, Gain) and trait.shared is None
-        # No two outputs share a weight, or its noise.
-        own_weights = isinstance(trait, Matrix) and not isinstance(trait, CorrelatedMatrix) and len(shape) == 1
-        if trait is None or (not entrywise and (noisy or (random and not own_weights))):
-            return True
-        noisy = noisy or random
-    return False
-
-
-def _split(net: Network) -> int | None:
-    """The place after the first dense layer, whose sums are nearly Gaussian, unless it is the last layer."""
-    traits = (layer.known_structure(shape) for layer, shape in zip(net.layers[:-1], net.shapes, strict=False))
-    return next((i + 1 for i, trait in enumerate(traits) if isinstance(trait, Matrix)), None)
+def _in_words(found: Evidence) -> str:
+    return f"worth {found.worth.describe(found.worth.draws)} draws, with a ratio of {found.ratio:.2f}"

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pfplab.analysis.comparison.evaluation import Batch
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.evaluation import Batch
 from pfplab.importers import ImportReport
-from pfplab.importers.randomness import is_random
 from pfplab.layers import GaussianHead
 from pfplab.network import Network
+from pfplab.network.randomness import is_random
 from pfplab.sampling.draws import sample
 
 if TYPE_CHECKING:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from pfplab.analysis.comparison import scores
-from pfplab.analysis.comparison.evaluation import (
+from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.evaluation import (
     Batch,
     Evaluation,
     evaluate_pass,
@@ -16,10 +18,7 @@ from pfplab.analysis.comparison.evaluation import (
     join_blocks,
     summarize,
 )
-from pfplab.analysis.comparison.evidence import Evidence
-from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
-from pfplab.analysis.worth import Distances
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.weighing import weigh_classes
 from pfplab.prediction.heads import predict
 from pfplab.results.progress import busy
 
@@ -100,15 +99,7 @@ class Comparison(SideBySide[Evaluation]):
     def _join(blocks: list[Evaluation]) -> Evaluation:
         return join_blocks(blocks)
 
-    @staticmethod
-    def _weigh(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
-        assert sampled.reference is not None
-        information = passed.prediction.mutual_information, sampled.prediction.mutual_information
-        pairs = sampled.halves() if sampled.groups else ()
-        halves = np.array([[half.prediction.mutual_information for half in pair] for pair in pairs])
-        distances = Distances.of(passed.prediction, sampled.reference)
-        # So many draws may miss that one example changes its class with a chance of 3/n.
-        return Evidence(n, distances, *information, halves, sampled.varies, unseen=3 / n / len(sampled))
+    _weigh = staticmethod(weigh_classes)
 
     def _by_example(self, passed: Evaluation, sampled: Evaluation) -> dict[str, np.ndarray]:
         ours, theirs = passed.prediction, sampled.prediction

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pfplab.analysis.comparison.evaluation import Batch
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
+from pfplab.fidelity.evaluation import Batch
 from pfplab.prediction.heads import predict
 from pfplab.results.timing import Timing, time_calls
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pfplab import plots
-from pfplab.analysis.comparison.evaluation import Evaluation
-from pfplab.analysis.comparison.verdict import INFORMATION_LIMITS
 from pfplab.checks import as_int
 from pfplab.errors import InputError
+from pfplab.fidelity.evaluation import Evaluation
+from pfplab.fidelity.measure import TRUSTED
 from pfplab.metrics.arguments import task_of
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
 from pfplab.prediction.regression import RegressionPrediction
@@ -65,7 +65,7 @@ def information(data_sets: Mapping[str, Evaluations], ax: Axes) -> None:
 
 
 def agreement(data_sets: Mapping[str, Evaluations], ax: Axes) -> None:
-    plots.information(_nats(data_sets), ax=ax, band=INFORMATION_LIMITS).set_title("Mutual information by example")
+    plots.information(_nats(data_sets), ax=ax, band=TRUSTED.ratio).set_title("Mutual information by example")
 
 
 def _nats(data_sets: Mapping[str, Evaluations]) -> dict[str, dict[str, np.ndarray]]:

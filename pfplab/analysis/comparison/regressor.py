@@ -4,21 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from pfplab import metrics
 from pfplab.analysis.comparison.advice import Advice
-from pfplab.analysis.comparison.evaluation import Batch
-from pfplab.analysis.comparison.evidence import Evidence, exceeds_rounding
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, Row, SideBySide
-from pfplab.analysis.reference import draw_counts, group_edges, half_weights
-from pfplab.analysis.worth import Distances
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.evaluation import Batch
+from pfplab.fidelity.weighing import weigh_targets
 from pfplab.metrics.arguments import as_target
-from pfplab.prediction.heads import RegressionHead
+from pfplab.prediction.heads import RegressionHead, predict
 from pfplab.prediction.predictive import Predictive
 from pfplab.prediction.regression import RegressionPrediction, predict_targets
 from pfplab.results.progress import busy
@@ -132,28 +129,14 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
 
     @staticmethod
     def _found(result: Gaussian | np.ndarray) -> RegressionPrediction:
-        return predict_targets(result)
+        return cast(RegressionPrediction, predict(result))
 
     @staticmethod
     def _join(blocks: list[RegressionPrediction]) -> RegressionPrediction:
         fields = zip(*(vars(block._predictive).values() for block in blocks), strict=True)
         return RegressionPrediction(Predictive(*(np.concatenate(field, axis=1) for field in fields)))
 
-    @staticmethod
-    def _weigh(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Evidence:
-        half_means, half_stds = _halves(sampled)
-        ours, theirs, counts = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var), draw_counts(n)
-        whole, halves = (np.mean(np.abs(passed.mean - mean) / sampled.std, -1) for mean in (sampled.mean, half_means))
-        # The mean of m draws is nearly normal, so it is off by √(2/πm) epistemic deviations on average.
-        curve = np.outer(np.sqrt(2 / math.pi / counts), np.mean(theirs / sampled.std, axis=1))
-        distances = Distances(whole[None], halves[:, :, None], counts, curve)
-
-        # Targets have their own units, and a good one must not hide a bad one: the worst is judged.
-        varies = exceeds_rounding(theirs, np.abs(sampled.mean)).any(axis=0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            worst = np.where(varies, np.abs(np.log(ours.mean(axis=0) / theirs.mean(axis=0))), -1).argmax()
-        information = ours[:, worst], theirs[:, worst], half_stds[..., worst]
-        return Evidence(n, distances, *information, bool(varies.any()))
+    _weigh = staticmethod(weigh_targets)
 
     def _by_example(self, passed: RegressionPrediction, sampled: RegressionPrediction) -> dict[str, np.ndarray]:
         ours, theirs = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var)
@@ -179,14 +162,3 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
         sampled = self.familiar[SAMPLING]
         floor = np.sqrt(2 / math.pi / self.n * sampled.epistemic_var / sampled.var).mean()
         return [f"The draws' own noise would give an exact method an error of the mean of about {floor:.4f}."]
-
-
-def _halves(sampled: RegressionPrediction) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the epistemic deviation of each half of the draws, as (splits, 2, examples, targets)."""
-    draws, own_var = sampled._predictive.f_mean, sampled._predictive.f_var.mean(axis=0)
-    draws = draws if len(draws) > 1 else draws.repeat(2, axis=0)  # a single Gaussian has equal halves
-    groups = [draws[start:stop] for start, stop in pairwise(group_edges(len(draws)))]
-    offsets = np.array([group.mean(axis=0) for group in groups]) - sampled.mean
-    squares = np.array([group.var(axis=0) for group in groups]) + offsets**2
-    offset, square = (np.tensordot(half_weights(len(draws)), each, 1) for each in (offsets, squares))
-    return sampled.mean + offset, np.sqrt(np.maximum(square - offset**2, 0) + own_var)

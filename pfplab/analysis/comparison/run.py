@@ -1,24 +1,25 @@
 """Run a network by the compiled pass and by compiled sampling."""
 
 import functools
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, cast
 
 import numpy as np
 
-from pfplab.analysis.comparison.advice import advice_for
+from pfplab.analysis.comparison.advice import Advice, tried_remedy
 from pfplab.analysis.comparison.caveats import caveats
 from pfplab.analysis.comparison.classifier import Comparison, LabelComparison
-from pfplab.analysis.comparison.evaluation import Batch
-from pfplab.analysis.comparison.evidence import Evidence
 from pfplab.analysis.comparison.latency import measure_latency
 from pfplab.analysis.comparison.regressor import RegressionComparison
+from pfplab.analysis.comparison.side_by_side import SAMPLING
 from pfplab.analysis.comparison.width import width_remark
 from pfplab.checks import as_flag, as_int, check_size
-from pfplab.covariance import as_mode
+from pfplab.compiler.choosing.choice import Choice, automatic
+from pfplab.covariance import as_mode, describe_mode
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
+from pfplab.fidelity.evaluation import Batch
+from pfplab.fidelity.evidence import Evidence
 from pfplab.network import Network, as_batch
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
@@ -81,11 +82,12 @@ def compare(
     Returns
     -------
     Comparison or RegressionComparison
-        Its `verdict` says whether the pass can stand in for sampling, and what to try if it cannot. With `y`, it
-        also says if the posterior is so wide that its sampled networks are far less accurate than its mean network.
+        Its `verdict` says whether the pass can stand in for sampling, and if not, which test it fails and which repair
+        works on the same examples. With `y`, it also says if the posterior is so wide that its sampled networks are
+        far less accurate than its mean network. A note says what `pfplab.compile` would use.
     """
     head, report = task_head(net, "compare"), net.report  # a changed network has no report
-    net, n, seed = giving_logits(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
+    given, net, n, seed = net, giving_logits(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_mode(covariance), as_int(threads, "threads")
     names, executor, latency = _as_names(names), as_executor(executor), as_flag(latency, "latency")
     check_size((n, *head.shape), "One example's array of draws")
@@ -99,10 +101,12 @@ def compare(
     with busy("Compiling", progress):
         from pfplab import compiler  # loads TVM, so bad input is refused first
 
-        model = compiler.compile(net, covariance=covariance, threads=threads)
+        model = compiler.compile(net, covariance=covariance, threads=threads, strategy="pass")
         sampler = compiler.compile_sampler(net, threads=threads)
         warnings = caveats(report, model, [x, unfamiliar], timed=latency)
-        advice = advice_for(net, covariance, isinstance(x, Gaussian))
+    uncertain = isinstance(x, Gaussian)
+    choice = Choice(reason="the input is a Gaussian") if uncertain else automatic(given)
+    advice = Advice(describe_mode(covariance, net.body, uncertain), compiled=f"pfp.compile(net) would use {choice}.")
     result = _RESULTS[head.name]
     long_run = functools.partial(sampler, n=n, seed=seed, progress=progress, executor=executor)
     found = [
@@ -113,18 +117,20 @@ def compare(
             advice = advice._replace(width=width_remark(net, sampler, x, y, n, seed))
     settings = n, seed, covariance, threads, names, warnings
     untimed = result._on(x, *found, y, {}, *settings, None, advice)
+    if untimed.verdict.trusted is False and not advice.width:
+
+        def weigh(repaired: Any) -> list[Evidence]:
+            sets = zip((x, unfamiliar), untimed._of(SAMPLING), strict=False)
+            return [result._weigh(cast(Any, result._found(repaired(batch))), sampled, n) for batch, sampled in sets]
+
+        with busy("Trying repairs", progress):
+            advice = advice._replace(remedy=tried_remedy(net, covariance, threads, weigh))
+        untimed = result._on(x, *found, y, {}, *settings, None, advice)
     if not latency:
         return untimed
     with busy("Timing", progress):
         times = measure_latency(model, sampler, x, n, untimed._equal_draws, seed)
     return result._on(x, *found, y, times.by_method, *settings, times.equal, advice, times.timed_draws)
-
-
-def weigh(head: TaskHead, passes: Sequence[Gaussian], draws: np.ndarray) -> list[Evidence]:
-    """How each of several results of a pass agrees with the `draws`, as `compare` judges it."""
-    result = _RESULTS[head.name]
-    sampled: Any = result._found(draws)
-    return [result._weigh(cast(Any, result._found(passed)), sampled, len(draws)) for passed in passes]
 
 
 def score_block(head: TaskHead, result: Gaussian | np.ndarray) -> Any:
@@ -139,7 +145,7 @@ def compare_blocks(
     result = _RESULTS[net.head.name]
     found = {method: result._join(parts) for method, parts in blocks.items()}
     settings = n, seed, covariance, 1, (name, ""), ()
-    return result._on(x, found, {}, None, {}, *settings, None, advice_for(net, covariance, False))
+    return result._on(x, found, {}, None, {}, *settings, None, Advice(describe_mode(covariance, net.body)))
 
 
 def as_data(x: Any, net: Network, what: str) -> Batch:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pfplab import metrics
-from pfplab.analysis.comparison.evaluation import Evaluation
-from pfplab.analysis.comparison.evidence import information_ratio
 from pfplab.analysis.comparison.side_by_side import Row
+from pfplab.fidelity.evaluation import Evaluation
+from pfplab.fidelity.evidence import information_ratio
 from pfplab.prediction.heads import ClassesHead
 
 _RESAMPLES = 400

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pfplab.analysis.comparison.advice import Advice, advice_by_name
-from pfplab.analysis.comparison.evidence import Evidence
+from pfplab.analysis.comparison.advice import Advice
 from pfplab.analysis.comparison.verdict import Verdict, judge
-from pfplab.analysis.worth import Worth
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
+from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.worth import Worth
 from pfplab.results.base import Result
 from pfplab.results.timing import Timing
 
@@ -57,7 +57,8 @@ class SideBySide(Result, Generic[Found]):
     equal_latency : Timing or None
         Sampling's seconds with as many draws as the pass is worth. Without it, they are estimated from `latency`.
     advice : Advice or None
-        The mode in words, the calls that a negative verdict names, and any remark on the posterior's width.
+        The mode in words, the repair that a negative verdict names, any remark on the posterior's width, and what
+        `compile` would use.
     timed_draws : int or None
         The most draws that were timed. The time of more is scaled up from theirs.
     """
@@ -124,7 +125,7 @@ class SideBySide(Result, Generic[Found]):
         """The verdict, the main rows of the table and the speed-up, as text."""
         labels = [row.label for name, row in self._rows.items() if row.brief and name in self.table.index]
         table = self._formatted().loc[labels, [PFP, SAMPLING]].to_string(**self._table_options)
-        notes = [*self._warning_notes(), self._speed_note(), self._settings_note()]
+        notes = [*self._warning_notes(), *self._strategy_notes(), self._speed_note(), self._settings_note()]
         return "\n".join([*self._heading(), table, "", *notes])
 
     @classmethod
@@ -151,7 +152,7 @@ class SideBySide(Result, Generic[Found]):
 
     @property
     def _advice(self) -> Advice:
-        return self.advice or advice_by_name(self.covariance)
+        return self.advice or Advice(repr(self.covariance))
 
     @property
     def _equal_draws(self) -> int:
@@ -238,6 +239,7 @@ class SideBySide(Result, Generic[Found]):
         worths = zip(self.names, self._evidence, strict=False)
         return [
             *self._warning_notes(),
+            *self._strategy_notes(),
             self._speed_note(),
             *(f"Worth in draws, {name}: {found.worth}." for name, found in worths if found.varies),
             *self._noise_notes(),
@@ -257,6 +259,9 @@ class SideBySide(Result, Generic[Found]):
 
     def _warning_notes(self) -> list[str]:
         return [f"Warning: {warning}" for warning in self.warnings]
+
+    def _strategy_notes(self) -> list[str]:
+        return [self._advice.compiled] if self._advice.compiled else []
 
     def _speed_note(self) -> str:
         if not self.latency:

@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pfplab.analysis.comparison.evidence import Evidence
-from pfplab.analysis.worth import FEWEST_EXAMPLES
-
-#: A trusted pass is worth so many draws, and its information over sampling's lies between these limits.
-LEAST_WORTH, INFORMATION_LIMITS = 30, (0.7, 1.4)
+from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.measure import TRUSTED
+from pfplab.fidelity.worth import FEWEST_EXAMPLES
 
 _USUAL_DRAWS, _USUAL_EXAMPLES = 1000, 100
 
@@ -20,8 +18,9 @@ class Verdict:
     Attributes
     ----------
     trusted : bool or None
-        True if, on every data set, the pass is worth 30 draws and has 0.7 to 1.4 times sampling's information.
-        False if it is not. None if the draws or the examples are too few to tell, or nothing is random.
+        True if, on every data set, the pass is worth 30 draws and has 0.7 to 1.4 times sampling's information,
+        and a regressor's 95% intervals are within a factor of 1.2 of sampling's. False if it is not.
+        None if the draws or the examples are too few to tell, or nothing is random.
     text : str
         The finding, and what to do next.
     """
@@ -48,11 +47,13 @@ def judge(data_sets: Mapping[str, Evidence], quantity: str, remedy: str, width: 
     trusted = _all_of(*outcomes.values())
     deciding = {name: found for name, found in data_sets.items() if outcomes[name] is trusted}
     findings = "; ".join(_finding(name, found, quantity) for name, found in deciding.items())
-    needs = "It should be worth {} draws, with a ratio of {} to {}.".format(LEAST_WORTH, *INFORMATION_LIMITS)
+    needs = "It should be worth {} draws, with a ratio of {} to {}.".format(TRUSTED.worth, *TRUSTED.ratio)
     if trusted:
         return Verdict(True, f"The pass can stand in for sampling here: {findings}.")
     if trusted is False:
-        return Verdict(False, f"Do not trust this pass: {findings}. {needs} {remedy}")
+        tests = (test for found in deciding.values() for test, holds in _tests(found).items() if holds is False)
+        failed = " and ".join(dict.fromkeys(tests)).format(quantity=quantity)
+        return Verdict(False, f"Do not trust this pass: {findings}. It fails the test of {failed}. {remedy}")
     if varying := [found for found in deciding.values() if found.varies]:
         return Verdict(None, f"Cannot tell whether to trust this pass: {findings}. {needs} {_request(varying)}")
     n = max(found.n for found in deciding.values())
@@ -65,13 +66,20 @@ def judge(data_sets: Mapping[str, Evidence], quantity: str, remedy: str, width: 
 
 
 def _outcome(found: Evidence) -> bool | None:
+    return _all_of(*_tests(found).values(), found.examples >= FEWEST_EXAMPLES or None)
+
+
+def _tests(found: Evidence) -> dict[str, bool | None]:
+    """Whether each test is passed, or None if chance could decide it."""
+    worth = f"its worth (at least {TRUSTED.worth} draws)"
     if not found.varies:
-        return False if found.misses_constant else None
-    return _all_of(
-        found.worth_score().lies_in(LEAST_WORTH, math.inf),
-        found.information_score().lies_in(*INFORMATION_LIMITS),
-        found.examples >= FEWEST_EXAMPLES or None,
-    )
+        return {worth: False if found.misses_constant else None}
+    (low, high), widest = TRUSTED.ratio, TRUSTED.interval
+    return {
+        worth: found.worth_score().lies_in(TRUSTED.worth, math.inf),
+        f"its {{quantity}} ({low} to {high} times sampling's)": found.information_score().lies_in(low, high),
+        f"its 95% intervals (within a factor of {widest} of sampling's)": found.interval_score().lies_in(0, widest),
+    }
 
 
 def _all_of(*outcomes: bool | None) -> bool | None:
@@ -85,7 +93,10 @@ def _finding(name: str, found: Evidence, quantity: str) -> str:
         return f"{where} all {found.n:,} draws agree, {rest}"
     worth = found.worth.describe(found.worth.draws)
     draws = "draw" if worth.endswith(" 1") else "draws"
-    return f"{where} it is worth {worth} {draws} and its {quantity} is {found.ratio:.2f} times sampling's"
+    intervals = f", with intervals that are off by a factor of {found.interval:.2f}" * (
+        found.interval > TRUSTED.interval
+    )
+    return f"{where} it is worth {worth} {draws} and its {quantity} is {found.ratio:.2f} times sampling's{intervals}"
 
 
 def _request(undecided: list[Evidence]) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.comparison.evaluation import Batch
 from pfplab.backend import NumpyBackend
 from pfplab.chunks import chunks
 from pfplab.distributions.base import mean_of
+from pfplab.fidelity.evaluation import Batch
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward
 from pfplab.prediction.heads import RegressionHead, predict

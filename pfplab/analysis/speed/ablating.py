@@ -130,7 +130,7 @@ def ablation(
     models, errors = {}, {}
     for (study, name), (schedule, count) in variants.items():
         if (key := repr((schedule, count))) not in models:  # the default schedule ends most studies
-            fast = models[key] = compile(net, covariance, count, schedule=schedule, tuned=False)
+            fast = models[key] = compile(net, covariance, count, schedule=schedule, tuned=False, strategy="pass")
             # One example takes other kernels than a batch.
             errors[key] = max(relative_error(fast(checked[:n]), reference[:n]) for n in (1, len(checked)))
             if schedule.moments != "raw":  # its loss of accuracy is part of the finding

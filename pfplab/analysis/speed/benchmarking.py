@@ -10,11 +10,11 @@ from pfplab.analysis.speed.inputs import CHECKED_EXAMPLES, as_choices, as_counts
 from pfplab.analysis.speed.machine import cpu_name, versions
 from pfplab.analysis.speed.methods import METHODS, BenchmarkMethods, Call, Measurement
 from pfplab.analysis.speed.result import Benchmark
-from pfplab.analysis.speed.work import multiply_adds
 from pfplab.checks import as_flag, as_int, as_number
 from pfplab.compiler import Schedule, compile
 from pfplab.compiler.runtime.peak import peak_rate
 from pfplab.covariance import as_mode
+from pfplab.covariance.work import multiply_adds
 from pfplab.errors import InputError, UnavailableError
 from pfplab.network import Network, as_network
 from pfplab.results.timing import Timer, run_timers, timer_of
@@ -70,7 +70,7 @@ def benchmark(
     batch = examples(net, x, batch_sizes[-1])
 
     timers, skipped = {}, {}
-    fast = compile(net, covariance, threads, schedule=schedule, tuned=tuned)
+    fast = compile(net, covariance, threads, schedule=schedule, tuned=tuned, strategy="pass")
     with BenchmarkMethods(fast, batch[:CHECKED_EXAMPLES]) as built:
         for method in chosen:
             try:

@@ -17,6 +17,7 @@ from pfplab.backend import NumpyBackend
 from pfplab.checks import as_flag, as_number
 from pfplab.compiler import CompiledModel, TuningResult
 from pfplab.compiler.boards import cpu_for
+from pfplab.compiler.choosing.choice import PASS, Choice, choose
 from pfplab.compiler.lowering import lower_forward, lower_moments
 from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.remote.connection import Address, Connection
@@ -67,11 +68,20 @@ class Board:
         self._cpu, self._connection = cpu_for(target), Connection.shared(where, key, tracker is not None)
 
     def compile(
-        self, net: Network, covariance: str = "auto", *, dtype: Any = "float32", tuned: bool = True
+        self,
+        net: Network,
+        covariance: str = "auto",
+        *,
+        dtype: Any = "float32",
+        tuned: bool = True,
+        strategy: str = "auto",
+        n: int | None = None,
+        seed: int | None = None,
     ) -> CompiledModel:
         """As `pfplab.compile`, with calls that run on the board. They keep it from others until `close`."""
         options = Options(as_precision(dtype), target=self._cpu, tuned=as_flag(tuned, "tuned"))
-        return self._model(as_network(net), as_mode(covariance), options)
+        choice = choose(as_network(net), as_mode(covariance), strategy, n, seed)
+        return self._model(net, covariance, options, choice)
 
     def benchmark(
         self,
@@ -144,8 +154,8 @@ class Board:
         with self._connection.session(self._timeout):
             return RemoteRunner(self._connection, self._cpu, self._timeout)
 
-    def _model(self, net: Network, covariance: str, options: Options) -> RemoteModel:
-        return RemoteModel(self._connect(), net, covariance, options)
+    def _model(self, net: Network, covariance: str, options: Options, choice: Choice = PASS) -> RemoteModel:
+        return RemoteModel(self._connect(), net, covariance, options, choice)
 
     def __enter__(self) -> "Board":
         return self

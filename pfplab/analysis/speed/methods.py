@@ -94,7 +94,7 @@ class BenchmarkMethods(contextlib.ExitStack):
             case "pfp":
                 return self._pfp
             case "unscheduled":
-                return compile(net, self._covariance, threads, schedule=Schedule.none())
+                return compile(net, self._covariance, threads, schedule=Schedule.none(), strategy="pass")
             case "twin":
                 return compile_twin(net, threads)
             case "sampling":

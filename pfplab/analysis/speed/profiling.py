@@ -115,9 +115,9 @@ def profile(
     seconds : float
         The least time to spend measuring.
     """
-    fast = model if isinstance(model, CompiledModel) else compile(model)
+    fast = model if isinstance(model, CompiledModel) else compile(model, strategy="pass")
     options = replace(fast._options, tuned=fast.tuned)  # the model may have been compiled before tuning
-    load = functools.partial(CompiledModel, fast.net, fast.covariance, 1)
+    load = functools.partial(CompiledModel, fast.net, fast.covariance, 1, choice=fast._choice)
     return profile_with(load, fast.net, options, x, batch_size, unscheduled, seconds)
 
 

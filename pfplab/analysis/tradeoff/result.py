@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pfplab.analysis.reference import Reference
-from pfplab.analysis.worth import Worth
+from pfplab.fidelity.reference import Reference
+from pfplab.fidelity.worth import Worth
 from pfplab.results.base import Result
 from pfplab.results.timing import Timing
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.comparison.evaluation import Batch, blocks_of, joined
 from pfplab.analysis.comparison.run import as_data
-from pfplab.analysis.reference import Reference
 from pfplab.analysis.tradeoff.result import BETTER_SAMPLING, SAMPLING, UNADAPTED, Frontier, Point
-from pfplab.analysis.worth import worth
 from pfplab.checks import as_flag, as_int, as_shape, check_size
 from pfplab.covariance import COVARIANCES, as_mode
 from pfplab.errors import InputError
+from pfplab.fidelity.evaluation import Batch, blocks_of, joined
+from pfplab.fidelity.reference import Reference
+from pfplab.fidelity.worth import worth
 from pfplab.layers import Dense
 from pfplab.network import Network
 from pfplab.network.tasks import classifier_logits
 from pfplab.prediction.classes import Prediction, predict_classes
 from pfplab.results.timing import time_calls
 from pfplab.sampling.executors import as_executor
-from pfplab.sampling.hybrids import Hybrid
+from pfplab.strategies.hybrids import Hybrid
 
 _SAMPLERS: dict[str, dict[str, Any]] = {SAMPLING: {}, BETTER_SAMPLING: {"method": "sobol", "local": "dense"}}
 _HYBRID = {"first": "propagate", "covariance": "full", "n": 1024, "method": "sobol", "local": "dense"}
@@ -105,7 +105,7 @@ def frontier(
         if net.adaptation and "auto" in modes:
             passes[UNADAPTED] = net.unadapted, "auto"
         for name, (model, mode) in passes.items():
-            fast = compiler.compile(model, covariance=mode, threads=threads, tuned=tuned)
+            fast = compiler.compile(model, covariance=mode, threads=threads, tuned=tuned, strategy="pass")
             yield name, None, [fast.predict], fast.tuned
         for name, plan in plans.items():
             seeded = [compiler.compile_hybrid(net, **plan, seed=s, threads=threads, tuned=tuned) for s in seeds]

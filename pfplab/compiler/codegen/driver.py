@@ -55,7 +55,8 @@ class _Rows(NamedTuple):
 
     def locate(self, address: Address, row: Any) -> Any:
         example = row if address.base == "workspace" else self.first + row
-        return tirx.handle_add_byte_offset(self.bases[address.base], example * address.step + address.offset)
+        base = self.bases["workspace" if address.base == "drawn" else address.base]
+        return tirx.handle_add_byte_offset(base, example * address.step + address.offset)
 
 
 class _Run:
@@ -73,13 +74,32 @@ class _Run:
                     tirx.Bind(at.first, chunk * program.chunk),
                     tirx.Bind(at.count, tirx.min(examples - at.first, program.chunk)),
                     *self._require_finite(at, program.inputs, Status.BAD_INPUT),
-                    self._in_parts(self._segments, program.segments, at),
+                    *self._body(at),
                     *self._require_finite(at, program.outputs, Status.OVERFLOW),
                 ]
             )
 
         chunks = tir.loop((examples + (program.chunk - 1)) // program.chunk, run_chunk, dtype="int64")
         self.functions.append(tir.c_function(f"{prefix}_run", [*at.bases.values(), examples], chunks))
+
+    def _body(self, at: _Rows) -> list[Any]:
+        """All segments, for one chunk of examples."""
+        segments, loop = self._program.segments, self._program.loop
+        if loop is None:
+            return [self._in_parts(self._segments, segments, at)]
+        start, stop = loop.segments.start, loop.segments.stop
+        draws = self._new_rows()._replace(bases=at.bases)
+
+        def run_draws(chunk: Any) -> Any:
+            first = tirx.Bind(draws.first, chunk * loop.chunk)
+            count = tirx.Bind(draws.count, tirx.min(loop.count - draws.first, loop.chunk))
+            return tir.sequence([first, count, self._in_parts(self._segments, segments[start:stop], draws)])
+
+        return [
+            self._in_parts(self._segments, segments[:start], at),
+            tir.loop(tirx.const(-(-loop.count // loop.chunk), "int64"), run_draws, dtype="int64"),
+            self._in_parts(self._segments, segments[stop:], at),
+        ]
 
     def _in_parts(self, emit: Callable[[Any, _Rows], Any], items: Sequence[Any], at: _Rows) -> Any:
         """``emit(items, at)``, as calls of shorter functions if it would be long."""

@@ -8,10 +8,12 @@ import numpy as np
 from pfplab.backend import NumpyBackend
 from pfplab.checks import as_flag
 from pfplab.compiler.boards import cpu_for
+from pfplab.compiler.choosing.choice import choose
 from pfplab.compiler.export.selftest import selftest_bytes
 from pfplab.compiler.export.sources import source_files, summary
 from pfplab.compiler.export.units import lower_units, object_code
 from pfplab.compiler.export.writing import digest, write_folder
+from pfplab.compiler.lowering import EACH_DRAW
 from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.covariance import as_mode
@@ -31,11 +33,14 @@ def export(
     name: str = "model",
     x: Any = None,
     tuned: bool = True,
+    strategy: str = "auto",
+    n: int | None = None,
+    seed: int | None = None,
 ) -> Path:
     """Write `net` as a folder that a C compiler turns into a library, a self-test and a benchmark.
 
     It gives the moments before any final `Softmax` or `GaussianHead`, in float32. It also gives the prediction of
-    a regressor, of up to 32 classes and of up to 256 labels, as the folder's README says.
+    the task, as the folder's README says; from the pass, for up to 32 classes or 256 labels.
 
     Parameters
     ----------
@@ -53,6 +58,8 @@ def export(
         regressor is in the units after its first `Normalize`.
     tuned : bool
         Use the schedules that tuning has adopted for `target`. The twin never does, and the benchmark says so.
+    strategy, n, seed
+        As for `pfplab.compile`.
 
     Returns
     -------
@@ -63,17 +70,25 @@ def export(
     covariance = as_mode(covariance)
     if not isinstance(name, str):
         raise InputError(f"name must be text, but is {name!r}.")
-    units = lower_units(net, covariance, Options(target=cpu, tuned=as_flag(tuned, "tuned")))
-    outputs = {n: s for key in ("pass", "predict") if key in units for n, s in units[key].program.outputs.items()}
-    examples = _examples(net, x, max(unit.program.chunk for unit in units.values()))
+    options = Options(target=cpu, tuned=as_flag(tuned, "tuned"))
+    given = None if x is None else _checked_examples(net, x)
+    choice = choose(net, covariance, strategy, n, seed)
+    units = lower_units(net, covariance, options, draws := choice.draws(net.body))
+    ports = (units[key].program.outputs for key in ("pass", "predict") if key in units)
+    outputs = {port: shape for each in ports for port, shape in each.items() if port != EACH_DRAW}
+    # A whole chunk and the largest remainder make every size of tile run. Draws fill the tiles themselves.
+    count = 3 if draws else max(3, 2 * max(unit.program.chunk for unit in units.values()) - 1)
+    examples = _noise(net, count) if given is None else given
 
-    contents = {"reference.bin": selftest_bytes(net, examples, covariance, outputs)}
+    contents = {"reference.bin": selftest_bytes(net, examples, draws or covariance, outputs)}
     for key, (program, weights) in units.items():
         contents |= {f"{key}.o": object_code(key, program), f"{key}.bin": weights.tobytes()}
     description = {
         "name": name,
         "target": cpu.tvm_config(),
         "covariance": covariance,
+        "strategy": choice.strategy,
+        "choice": str(choice),
         "tuned": bool(units["pass"].program.traces),
         "summary": summary(head, "predict" in units),
         "input_shape": net.input_shape,
@@ -84,13 +99,15 @@ def export(
     return folder
 
 
-def _examples(net: Network, x: Any, chunk: int) -> np.ndarray:
-    if x is None:  # a whole chunk and the largest remainder, so that every size of tile runs
-        noise = np.random.default_rng(0).random((max(3, 2 * chunk - 1), *net.input_shape), np.float32)
-        if net.head.name == "regression" and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
-            ops = NumpyBackend()
-            return (ops.align(first.mean, noise) + ops.align(first.std, noise) * noise).astype(np.float32)
-        return noise
+def _noise(net: Network, count: int) -> np.ndarray:
+    noise = np.random.default_rng(0).random((count, *net.input_shape), np.float32)
+    if net.head.name == "regression" and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
+        ops = NumpyBackend()
+        return (ops.align(first.mean, noise) + ops.align(first.std, noise) * noise).astype(np.float32)
+    return noise
+
+
+def _checked_examples(net: Network, x: Any) -> np.ndarray:
     batch = as_batch(x, net.input_shape)
     if isinstance(batch, Gaussian) or not len(batch):
         raise InputError("x must be an array of at least one example: an export takes no Gaussian input.")

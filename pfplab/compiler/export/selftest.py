@@ -1,4 +1,4 @@
-"""The data of an export's self-test: inputs, with the outputs of the float64 pass and their tolerances."""
+"""The data of an export's self-test: inputs, with the outputs in float64 and their tolerances."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,20 +10,33 @@ from pfplab.compiler.export.units import exported_layers
 from pfplab.errors import InputError
 from pfplab.network import Network, run_forward
 from pfplab.prediction.heads import predict
+from pfplab.prediction.outputs import DrawnGaussian
 from pfplab.prediction.regression import RegressionPrediction
-from pfplab.propagation import propagate
+from pfplab.propagation import head_of_pass, propagate
+from pfplab.strategies.fixed import FixedDraws
 
 _TOLERANCE = 1e-3
 # Rounding in float32, as a share of an example's largest output. It matters where the variance is tiny.
 _ROUNDING = 1e-4
+_DRAW_RESOLUTION = 3e-3
 
 
-def selftest_bytes(net: Network, x: np.ndarray, covariance: str, outputs: Iterable[str]) -> bytes:
-    """As float32: `x`, then the values and the tolerances of each of `outputs`, then those of the twin."""
-    body = exported_layers(net)
-    out, ops = propagate(body, x, covariance), NumpyBackend()
+def selftest_bytes(net: Network, x: np.ndarray, method: str | FixedDraws, outputs: Iterable[str]) -> bytes:
+    """As float32: `x`, then the values and the tolerances of each of `outputs`, then those of the twin.
+
+    `method` is the pass's covariance mode, or the draws.
+    """
+    body, ops = exported_layers(net), NumpyBackend()
+    if isinstance(method, str):
+        out = propagate(body, x, method)
+        result = out if body is net else head_of_pass(net, method).gaussian(out.mean, out.var, out.cov)
+    else:
+        result = DrawnGaussian(net.head.draws(values := method(x)))
+        out = result if body is net else DrawnGaussian(values)
     twin = run_forward(ops, body.layers, ops.constant(x))
-    std = np.sqrt(out.var + _ROUNDING**2 * _largest(out.var))
+    # Draws are rounded one by one, so their spread is no finer than their size allows.
+    coarse = _DRAW_RESOLUTION * _largest(out.mean) if isinstance(method, FixedDraws) else 0.0
+    std = np.sqrt(out.var + _ROUNDING**2 * _largest(out.var)) + coarse
     checks = {
         "mean": (out.mean, _TOLERANCE * std + _ROUNDING * _largest(out.mean)),
         "var": (out.var, _TOLERANCE * std**2),
@@ -33,7 +46,6 @@ def selftest_bytes(net: Network, x: np.ndarray, covariance: str, outputs: Iterab
         checks["cov"] = (out.cov, _TOLERANCE * std[:, :, None] * std[:, None])
     names = [*outputs, "twin"]
     if rest := [name for name in names if name not in checks]:
-        result = out if body is net else net.head.gaussian(out.mean, out.var, out.cov)
         checks |= _prediction_checks(predict(result), rest)
     arrays = [x, *(array for name in names for array in np.broadcast_arrays(*checks[name]))]
     values = np.concatenate([array.ravel() for array in arrays])

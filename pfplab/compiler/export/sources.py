@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 
 from pfplab.compiler.export.units import Unit
+from pfplab.compiler.lowering import EACH_DRAW
 from pfplab.compiler.plan.program import ALIGNMENT
+from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.trace.predicting import MAX_CLASSES, MAX_LABELS
 from pfplab.prediction.heads import Head, LabelsHead, RegressionHead
 
 _COPIED = ("pfp_model.c", "pfp_model.py", "selftest.c", "bench.c")
 _FILLED = ("pfp_model.h", "internal.h", "Makefile", "README.md")
+# The benchmark files its times under the method "pfp", so its name for the model has to say what ran.
+_NOT_THE_PASS = {"hybrid": " (a hybrid, not one pass)", "draws": " (fixed draws, not one pass)"}
 _MEANINGS = {
     "mean": "the mean of each output",
     "var": "its variance",
@@ -67,25 +71,34 @@ def summary(head: Head, predicts: bool) -> str:
 
 def source_files(description: dict[str, Any], units: dict[str, Unit], examples: int) -> dict[str, bytes]:
     """The sources, for a self-test of so many `examples`. The user's name for the model is quoted wherever it goes."""
-    outputs, workspace = description["outputs"], max(unit.program.workspace_bytes for unit in units.values())
-    moments = units["pass"].program.outputs
-    predicted, reads = (
-        [name for name in outputs if name not in moments],
-        units.get("predict", units["pass"]).program.inputs,
-    )
+    outputs, ports = description["outputs"], units["pass"].program.outputs
+    predicted = [name for name in outputs if name not in ports]
+    reads = units.get("predict", units["pass"]).program.inputs
+    workspace = round_up(max(unit.program.workspace_bytes for unit in units.values()), ALIGNMENT)
+    draws_bytes = 4 * math.prod(ports[EACH_DRAW]) if EACH_DRAW in ports else 0
+
+    def argument(name: str) -> str:
+        """A port's array from example `i` on."""
+        if name in outputs:
+            return f"(out)->{name} + (i) * {math.prod(outputs[name])}"
+        return "(draws)" if name == EACH_DRAW else "(x) + (i) * PFP_INPUT_SIZE"
+
     versions = {name: importlib.metadata.version(name) for name in ("pfplab", "apache-tvm")}
     fields = {
         "name": json.dumps(description["name"]),
-        "name_in_c": _c_string(json.dumps(description["name"])),
+        "name_in_c": _c_string(json.dumps(description["name"] + _NOT_THE_PASS.get(description["strategy"], ""))),
         "versions_in_c": _c_string(json.dumps(versions)),
         "target": json.dumps(description["target"]),
         "covariance": description["covariance"],
+        "strategy": description["strategy"],
+        "choice": textwrap.fill(f"It predicts with {description['choice']}.", 110),
         "fingerprint": description["fingerprint"],
         "summary": textwrap.fill(description["summary"], 110),
         "input_shape": tuple(description["input_shape"]),
         "input_size": math.prod(description["input_shape"]),
         "output_size": math.prod(outputs["mean"]),
-        "workspace_bytes": workspace + ALIGNMENT,
+        "workspace_bytes": workspace + draws_bytes + ALIGNMENT,
+        "draws_offset": workspace if draws_bytes else 0,
         "alignment": ALIGNMENT,
         "tuned": json.dumps(description["tuned"]),
         "has_cov": int("cov" in outputs),
@@ -98,11 +111,11 @@ def source_files(description: dict[str, Any], units: dict[str, Unit], examples: 
         "each_output": " ".join(f"X({n}, {math.prod(s)})" for n, s in outputs.items()),
         "arrays": ", ".join(f"{n}[{math.prod(s)}]" for n, s in outputs.items()),
         "pointers": ", ".join(outputs),
-        "moment_parameters": ", ".join(f"float *{n}" for n in moments),
-        "moment_arguments": ", ".join(f"(out)->{n}" for n in moments),
+        "moment_parameters": ", ".join(f"float *{n}" for n in ports),
+        "moment_arguments": ", ".join(map(argument, ("x", *ports))),
         "has_prediction": int(bool(predicted)),
         "predict_parameters": ", ".join([*(f"const float *{n}" for n in reads), *(f"float *{n}" for n in predicted)]),
-        "predict_arguments": ", ".join(f"({n})" if n == "x" else f"(out)->{n}" for n in (*reads, *predicted)),
+        "predict_arguments": ", ".join(map(argument, (*reads, *predicted))),
         "predicted_size": len(predicted),
         "predicted_given": " + ".join(f"!!(out)->{n}" for n in predicted) or "0",
         "model_files": " ".join(f"{n}.o {n}.bin" for n in units if n != "twin"),

@@ -2,20 +2,29 @@
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfplab.backend import Moments
-from pfplab.compiler.lowering import lower_forward, lower_moments, named_moments
+from pfplab.compiler.lowering import EACH_DRAW, lower_draws, lower_forward, lower_moments, named_moments
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import Program, assemble
 from pfplab.compiler.runtime.scratch import object_file
 from pfplab.compiler.trace.graph import Node
-from pfplab.compiler.trace.predicting import predicts_in_kernel, trace_probabilities, trace_targets
+from pfplab.compiler.trace.predicting import (
+    predicts_in_kernel,
+    trace_drawn_moments,
+    trace_drawn_probabilities,
+    trace_drawn_targets,
+    trace_probabilities,
+    trace_targets,
+)
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.network import Network
 from pfplab.prediction.heads import Head, LabelsHead, RegressionHead
+from pfplab.propagation import head_of_pass
+from pfplab.strategies.fixed import FixedDraws
 
 
 class Unit(NamedTuple):
@@ -23,20 +32,22 @@ class Unit(NamedTuple):
     weights: np.ndarray
 
 
-def lower_units(net: Network, covariance: str, options: Options) -> dict[str, Unit]:
+def lower_units(net: Network, covariance: str, options: Options, draws: FixedDraws | None) -> dict[str, Unit]:
     """The "pass" and the "twin" of `exported_layers`, and for a network with a task "predict".
 
-    The prediction is a program of its own, so that the board times the same pass as `pfplab.benchmark`. It reads the
-    pass's outputs, unless those are the probabilities of a Sigmoid: then it starts from the input again.
-    The twin is never tuned.
+    "pass" gives the moments, by the pass or from `draws`. The prediction is a program of its own, so that the board
+    times the same as `pfplab.benchmark`. The twin is never tuned.
     """
-    head, body = net.head, net.body
+    units = _of_draws(net.head, draws, options) if draws else _of_pass(net, covariance, options)
+    return units | {"twin": Unit(*lower_forward(Tracer(), exported_layers(net), replace(options, tuned=False)))}
+
+
+def _of_pass(net: Network, covariance: str, options: Options) -> dict[str, Unit]:
+    """The prediction reads the moments, unless those are of a Sigmoid: then it starts from the input again."""
+    head, body = head_of_pass(net, covariance), net.body
     sigmoid = head.sigmoid if isinstance(head, LabelsHead) else None
     finish = (lambda ops, x: named_moments(ops, sigmoid.joint_moments(ops, x))) if sigmoid else None
-    units = {
-        "pass": Unit(*lower_moments(body, covariance, options, finish=finish)),
-        "twin": Unit(*lower_forward(Tracer(), exported_layers(net), replace(options, tuned=False))),
-    }
+    units = {"pass": Unit(*lower_moments(body, covariance, options, finish=finish))}
     if not (predicts_in_kernel(head) or isinstance(head, RegressionHead)):
         return units
     predict = functools.partial(_prediction, head)
@@ -47,15 +58,33 @@ def lower_units(net: Network, covariance: str, options: Options) -> dict[str, Un
     return units | {"predict": Unit(*assemble(moments, predict(ops, Moments(*moments)), options))}
 
 
+def _of_draws(head: Head, draws: FixedDraws, options: Options) -> dict[str, Unit]:
+    """The prediction reads the draws themselves, which "pass" gives as one more output."""
+
+    def finish(ops: Tracer, values: Node) -> dict[str, Node]:
+        shown = sigmoid.forward(ops, values) if (sigmoid := getattr(head, "sigmoid", None)) else values
+        moments = named_moments(ops, trace_drawn_moments(ops, shown, with_covariance=len(values.shape) == 3))
+        return moments | ({EACH_DRAW: values} if head.name else {})
+
+    units = {"pass": Unit(*lower_draws(draws, options, finish=finish))}
+    if not head.name:
+        return units
+    ops = Tracer()
+    values = ops.input(EACH_DRAW, units["pass"].program.outputs[EACH_DRAW])
+    return units | {"predict": Unit(*assemble([values], _prediction(head, ops, values), options))}
+
+
 def exported_layers(net: Network) -> Network:
     """The part of `net` whose moments an export gives: its body, and a final Sigmoid."""
     return net if getattr(net.head, "sigmoid", None) else net.body
 
 
-def _prediction(head: Head, ops: Tracer, x: Moments) -> dict[str, Node]:
+def _prediction(head: Head, ops: Tracer, x: Any) -> dict[str, Node]:
+    """From the body's `Moments`, or from its draws."""
+    is_drawn = isinstance(x, Node)
     if isinstance(head, RegressionHead):
-        return trace_targets(head.layer, ops, x)
-    fields = trace_probabilities(head, ops, x)
+        return trace_drawn_targets(head.layer, ops, x) if is_drawn else trace_targets(head.layer, ops, x)
+    fields = trace_drawn_probabilities(head, ops, x) if is_drawn else trace_probabilities(head, ops, x)
     del fields["unresolved"]  # C has no warnings; the docs state the limit
     probs = ops.exp(fields.pop("log_probs"))
     if head.name == "multilabel":

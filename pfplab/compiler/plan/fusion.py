@@ -27,6 +27,8 @@ class WeightedSum:
         Whether the first term's weights are variances.
     scale : ndarray of shape (draws, out), optional
         Multiplies the sum of float16 weights.
+    differs_by_row : bool
+        Whether each row of a batch has its own weights.
     """
 
     inputs: tuple[Node, ...]
@@ -36,6 +38,7 @@ class WeightedSum:
     label: str
     of_variances: bool
     scale: np.ndarray | None = None
+    differs_by_row: bool = False
 
     @property
     def window(self) -> Window:
@@ -53,21 +56,32 @@ class WeightedSum:
         return (math.prod(shape) // math.prod(example), *example)
 
 
-def fuse_contractions(users: dict[Node, list[Node]], outputs: set[Node], join: bool) -> dict[Node, WeightedSum]:
+def fuse_contractions(
+    users: dict[Node, list[Node]], outputs: set[Node], join: bool, draws_are_rows: bool = False
+) -> dict[Node, WeightedSum]:
     """Fold sums of contractions, and constant shifts and scales of their channels, into weighted sums.
 
     That makes one loop of a variance's two terms and its bias, and folds a batch norm into the
     layer before it. Without `join`, each sum keeps one term. Absorbed nodes are left out of the result.
+    With `draws_are_rows`, nothing that differs by draw is folded into weights that all draws share.
     """
     sums: dict[Node, WeightedSum] = {}
     for node in users:
         if node.op == "contract":
             x, weight = node.args
             bias, of_variances = np.zeros((1, weight.shape[0])), weight in node.tracer.variances
-            sums[node] = WeightedSum((x,), (weight.attrs,), bias, node.attrs, node.label, of_variances)
+            differs = draws_are_rows and len(weight.attrs) > 1
+            sums[node] = WeightedSum((x,), (weight.attrs,), bias, node.attrs, node.label, of_variances, None, differs)
         elif node.op in ("add", "subtract", "multiply"):
             free = [arg for arg in node.inputs if arg in sums and len(users[arg]) == 1 and arg not in outputs]
             fused = _fuse(node, {arg: sums[arg] for arg in free if arg.shape == node.shape})
+            if (
+                fused
+                and draws_are_rows
+                and not fused.differs_by_row
+                and max(map(len, (fused.bias, *fused.weights))) > 1
+            ):
+                continue
             if fused and (join or len(fused.inputs) == 1):
                 for arg in free:
                     del sums[arg]
@@ -79,7 +93,7 @@ def _fuse(node: Node, parts: dict[Node, WeightedSum]) -> WeightedSum | None:
     if len(parts) == 2 and node.op == "add":
         a, b = parts.values()
         same_input = (a.inputs[0].shape, a.weights[0].shape[1:]) == (b.inputs[0].shape, b.weights[0].shape[1:])
-        if same_input and a.geometry == b.geometry:
+        if same_input and (a.geometry, a.differs_by_row) == (b.geometry, b.differs_by_row):
             return replace(a, inputs=a.inputs + b.inputs, weights=a.weights + b.weights, bias=a.bias + b.bias)
     if len(parts) != 1:
         return None
@@ -125,7 +139,8 @@ def split_into_steps(nodes: list[Node], sums: dict[Node, WeightedSum]) -> list[l
         sources = weighted.inputs if weighted else node.inputs
         depth = depths[node] = max((depths[source] + must_wait(node, source) for source in sources), default=0)
         if weighted:
-            steps[depth, node.shape, weighted.label, weighted.inputs[0].shape, weighted.geometry].append(node)
+            kind = weighted.label, weighted.inputs[0].shape, weighted.geometry, weighted.differs_by_row
+            steps[depth, node.shape, kind].append(node)
         else:
             steps[(depth, node.shape) if turn(node) == 2 else node].append(node)
     return sorted(steps.values(), key=lambda step: (depths[step[0]], turn(step[0])))

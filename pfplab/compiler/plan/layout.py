@@ -21,7 +21,7 @@ _WIDEST_SLIDE = 11
 def is_batched(weighted: WeightedSum) -> bool:
     """Whether an example uses each weight just once, so that only a batch can share their loads."""
     rows, _, height, width = weighted.input_shape
-    return rows * height * width == 1 and weighted.window == Window((1, 1))
+    return rows * height * width == 1 and weighted.window == Window((1, 1)) and not weighted.differs_by_row
 
 
 def ends_in_square(sums: Sequence[WeightedSum]) -> bool:

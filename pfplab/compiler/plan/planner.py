@@ -23,19 +23,19 @@ from pfplab.compiler.trace.graph import ELEMENTWISE, Node, in_order, users_of
 _LONGEST_LOOP = 512
 
 
-def plan(outputs: dict[str, Node], options: Options) -> list[Stage]:
-    """The stages that compute the named outputs."""
-    return remove_copies(_Planner(outputs, options).builder.stages)
+def plan(outputs: dict[str, Node], options: Options, draws_are_rows: bool = False) -> list[Stage]:
+    """The stages that compute the named outputs. `draws_are_rows` is as for `assemble`."""
+    return remove_copies(_Planner(outputs, options, draws_are_rows).builder.stages)
 
 
 class _Planner:
-    def __init__(self, outputs: dict[str, Node], options: Options) -> None:
+    def __init__(self, outputs: dict[str, Node], options: Options, draws_are_rows: bool) -> None:
         self.builder = Builder(options)
         self._schedule, self._half = options.schedule, options.precision == "float16"
         self._values: dict[Node, Expr] = {}
         self._outputs = set(outputs.values())
         self._users = users_of(in_order(outputs.values()))
-        self._sums = fuse_contractions(self._users, self._outputs, join=not self._half)
+        self._sums = fuse_contractions(self._users, self._outputs, not self._half, draws_are_rows)
         for step in split_into_steps(self._live_nodes(), self._sums):
             node = step[len(step) // 2]
             self.builder.label = self._sums[node].label if node in self._sums else node.label

@@ -30,7 +30,10 @@ class Status(enum.IntFlag):
 
 @dataclass(frozen=True)
 class Address:
-    """`offset + step·example` bytes into "weights", "workspace" or a port."""
+    """`offset + step·example` bytes into "weights", "workspace" or a port.
+
+    In a `DrawLoop` the draws count as the examples, and "drawn" is the part of the workspace that holds all of them.
+    """
 
     base: str
     offset: int
@@ -46,6 +49,15 @@ class Call:
 
 
 @dataclass(frozen=True)
+class DrawLoop:
+    """The `segments` of a program that run once for each of `count` draws of an example, `chunk` draws at a time."""
+
+    segments: range
+    count: int
+    chunk: int
+
+
+@dataclass(frozen=True)
 class Program:
     """A pass over any number of examples, `chunk` at a time. It holds no weights.
 
@@ -58,6 +70,7 @@ class Program:
         in the cache. A batched call is a segment of its own, and takes the chunk at once.
     traces : tuple of (Contraction, str)
         The tuned schedules that replace the default.
+    loop : DrawLoop, optional
     """
 
     options: Options
@@ -68,6 +81,7 @@ class Program:
     workspace_bytes: int
     weight_bytes: int
     traces: tuple[tuple[Contraction, str], ...] = ()
+    loop: DrawLoop | None = None
 
     @property
     def dtype(self) -> str:
@@ -85,20 +99,32 @@ class Program:
     @property
     def work(self) -> int:
         """Operations on single numbers for one example."""
-        return sum(call.kernel.work for call in self.calls)
+        repeats = dict.fromkeys(self.loop.segments, self.loop.count) if self.loop else {}
+        return sum(call.kernel.work * repeats.get(i, 1) for i, segment in enumerate(self.segments) for call in segment)
 
 
-def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options) -> tuple[Program, np.ndarray]:
-    """The program for a traced pass, and its weights as one row of bytes for each draw."""
+def assemble(
+    inputs: Sequence[Node], outputs: dict[str, Node], options: Options, draws_are_rows: bool = False
+) -> tuple[Program, np.ndarray]:
+    """The program for a traced pass, and its weights as one row of bytes for each draw.
+
+    With `draws_are_rows`, example i of a batch meets draw i. The weights are then one row: what all draws share, and
+    after that each draw's own.
+    """
     dtype, options = options.dtype, replace(options, target=options.cpu)
     itemsize = np.dtype(dtype).itemsize
-    stages = plan(outputs, options)
+    stages = plan(outputs, options, draws_are_rows)
     segments = [list(run) for _, run in itertools.groupby(stages, lambda stage: stage if stage.batched else None)]
     chunk = max((kernel.rows for stage in stages for kernel in stage.batched), default=1)
     header = round_up(8 * (1 + options.timed * len(stages)), ALIGNMENT)
     places, workspace_bytes = _place_workspace(segments, chunk, itemsize, header)
     constants = list(dict.fromkeys(b for stage in stages for b, _ in stage.operands if b.values is not None))
-    weights = _place_weights(constants, dtype, places)
+    own = [buffer for buffer in constants if draws_are_rows and len(buffer.values) > 1]  # type: ignore[arg-type]
+    weights = _place_weights([buffer for buffer in constants if buffer not in own], dtype, places)
+    if own:
+        rows = _place_weights(own, dtype, places)
+        places |= {buffer: Address("weights", weights.size + places[buffer].offset, rows.shape[1]) for buffer in own}
+        weights = np.hstack([weights, rows.reshape(1, -1)])
     if max(workspace_bytes, weights.shape[1]) >= 1 << 31:
         raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pfplab.compiler.choosing.choice import Choice
 from pfplab.compiler.model import CompiledModel
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import Program
@@ -14,9 +15,9 @@ from pfplab.results.timing import Timer
 class RemoteModel(CompiledModel):
     """A `CompiledModel` whose calls run on a board."""
 
-    def __init__(self, runner: RemoteRunner, net: Network, covariance: str, options: Options) -> None:
+    def __init__(self, runner: RemoteRunner, net: Network, covariance: str, options: Options, choice: Choice) -> None:
         self._runner = runner
-        super().__init__(net, covariance, 1, options)
+        super().__init__(net, covariance, 1, options, choice)
 
     def _load(self, program: Program, weights: Any, threads: int) -> RemotePass:
         return RemotePass(self._runner, program, weights)
@@ -28,7 +29,7 @@ class RemoteModel(CompiledModel):
 
     def __copy__(self) -> "RemoteModel":
         """A model that shares the connection, since the board takes one client."""
-        return RemoteModel(self._runner, self.net, self.covariance, self._options)
+        return RemoteModel(self._runner, self.net, self.covariance, self._options, self._choice)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "RemoteModel":
         return self.__copy__()

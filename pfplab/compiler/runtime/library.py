@@ -17,7 +17,7 @@ from typing import NamedTuple
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.runtime.scratch import object_file, scratch
 from pfplab.errors import CompileError, UnavailableError
-from pfplab.files.cache import atomic_write, cache_dir
+from pfplab.files.cache import atomic_write, cache_dir, source_digest
 
 _DIGEST_BYTES = 32
 _building = threading.Lock()
@@ -150,7 +150,5 @@ def _code_version() -> str:
 
     A program spells out the layers' rules. What is left is the code that reads it: the compiler, and `Window`.
     """
-    package = Path(__file__).parents[2]
-    sources = sorted(source for part in ("backend", "compiler") for source in (package / part).rglob("*.py"))
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    digest = source_digest("backend", "compiler")
     return f"{digest} {importlib.metadata.version('apache-tvm')} {platform.system()} {platform.machine()}"

@@ -150,7 +150,7 @@ class Experiment:
         net = (self.net.unadapted if self.drops_fit(method) else self.net).rescale(method.scale)
         for path in self.pools if method.rule else ():
             net = net.replace(path, net[path].with_fields({"rule": method.rule}))
-        return compiler.compile(net, covariance=method.covariance)
+        return compiler.compile(net, covariance=method.covariance, strategy="pass")
 
     def _make_sampler(self, scale: float, n: int, layer: Path) -> Callable[[np.ndarray], np.ndarray]:
         """No rule or covariance mode changes the draws."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.comparison.verdict import INFORMATION_LIMITS
 from pfplab.distributions.gaussian import unchecked
+from pfplab.fidelity.measure import TRUSTED
 from pfplab.plots.dashboard import Board, InputPanel, LayerMaps, OutputPanels, OverviewPanel
 from pfplab.plots.dashboard.board import FAINT, HEIGHT, wrapped
 from pfplab.plots.dashboard.outputs import PINNED
@@ -20,7 +20,7 @@ class Screen:
 
     def __init__(self, experiment: Experiment, view: ClassesView) -> None:
         self._experiment, self._view, self.board = experiment, view, Board()
-        self.overview = OverviewPanel(self.board, view.quantity, INFORMATION_LIMITS)
+        self.overview = OverviewPanel(self.board, view.quantity, TRUSTED.ratio)
         self._input = InputPanel(self.board, experiment.inputs.kind)
         self._outputs = OutputPanels(self.board, view.titles, view.row_names, view.row_count)
         self._maps = LayerMaps(self.board)

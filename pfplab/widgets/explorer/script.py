@@ -5,11 +5,11 @@ import textwrap
 import weakref
 
 from pfplab.errors import PfpError, UnavailableError
-from pfplab.figures.store import digest
 from pfplab.importers.paper import PAPER_MODELS
 from pfplab.models import load, model_names
 from pfplab.models.storage import save
 from pfplab.network import Network
+from pfplab.network.memory import digest
 from pfplab.widgets.explorer import keeping
 from pfplab.widgets.explorer.edits import apply
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings, route
@@ -26,7 +26,7 @@ def write_code(experiment: Experiment, s: Settings, as_function: bool) -> str:
     lines = [f"given = {_network(experiment.given)}", *apply(experiment.inputs, s.edit, _example)[1], ""]
     lines += _model("model", experiment, s.method)
     lines += [
-        f"logits = pfp.compile(model, covariance={s.method.covariance!r})(x)",
+        f"logits = pfp.compile(model, covariance={s.method.covariance!r}, strategy='pass')(x)",
         f"draws = pfp.compile_sampler(model){draw}",
         "one_pass, sampled = pfp.predict(logits), pfp.predict(draws)",
         "print('PFP', one_pass.table.to_string(), 'Sampling', sampled.table.to_string(), sep='\\n')",
@@ -34,7 +34,7 @@ def write_code(experiment: Experiment, s: Settings, as_function: bool) -> str:
     ]
     if s.pinned:
         lines += _model("other", experiment, s.pinned)
-        lines += [f"pinned_logits = pfp.compile(other, covariance={s.pinned.covariance!r})(x)"]
+        lines += [f"pinned_logits = pfp.compile(other, covariance={s.pinned.covariance!r}, strategy='pass')(x)"]
         lines += ["pinned = pfp.predict(pinned_logits)", "print('Pinned', pinned.table.to_string(), sep='\\n')", ""]
     lines += [
         f"part = {'model.body' if s.layer == experiment.last else part}",

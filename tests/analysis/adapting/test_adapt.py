@@ -5,8 +5,13 @@ import pytest
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.analysis.adapting.calibrating import calibrate
+from pfplab.analysis.adapting.examples import perturbed_copies
 from pfplab.analysis.adapting.measuring import measure
-from pfplab.analysis.speed.work import operations
+from pfplab.analysis.adapting.scoring import Scorer
+from pfplab.analysis.adapting.search import Search
+from pfplab.covariance.work import operations
+from pfplab.network.adaptation import Adaptation
 from tests.support import assert_within_tolerance, random_dense
 
 RNG = np.random.default_rng(0)
@@ -98,10 +103,71 @@ def test_a_change_drops_the_fit_and_says_so_once(adapted, change):
 
 
 def test_a_fit_that_is_kept_keeps_its_record(adapted, monkeypatch):
-    monkeypatch.setattr("pfplab.analysis.adapting.run.is_better", lambda *_: False)
-    again = pfp.adapt(adapted, X[:3], n=2, seed=7, progress=False).adaptation
+    monkeypatch.setattr(Search, "run", lambda self, given, tried, most_draws: (self._finished(tried[0], 1e9), []))
+    again = pfp.adapt(adapted, X[:8], n=2, seed=7, progress=False).adaptation
     assert again.corrections is adapted.adaptation.corrections
     assert [note for note in again.notes if "Fitted on" in note] == [adapted.adaptation.notes[0]]
+
+
+def assert_holds(adapted, x, copies):
+    """Against draws that `adapt` has not seen."""
+    fast, sampler = pfp.compile(adapted), pfp.compile_sampler(adapted)
+    assert pfp.worth(fast.predict(x), sampler(x, n=1000, seed=99)).draws >= 30
+    for inputs in (x, *copies):
+        sampled = pfp.predict(sampler(inputs, n=1000, seed=99)).mutual_information.mean()
+        assert 0.7 < fast.predict(inputs).mutual_information.mean() / sampled < 1.4
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "strategy"),
+    [
+        ("dropout_mlp", "mnist", "pass"),
+        ("hundred_outputs_cnn", "mnist", "pass"),
+        ("dropout_before_pool_cnn", "mnist", "draws"),
+    ],
+)
+def test_what_it_returns_holds_on_the_examples_and_on_perturbed_ones(name, data, strategy, shared_data, tmp_path):
+    x = pfp.datasets.load(data)[0][-32:]
+    pfp.save(pfp.adapt(pfp.load(shared_data / "hard" / f"{name}.safetensors"), x, progress=False), tmp_path / "net")
+    adapted = pfp.load(tmp_path / "net")
+    assert adapted.adaptation.strategy == pfp.compile(adapted).strategy == strategy
+    assert ("No pass was chosen" in str(adapted.adaptation)) == (strategy != "pass")
+    assert_holds(adapted, x, [x / 2, 1 - x, np.clip(x + np.random.default_rng(0).normal(0, 0.3, x.shape), 0, 1)])
+
+
+def test_information_that_only_rare_draws_make_does_not_spoil_the_pass(shared_data, monkeypatch, tmp_path):
+    monkeypatch.setenv("PFPLAB_DATA", str(shared_data))
+    net, digits = pfp.load("paper-lenet5"), pfp.datasets.load("mnist")[0]
+    surest = digits[np.argsort(pfp.compile(net, strategy="pass").predict(digits[:200]).entropy)[100:132]]
+    pfp.save(pfp.adapt(net, surest, progress=False), tmp_path / "net")
+    adapted = pfp.load(tmp_path / "net")
+    assert (
+        "cannot be measured" in str(adapted.adaptation) and "nan" not in f"{adapted.adaptation}{pfp.compile(adapted)}"
+    )
+    assert pfp.compile(adapted).strategy == "pass" and adapted.adaptation.variance_factor < 1.2
+
+
+def test_an_accurate_pass_becomes_cheaper():
+    table = pfp.adapt(pfp.load("lenet5"), pfp.datasets.load("mnist")[0][-32:], progress=False).adaptation.table
+    assert table["work"]["after"] < 0.9 * table["work"]["before"]
+
+
+def test_a_hybrid_is_chosen_where_only_the_last_layers_defeat_the_pass():
+    rng = np.random.default_rng(0)
+    fixed = [layers.Dense(weight(rng, 4, 8).mean * 6), layers.Dropout(0.1), layers.Tanh(), layers.Dense(6 * np.eye(4))]
+    adapted = pfp.adapt(pfp.Network([*NET.layers[:-1], *fixed], SHAPE).rescale(0.1), X, progress=False)
+    assert pfp.compile(adapted).strategy == "hybrid" and "a hybrid, which propagates" in str(adapted.adaptation)
+    assert_holds(adapted, OTHERS, [])
+
+
+def test_the_factor_restores_variance_that_a_pass_lacks_and_stays_1_otherwise():
+    rng = np.random.default_rng(0)
+    net, x = pfp.Network([random_dense(rng, 3, 4)], (3,)), rng.normal(size=(32, 3))
+    sets = {"examples": x, **perturbed_copies(x, 0)}
+    scorer = Scorer(net, net.head, sets, pfp.sample(net, np.concatenate(list(sets.values())), n=2000))
+    for lack in (1, 2):
+        found = calibrate(scorer, scorer.score_as_is(Adaptation(0, variance_factor=1 / lack)), is_skewed=True)
+        assert (found.factor, found.share) == (lack, 0)
 
 
 def test_a_temperature_keeps_the_fit(adapted):

@@ -8,7 +8,8 @@ from scipy.special import softmax
 import pfplab as pfp
 from pfplab import layers, plots
 from pfplab.analysis import Timing
-from pfplab.analysis.comparison import evaluation, latency
+from pfplab.analysis.comparison import latency
+from pfplab.fidelity import evaluation
 
 RNG = np.random.default_rng(0)
 NET = pfp.Network(

@@ -1,5 +1,5 @@
 import html
-import pickle
+import re
 
 import numpy as np
 import pytest
@@ -7,11 +7,11 @@ import pytest
 import pfplab as pfp
 from pfplab import layers
 from pfplab.analysis import RegressionComparison, Timing
-from pfplab.analysis.comparison.advice import advice_for
+from tests.support import small_cnn
 
 RNG = np.random.default_rng(0)
 LATENCY = {"PFP": Timing(1, 1, 1), "Sampling": Timing(100, 100, 100)}
-SWEEP, HYBRID = 'covariance="sweep"', "compile_hybrid"
+THE_DEFAULT_PASS = 'pfp.compile(net, strategy="pass")'
 
 
 def on_digits(examples, **options):
@@ -29,14 +29,14 @@ def sine():
     return pfp.compare(pfp.load("sine"), pfp.datasets.load("sine", "test")[0][:30], progress=False)
 
 
-def regression(shift=0.0, scale=1.0, examples=200, n=1000, unfamiliar=None):
+def regression(shift=0.0, scale=1.0, examples=200, n=1000, unfamiliar=None, noise=1.0):
     """Draws of two targets with the deviations 1 and 1,000, and a pass whose errors are in those units."""
     units = np.array([1.0, 1e3])
     draws = units * np.random.default_rng(1).normal(size=(n, examples, 2))
 
     def methods(shift, scale):
         passed = pfp.Gaussian(np.full((examples, 2), shift * units), np.full((examples, 2), (scale * units) ** 2))
-        return {"PFP": pfp.predict(passed, noise=units), "Sampling": pfp.predict(draws, noise=units)}
+        return {"PFP": pfp.predict(passed, noise=noise * units), "Sampling": pfp.predict(draws, noise=units)}
 
     sets = methods(shift, np.array(scale)), methods(*unfamiliar) if unfamiliar else {}
     return RegressionComparison(*sets, np.zeros((examples, 1)), None, LATENCY, n, 0, "output", 1, ("near", "far"))
@@ -49,12 +49,13 @@ def test_the_default_is_trusted_on_lenet_and_the_result_opens_with_that(lenet):
     assert repr(lenet).startswith(str(verdict)) and lenet.summary().startswith(str(verdict))
     assert html.escape(str(verdict)) in lenet._repr_html_().partition("<table")[0]
     assert "'auto' (sweeps back to layer" in repr(lenet)
+    assert "pfp.compile(net) would use one pass" in lenet.summary()
 
 
 def test_the_diagonal_pass_fails_on_lenet_even_on_a_few_digits():
     verdict = on_digits(10, covariance="diagonal").verdict
     assert verdict.trusted is False and not verdict
-    assert f"pfp.compare(net, x, {SWEEP})" in str(verdict)
+    assert "fails the test of its mutual information" in str(verdict) and "Use pfp.compile(net, " in str(verdict)
 
 
 @pytest.mark.parametrize(("examples", "n", "wanted"), [(40, 20, "give n=1000"), (3, 1000, "at least 30 examples")])
@@ -75,7 +76,7 @@ def test_uncertainty_that_no_draw_has_is_a_failure():
     cancelling = layers.Residual([layers.Dense(-np.eye(2))])  # x - x
     net = pfp.Network([cancelling, layers.Dense(np.eye(2), np.array([0.0, 2.0]))], (2,))
     verdict = pfp.compare(net, pfp.Gaussian(np.zeros((2, 2)), 1.0), covariance="diagonal", progress=False).verdict
-    assert verdict.trusted is False and SWEEP in str(verdict)
+    assert verdict.trusted is False and THE_DEFAULT_PASS in str(verdict)
 
 
 def test_the_sine_regressor_is_trusted(sine):
@@ -103,6 +104,8 @@ def test_a_regressors_worth_and_distances_follow_from_its_errors():
         ({"scale": 1.6}, False, "1.60 times"),
         ({"scale": [0.5, 1]}, False, "0.50 times"),
         ({"scale": 0.0}, False, "0.00 times"),
+        ({"scale": 0.6}, False, "fails the test of its epistemic deviation (0.7 to 1.4 times sampling's). "),
+        ({"noise": 1.6}, False, "fails the test of its 95% intervals"),
         ({"shift": np.sqrt(2 / np.pi / 60)}, True, "near"),
         ({"shift": np.sqrt(2 / np.pi / 27)}, None, "n=4000"),
         ({"shift": np.sqrt(2 / np.pi / 15)}, False, "worth 15 draws"),
@@ -119,28 +122,17 @@ def test_the_verdict_on_known_errors(case, trusted, words):
     assert verdict.trusted is trusted and words in str(verdict)
 
 
-@pytest.mark.parametrize(
-    ("name", "covariance", "uncertain", "calls"),
-    [
-        ("lenet5", "auto", False, [SWEEP, HYBRID]),
-        ("lenet5", "full", False, [SWEEP, HYBRID]),
-        ("lenet5", "sweep", False, [HYBRID]),
-        ("mlp", "output", False, [SWEEP, HYBRID]),
-        ("mlp", "auto", False, [HYBRID]),  # the first dense layer's outputs are independent
-        ("mlp", "auto", True, [HYBRID]),
-        ("resnet", "sweep", False, []),
-    ],
-)
-def test_the_remedy_is_one_that_can_change_the_result(name, covariance, uncertain, calls):
-    remedy = advice_for(pfp.load(name), covariance, uncertain).remedy
-    assert [call for call in (SWEEP, HYBRID) if call in remedy] == calls and "compile_sampler" in remedy
+def test_the_repair_that_is_named_works_and_the_notes_say_what_compile_would_use():
+    net, x = small_cnn().rescale(0.1), np.random.default_rng(1).normal(0.1, 0.02, (60, 2, 6, 5))
+    found = pfp.compare(net, x, latency=False, progress=False)
+    assert found.verdict.trusted is False and "would use 64 fixed draws" in repr(found)
+    repaired = eval(re.search(r"pfp\.compile\(net, .*?\)", str(found.verdict))[0])
+    prediction, draws = repaired.predict(x), pfp.sample(net, x, n=2000, seed=5)
+    assert pfp.worth(prediction, draws).draws >= 30
+    assert 0.7 < prediction.mutual_information.mean() / pfp.predict(draws).mutual_information.mean() < 1.4
 
 
-@pytest.mark.parametrize("fixture", ["lenet", "sine"])
-def test_a_pickle_without_the_newer_fields_has_a_verdict(fixture, request):
-    found = request.getfixturevalue(fixture)
-    older = pickle.loads(pickle.dumps(found))
-    for name in ("equal_latency", "advice", "warnings", "_evidence", "_columns"):
-        vars(older).pop(name, None)
-    assert older.verdict == found.verdict and older.table.equals(found.table)
-    assert "time estimated" in older.summary() and "time estimated" not in found.summary()
+def test_no_repair_is_named_that_failed(monkeypatch):
+    monkeypatch.setattr("pfplab.analysis.comparison.advice._repairs", lambda *_: [{"covariance": "diagonal"}])
+    verdict = str(on_digits(10, covariance="diagonal", latency=False).verdict)
+    assert 'fail too: covariance="diagonal"' in verdict and "Use pfp.compile(" not in verdict

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 import pfplab as pfp
 from pfplab import layers
 from pfplab.analysis.speed import ablating, methods, torch_peers
-from pfplab.analysis.speed.work import multiply_adds
 from pfplab.compiler.codegen.peak import build_peak
 from pfplab.compiler.runtime import peak
 from pfplab.compiler.target import AVX2, host
+from pfplab.covariance.work import multiply_adds
 from tests.layers.examples import EXAMPLES
 from tests.support import random_gaussian
 
@@ -95,7 +95,9 @@ def test_bad_arguments_are_refused(net, arguments, message):
 
 
 def test_profile_names_the_layers(net):
-    result = pfp.profile(pfp.compile(net, threads=2), np.ones((3, 1, 6, 6)), unscheduled=True, seconds=0)
+    result = pfp.profile(
+        pfp.compile(net, threads=2, strategy="pass"), np.ones((3, 1, 6, 6)), unscheduled=True, seconds=0
+    )
     assert result.batch_size == 3
     assert list(result.table.columns) == ["scheduled", "unscheduled"]
     assert all({"0 Conv2d", "1 MaxPool2d", "3 Dense"} <= times.keys() for times in result.operators.values())
@@ -104,8 +106,8 @@ def test_profile_names_the_layers(net):
 def test_ablation_adds_one_step_at_a_time(net, monkeypatch):
     compiled = []
 
-    def record(net, covariance, threads, schedule, tuned):
-        assert not tuned
+    def record(net, covariance, threads, schedule, tuned, strategy):
+        assert not tuned and strategy == "pass"
         compiled.append((schedule, threads))
         return lambda x: pfp.propagate(net, x, covariance=covariance)
 
@@ -121,7 +123,7 @@ def test_ablation_adds_one_step_at_a_time(net, monkeypatch):
 def test_ablation_checks_its_variants(net, monkeypatch):
     table = pfp.ablation(net, batch_sizes=2, studies="pooling", seconds=0).table
     assert list(table["variant"]) == ["generic", "vectorised"] and table["error"].between(1e-10, 1e-4).all()
-    monkeypatch.setattr(ablating, "compile", lambda net, *_, **__: pfp.compile(net.rescale(1.1)))
+    monkeypatch.setattr(ablating, "compile", lambda net, *_, **__: pfp.compile(net.rescale(1.1), strategy="pass"))
     with pytest.raises(pfp.PfpError, match="'generic' of 'pooling' differs"):
         pfp.ablation(net, studies="pooling")
 

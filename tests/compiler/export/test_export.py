@@ -14,6 +14,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.cli import main
 from tests.random_networks import with_random_fit
+from tests.support import dropout_mlp, small_cnn, with_ending
 
 PLATFORMS = {
     "pi3": ("arm-linux-gnueabihf-gcc", "qemu-arm", "-cpu", "max"),
@@ -110,7 +111,7 @@ def test_an_adapted_network_exports_its_fitted_pass(tmp_path):
 def test_discrete_weights_export(tmp_path):
     weight = pfp.Discrete([-1, 0, 1], np.random.default_rng(0).dirichlet(np.ones(3), (3, 3)))
     net, x = pfp.Network([layers.Dense(weight), layers.Sign(), layers.Dense(weight)], (3,)), np.eye(3) - 0.2
-    folder = pfp.export(net, tmp_path / "out", "host")
+    folder = pfp.export(net, tmp_path / "out", "host", strategy="pass")
     assert run(folder, "selftest").returncode == 0
     make(folder, "libpfp_model.so")
     np.testing.assert_allclose(model_in(folder).predict(x)["var"], pfp.propagate(net, x).var, rtol=1e-3)
@@ -229,3 +230,47 @@ def test_each_task_exports_its_prediction(tmp_path, outputs, ending):
         }
     for name, values in names.items():
         np.testing.assert_allclose(found[name], values, rtol=5e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("ending", "strategy", "target"),
+    [
+        *((ending, "draws", "host") for ending in ("softmax", "binary", "sigmoid", "regression", "aleatoric")),
+        ("multilabel", "hybrid", "host"),
+        ("logits", "draws", "pi3"),
+        ("logits", "hybrid", "pi4"),
+    ],
+)
+def test_draws_export_what_they_predict_here(tmp_path, ending, strategy, target):
+    require(*PLATFORMS[target][:2])
+    net, x = with_ending(small_cnn(), ending), np.random.default_rng(1).normal(size=(5, 2, 6, 5))
+    folder = pfp.export(net, tmp_path, target, strategy=strategy, n=19)
+    assert (result := run(folder, "selftest", target=target)).returncode == 0, result.stdout
+    assert "19 fixed draws" in (folder / "README.md").read_text(encoding="utf-8")
+    if target == "host":
+        make(folder, "libpfp_model.so")
+        found, expected = model_in(folder).predict(x), pfp.compile(net, strategy=strategy, n=19).predict(x)
+        for name in list(found)[3:]:
+            np.testing.assert_allclose(found[name], getattr(expected, name.replace("target", "mean")), 1e-3, 1e-5)
+
+
+def test_the_default_exports_its_choice_and_its_benchmark_does_not_pass_for_one_pass(tmp_path):
+    with pytest.warns(UserWarning, match="64 fixed draws"):
+        folder = pfp.export(small_cnn(), tmp_path)
+    assert "checked on standard noise" in " ".join((folder / "README.md").read_text(encoding="utf-8").split())
+    assert json.loads((folder / "model.json").read_bytes())["strategy"] == "draws"
+    assert "not one pass" in json.loads(run(folder, "bench", "0", "1").stdout)["model"]
+
+
+def test_draws_of_a_certain_network_with_many_classes_pass_the_self_test(tmp_path):
+    folder = pfp.export(dense(40).rescale(1e-12), tmp_path, strategy="draws")
+    assert (result := run(folder, "selftest")).returncode == 0 and "probs" in result.stdout, result.stdout
+
+
+def test_the_random_scale_is_exported(tmp_path):
+    net, x = dropout_mlp(), np.random.default_rng(1).normal(size=(5, 6))
+    folder = pfp.export(net, tmp_path, strategy="pass")
+    assert run(folder, "selftest").returncode == 0
+    make(folder, "libpfp_model.so")
+    expected = pfp.predict(pfp.propagate(net, x)).mutual_information
+    np.testing.assert_allclose(model_in(folder).predict(x)["mutual_information"], expected, rtol=1e-3)

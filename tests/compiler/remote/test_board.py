@@ -65,15 +65,24 @@ def board(address):
 
 def test_a_convolutional_network_matches_the_reference(board, monkeypatch):
     net = small_cnn()
-    x, fast = np.random.default_rng(0).random((3, *net.input_shape)), board.compile(net)
+    x, fast = np.random.default_rng(0).random((3, *net.input_shape)), board.compile(net, strategy="pass")
     assert_within_tolerance(fast(x), pfp.propagate(net, x))
     monkeypatch.setattr("pfplab.compiler.remote.runner._WORK_FOR_A_CALL", 1)
     assert_within_tolerance(fast(x), pfp.propagate(net, x))
     assert fast(x[:0]).mean.shape == (0, *net.output_shape)
 
 
+def test_the_default_takes_the_same_draws_as_here(board):
+    net, x = small_cnn(), np.random.default_rng(0).random((3, 2, 6, 5))
+    with pytest.warns(UserWarning, match="fixed draws"):
+        fast, here = board.compile(net), pfp.compile(net)
+    assert fast.strategy == "draws"
+    np.testing.assert_allclose(fast(x).draws, here(x).draws, atol=1e-5)
+    np.testing.assert_allclose(fast.predict(x).probs, here.predict(x).probs, atol=1e-5)
+
+
 def test_gaussian_inputs_predictions_and_bad_inputs(board, address):
-    fast, uncertain = board.compile(NET), pfp.Gaussian(X, np.full_like(X, 0.3))
+    fast, uncertain = board.compile(NET, strategy="pass"), pfp.Gaussian(X, np.full_like(X, 0.3))
     assert_within_tolerance(fast(uncertain), pfp.propagate(NET, uncertain))
     np.testing.assert_allclose(fast.predict(X).probs, pfp.predict(pfp.propagate(NET, X)).probs, atol=1e-4)
     with pytest.raises(pfp.PfpError, match="overflowed"):
@@ -81,7 +90,7 @@ def test_gaussian_inputs_predictions_and_bad_inputs(board, address):
     with pytest.raises(pfp.PfpError, match="input"):
         fast(np.nan * X)
     again = pfp.Board(address, target="host", timeout=PATIENCE)  # as when a cell runs twice
-    assert_within_tolerance(again.compile(NET)(X), fast(X))
+    assert_within_tolerance(again.compile(NET, strategy="pass")(X), fast(X))
 
 
 def test_benchmark_and_profile_through_a_tracker(tracker, tmp_path):
@@ -98,7 +107,7 @@ def test_benchmark_and_profile_through_a_tracker(tracker, tmp_path):
 
 def test_a_tracker_without_the_key_names_its_keys(tracker):
     with pytest.raises(pfp.PfpError, match=r"no board with the key 'shelf'\. It has: 'desk'"):
-        pfp.Board(tracker=tracker, key="shelf", target="host", timeout=PATIENCE).compile(NET)
+        pfp.Board(tracker=tracker, key="shelf", target="host", timeout=PATIENCE).compile(NET, strategy="pass")
 
 
 @pytest.mark.parametrize("listens", [False, True])
@@ -115,8 +124,8 @@ def test_a_closed_or_silent_port(option, what, listens):
 
 def test_a_board_that_falls_silent(start):
     group, port = start()
-    fast = board_at(port).compile(NET)
-    hasty = board_at(port, timeout=0.3).compile(NET)
+    fast = board_at(port).compile(NET, strategy="pass")
+    hasty = board_at(port, timeout=0.3).compile(NET, strategy="pass")
     fast(X)
     os.killpg(group, signal.SIGSTOP)
     with pytest.raises(pfp.PfpError, match=r"Lost the board .* silent for 0\.3 s"):
@@ -145,7 +154,7 @@ def test_killing_the_server_midway_loses_no_trial(start, monkeypatch, tmp_path):
         assert board.tune(NET, 1e-3, progress=False).kernels.trials.sum() >= 2
         path, trial = stored[0]
         append(path, records.Trial(trial.trace, 1.0, 2.0, adopted=True))
-        fast = board.compile(NET)
+        fast = board.compile(NET, strategy="pass")
         assert trial.trace in dict(fast._program.traces).values()
         assert_within_tolerance(fast(X), pfp.propagate(NET, X))
 
@@ -154,7 +163,7 @@ def test_killing_the_server_midway_loses_no_trial(start, monkeypatch, tmp_path):
 @pytest.mark.parametrize(("target", "name"), [("pi3", "32-bit ARM"), ("pi4", "64-bit ARM")])
 def test_code_for_another_architecture(address, target, name):
     with pytest.raises(pfp.PfpError, match=f"is for {name}, but the board's server runs on 64-bit x86"):
-        pfp.Board(address, target=target, timeout=PATIENCE).compile(NET)(X)
+        pfp.Board(address, target=target, timeout=PATIENCE).compile(NET, strategy="pass")(X)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +203,7 @@ def test_the_commands(address, tracker, tmp_path, monkeypatch, capsys):
 
 
 def test_a_copy_of_a_model_shares_the_connection(board):
-    fast = board.compile(NET)
+    fast = board.compile(NET, strategy="pass")
     for model in (fast, copy.copy(fast), copy.deepcopy(fast)):
         assert_within_tolerance(model(X), pfp.propagate(NET, X))
 
@@ -202,4 +211,4 @@ def test_a_copy_of_a_model_shares_the_connection(board):
 def test_windows_is_told_that_it_reaches_no_board(board, monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(pfp.PfpError, match="from Windows"):
-        board.compile(NET)
+        board.compile(NET, strategy="pass")

@@ -18,7 +18,7 @@ EXAMPLES = X[:40, None]  # each has the type and shape that take the short path
 
 @pytest.fixture(scope="module")
 def model():
-    return pfp.compile(NET)
+    return pfp.compile(NET, strategy="pass")
 
 
 def spoilt(value):
@@ -64,7 +64,7 @@ def test_threads_share_neither_results_nor_errors(model):
 
 
 def test_two_threads_give_what_one_gives(model):
-    before, two = set(threading.enumerate()), pfp.compile(NET, threads=2)
+    before, two = set(threading.enumerate()), pfp.compile(NET, threads=2, strategy="pass")
     for x in (X[:1], X[:100], X):
         found, expected = two(x), model(x)
         # An example at the edge of a thread's share may meet another tile, which rounds differently.
@@ -75,12 +75,12 @@ def test_two_threads_give_what_one_gives(model):
 
 def test_an_error_in_the_second_threads_share_is_raised():
     with pytest.raises(pfp.PfpError, match="NaN"):
-        pfp.compile(NET, threads=2)(np.concatenate([X, spoilt(np.nan)]))
+        pfp.compile(NET, threads=2, strategy="pass")(np.concatenate([X, spoilt(np.nan)]))
 
 
 def test_working_memory_does_not_grow_with_the_batch():
     def beyond_the_result(size):
-        model = pfp.compile(NET)
+        model = pfp.compile(NET, strategy="pass")
         tracemalloc.start()
         try:
             out = model(X[:size])

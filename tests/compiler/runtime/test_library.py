@@ -15,6 +15,7 @@ from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options
 from pfplab.compiler.runtime import library
 from pfplab.compiler.target import Cpu
+from pfplab.files import cache
 from tests.support import assert_within_tolerance, random_dense, run_python, small_cnn
 
 NET = pfp.Network([pfp.layers.Dense(pfp.Gaussian(np.ones((2, 3)), 0.5))], (3,))
@@ -22,13 +23,13 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
 
 
 def test_new_weights_load_from_the_cache_without_tvm(tmp_path):
-    pfp.compile(small_cnn(seed=0))
+    pfp.compile(small_cnn(seed=0), strategy="pass")
     other = small_cnn(seed=1)
     pfp.save(other, tmp_path / "other.safetensors")
     printed = run_python(f"""
 import sys, numpy as np, pfplab as pfp
 net = pfp.load({str(tmp_path / "other.safetensors")!r})
-print(*pfp.compile(net)(np.ones(net.input_shape)).mean[0], "tvm" in sys.modules)
+print(*pfp.compile(net, strategy="pass")(np.ones(net.input_shape)).mean[0], "tvm" in sys.modules)
 """)
     *means, loaded_tvm = printed.split()
     assert loaded_tvm == "False"
@@ -110,7 +111,8 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(monkeypatch, tmp_path):
 
 def test_the_cache_key_covers_all_code_that_reads_a_program(monkeypatch, tmp_path):
     copy = shutil.copytree(Path(pfp.__file__).parent, tmp_path / "pfplab", ignore=shutil.ignore_patterns("*.*[!y]"))
-    monkeypatch.setattr(library, "__file__", str(copy / "compiler" / "runtime" / "library.py"))
+    monkeypatch.setattr(cache, "__file__", str(copy / "files" / "cache.py"))
+    monkeypatch.setattr(library, "source_digest", cache.source_digest.__wrapped__)
     versions = [library._code_version.__wrapped__()]
     for name in (
         "compiler/plan/stages",

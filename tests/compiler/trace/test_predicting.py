@@ -96,4 +96,4 @@ def test_a_smooth_and_nearly_singular_covariance():
     x = random_gaussian(np.random.default_rng(0), (3, 16))
     # Such a matrix has many roots within rounding, so the two agree only as well as each integrates.
     expected = pfp.predict(pfp.propagate(net, x), points=4096).mutual_information
-    assert_allclose(pfp.compile(net).predict(x).mutual_information, expected, rtol=0.03)
+    assert_allclose(pfp.compile(net, strategy="pass").predict(x).mutual_information, expected, rtol=0.03)

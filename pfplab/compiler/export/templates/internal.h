@@ -13,9 +13,10 @@
 /* reference.bin holds floats: the inputs, then values and tolerances for each output, then those of the twin. */
 #define STORED_EXAMPLES @@examples
 #define EACH_OUTPUT(X) @@each_output
-#define MOMENTS(out) @@moment_arguments
+#define MOMENTS(x, out, i, draws) @@moment_arguments
 #define HAS_PREDICTION @@has_prediction
-#define PREDICTION(x, out) @@predict_arguments
+#define PREDICTION(x, out, i, draws) @@predict_arguments
+#define DRAWS_OFFSET @@draws_offset /* where the workspace holds one example's draws, or 0 */
 #define PREDICTION_ARRAYS @@predicted_size
 #define GIVEN_ARRAYS(out) (@@predicted_given)
 

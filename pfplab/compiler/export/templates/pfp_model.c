@@ -5,26 +5,34 @@ EMBED(unsigned char, pfp_pass_weights, "pass.bin");
 EMBED(unsigned char, pfp_predict_weights, "predict.bin");
 #endif
 
-int pfp_moments(const float *x, size_t examples, const pfp_outputs *out, void *workspace) {
+static int run(const float *x, size_t examples, const pfp_outputs *out, void *workspace, int predicts) {
     if (!x || !out || !workspace || !out->mean || !out->var) return PFP_NULL_POINTER;
 #if PFP_HAS_COV
     if (!out->cov) return PFP_NULL_POINTER;
 #endif
+    predicts = predicts ? GIVEN_ARRAYS(out) : 0;
+    if (predicts && predicts != PREDICTION_ARRAYS) return PFP_NULL_POINTER;
     int32_t *flags = prepared(workspace);
-    pfp_pass_run(pfp_pass_weights, flags, x, MOMENTS(out), (int64_t)examples);
-    return *flags & PFP_BAD_INPUT ? PFP_BAD_INPUT : *flags;
+    float *draws = (float *)((char *)flags + DRAWS_OFFSET);
+    (void)draws;
+    const size_t step = DRAWS_OFFSET ? 1 : examples;
+    for (size_t i = 0; i < examples; i += step) {
+        pfp_pass_run(pfp_pass_weights, flags, MOMENTS(x, out, i, draws), (int64_t)step);
+        if (*flags) return *flags & PFP_BAD_INPUT ? PFP_BAD_INPUT : *flags;
+#if HAS_PREDICTION
+        if (predicts) pfp_predict_run(pfp_predict_weights, flags, PREDICTION(x, out, i, draws), (int64_t)step);
+        if (*flags) return PFP_OVERFLOW;
+#endif
+    }
+    return PFP_OK;
+}
+
+int pfp_moments(const float *x, size_t examples, const pfp_outputs *out, void *workspace) {
+    return run(x, examples, out, workspace, 0);
 }
 
 int pfp_predict(const float *x, size_t examples, const pfp_outputs *out, void *workspace) {
-    int status = pfp_moments(x, examples, out, workspace);
-#if HAS_PREDICTION
-    if (status != PFP_OK || !GIVEN_ARRAYS(out)) return status;
-    if (GIVEN_ARRAYS(out) != PREDICTION_ARRAYS) return PFP_NULL_POINTER;
-    int32_t *flags = prepared(workspace);
-    pfp_predict_run(pfp_predict_weights, flags, PREDICTION(x, out), (int64_t)examples);
-    if (*flags) return PFP_OVERFLOW;
-#endif
-    return status;
+    return run(x, examples, out, workspace, 1);
 }
 
 size_t pfp_workspace_bytes(void) { return PFP_WORKSPACE_BYTES; }

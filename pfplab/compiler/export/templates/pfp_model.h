@@ -1,4 +1,4 @@
-/* A Bayesian network as one Probabilistic Forward Pass, exported by pfplab.
+/* A Bayesian network, exported by pfplab. README.md says whether it takes one pass or fixed draws.
 
 @@summary
 

@@ -1,15 +1,20 @@
 """Counting the operations of a pass. Unlike a time, the count is the same on every machine."""
 
 import math
+import warnings
 
 import numpy as np
 
 from pfplab.backend import Moments, NumpyBackend, Tensor, Window
 from pfplab.covariance import mode_for
+from pfplab.covariance.factors import MOST_FACTORS
+from pfplab.errors import InputError
 from pfplab.network import Network, run_forward
 
 #: A Gaussian maximum, as in ReLU, takes about this many vector instructions. A multiply-add takes one.
 MAXIMUM_COST = 40
+# A repair may take this many multiply-adds at worst, and as much as so many plain passes that count at least so many.
+_TRIAL_WORK, _MOST_PASSES, _SMALLEST_PASS = 1e9, 64, 10_000
 
 
 def multiply_adds(net: Network, covariance: str | None = None) -> int:
@@ -21,6 +26,19 @@ def operations(net: Network, covariance: str | None = None) -> int:
     """`multiply_adds`, and what the normal tails and the products of two activations cost in the same unit."""
     counter = _count(net, covariance)
     return counter.weighted + counter.other
+
+
+def is_affordable(net: Network, covariance: str) -> bool:
+    """Whether "sweep" or "shared" is worth a try as a repair: it takes a few seconds, and may beat draws."""
+    passes = {"sweep": 2 * math.prod(net.output_shape), "shared": MOST_FACTORS}[covariance]
+    if passes * operations(net) > _TRIAL_WORK:
+        return False
+    try:
+        mode_for(covariance, net).working_size(net)
+    except InputError:
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        return operations(net, covariance) <= _MOST_PASSES * max(operations(net), _SMALLEST_PASS)
 
 
 class _Counter(NumpyBackend):

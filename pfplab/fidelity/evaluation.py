@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from pfplab.analysis.comparison.evidence import exceeds_rounding
-from pfplab.analysis.reference import Reference, group_edges, half_weights
 from pfplab.chunks import FITS_CACHE, chunks, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
+from pfplab.fidelity.evidence import exceeds_rounding
+from pfplab.fidelity.reference import Reference, group_edges, half_weights
 from pfplab.moments import Accumulator
 from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
@@ -58,6 +59,12 @@ class Evaluation:
         """Whether the logits and their probabilities are uncertain beyond rounding."""
         logits = exceeds_rounding(self.logits.std, np.abs(self.logits.mean).max(axis=1, keepdims=True))
         return bool(logits.any() and self.prediction.mutual_information.mean() > _NO_INFORMATION)
+
+    @cached_property
+    def half_information(self) -> np.ndarray:
+        """Each example's mutual information from each of the `halves`, as (splits, 2, examples)."""
+        pairs = self.halves() if self.groups else ()
+        return np.array([[half.prediction.mutual_information for half in pair] for pair in pairs])
 
     def take(self, rows: np.ndarray) -> "Evaluation":
         """The means, variances and predictions of some examples."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.reference import Reference
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
+from pfplab.fidelity.reference import Reference
 from pfplab.metrics.classes import total_variation
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction, as_outcomes
@@ -117,6 +117,11 @@ class Distances:
         runs = _as_runs(prediction, probs)
         halves = np.array([[_distances(runs, half) for half in pair] for pair in reference.halves()])
         return cls(_distances(runs, probs), halves, reference.counts, reference.curve)
+
+    @property
+    def draws(self) -> float:
+        """The worth alone, which is quick."""
+        return draws_at(without_noise(self.whole.mean(), self.halves.mean()), self.counts, self.curve.mean(axis=1))
 
     def worth(self) -> Worth:
         """The worth and the distance from the truth, with their intervals."""

@@ -9,8 +9,8 @@ from scipy.special import expit
 import pfplab as pfp
 from pfplab.layers import AvgPool2d, Conv2d, Dense, Dropout, Flatten, ReLU, Residual, Softmax
 from pfplab.propagation import COVARIANCES
-from pfplab.sampling import hybrids
 from pfplab.sampling.noise import METHODS
+from pfplab.strategies import hybrids
 
 RNG = np.random.default_rng(0)
 

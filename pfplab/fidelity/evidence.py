@@ -1,4 +1,4 @@
-"""The two scores that a verdict rests on, and how far chance may have moved them."""
+"""The scores that a verdict rests on, and how far chance may have moved them."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from pfplab.analysis.worth import ROUNDING, Distances, Worth, draws_at, without_noise
+from pfplab.fidelity.worth import ROUNDING, Distances, Worth, draws_at, without_noise
 
 # The least margin for the choice of examples, on a logarithmic scale, is this over the root of their number. A small
 # set cannot show its own spread: it may lack the few doubtful examples that make most of either score.
 _DISTANCE_MARGIN, _INFORMATION_MARGIN = 1.5, 0.5
-# Outputs that vary by less than this share of their size show only float32's rounding.
-_RESOLUTION = 3e-6
+#: Outputs that vary by less than this share of their size show only float32's rounding.
+RESOLUTION = 3e-6
 
 Range = tuple[float, float]
 
@@ -48,6 +48,8 @@ class Evidence:
         Whether the draws differ by more than rounding.
     unseen : float
         What rare events that no draw showed may add to the mean distance and to sampling's mean information.
+    interval : float
+        The factor by which a regressor's 95% interval is too wide or too narrow on the median example.
     """
 
     n: int
@@ -57,6 +59,7 @@ class Evidence:
     halves: np.ndarray
     varies: bool
     unseen: float = 0.0
+    interval: float = 1.0
 
     @cached_property
     def worth(self) -> Worth:
@@ -70,6 +73,13 @@ class Evidence:
     def ratio(self) -> float:
         """The mean information of the pass over that of sampling."""
         return information_ratio(self.passed, self.sampled) if self.varies else math.nan
+
+    @property
+    def ratio_noise(self) -> float:
+        """The factor by which the draws' luck may have moved `ratio`, at 95%. Infinite if it cannot be measured."""
+        if not self.halves.size or (halves := self.halves.mean(axis=2)).min() <= 0:
+            return math.inf
+        return math.exp(min(_noise(np.log(halves)), 700))
 
     @property
     def equal_draws(self) -> int:
@@ -93,17 +103,21 @@ class Evidence:
         span = low, high if high < worth.limit else math.inf
         return Score(span, span)
 
+    def interval_score(self) -> Score:
+        """The ranges of `interval`. The draws' noise only adds to it, by less than two standard errors of a width."""
+        return Score((self.interval, self.interval), (self.interval / math.exp(2 / math.sqrt(self.n)), self.interval))
+
     def information_score(self) -> Score:
         """The ranges of `ratio`."""
-        if not self.halves.size or (halves := self.halves.mean(axis=2)).min() <= 0:  # the noise cannot be measured
+        if math.isinf(narrow := self.ratio_noise):
             return Score((0, math.inf), (0, math.inf))
         shares = self.passed / (self.passed.sum() or 1) - self.sampled / self.sampled.sum()
         spread = 1.96 * float(np.linalg.norm(shares))  # of the ratio's logarithm, by the delta method
-        noise, margin = _noise(np.log(halves)), max(spread, _INFORMATION_MARGIN / math.sqrt(self.examples))
-        narrow, wide = (math.exp(min(each, 700)) for each in (noise, math.hypot(noise, margin)))
+        margin = max(spread, _INFORMATION_MARGIN / math.sqrt(self.examples))
+        wide = math.exp(min(math.hypot(math.log(narrow), margin), 700))
         # A short run finds too little information, and its halves show how much: they lack twice that.
         sampled = float(self.sampled.mean())
-        low = self.ratio * min(halves.mean() / sampled, 1)
+        low = self.ratio * min(self.halves.mean() / sampled, 1)
         lowest = low * sampled / (sampled + self.unseen)
         return Score((low / narrow, self.ratio * narrow), (lowest / wide, self.ratio * wide))
 
@@ -115,7 +129,7 @@ def information_ratio(passed: np.ndarray, sampled: np.ndarray) -> float:
 
 def exceeds_rounding(std: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Where float32 outputs of this `size` really vary by `std`."""
-    return std > _RESOLUTION * size
+    return std > RESOLUTION * size
 
 
 def _noise(halves: np.ndarray) -> float:

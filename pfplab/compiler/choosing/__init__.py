@@ -1,0 +1,1 @@
+"""Choosing between the pass and draws, by measuring the pass against sampling."""

@@ -1,0 +1,113 @@
+"""Whether a network's default pass clearly holds, without any data.
+
+Wrongly choosing draws costs time, and wrongly choosing the pass costs the truth. So the pass has to clear a far higher
+bar than the verdict's, on each of several kinds of synthetic input. Work is counted and not timed, so that the answer
+is the same on a busy machine.
+"""
+
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pfplab.compiler.choosing.long_run import long_run
+from pfplab.covariance import default_fit
+from pfplab.covariance.work import operations
+from pfplab.errors import UnavailableError
+from pfplab.fidelity.measure import Bar, Yardstick
+from pfplab.files.cache import atomic_write, cache_dir, source_digest
+from pfplab.layers import Elementwise
+from pfplab.network import Network, with_adaptation
+from pfplab.network.memory import digest
+from pfplab.network.randomness import has_dropout
+from pfplab.network.synthetic import EXTREME_KINDS, synthetic_inputs
+from pfplab.network.tasks import giving_logits
+from pfplab.propagation import head_of_pass, propagate
+from pfplab.results.progress import busy
+from pfplab.strategies.exact import is_exact
+from pfplab.strategies.fixed import DRAWS, FixedDraws
+
+_INPUTS, _DRAWS = 16, 512
+_CLEARLY = Bar(worth=60, ratio=(0.8, 1.25), interval=1.08, error=0.1)
+# Less margin is needed on inputs of an extreme scale, and where the logits vary by less than `_MILD_NOISE`.
+_FAIRLY, _MILD_NOISE = _CLEARLY._replace(worth=45, interval=1.1, error=0.15), 0.25
+# Layer by layer, the pass loses more variance on real inputs than on synthetic ones. Beyond so many activations, it
+# must keep more of the information.
+_FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
+# Dropout's noise has other tails than a Gaussian. Where it is this wide, they decide the mutual information of
+# confident examples, and synthetic inputs are not confident enough to show that.
+_WIDEST_DROPOUT = 1.5
+# What one modest core does in a minute, in compiled multiply-adds and in NumPy's.
+_COMPILED_WORK, _NUMPY_WORK = 2e12, 1e11
+_DECIDING_CODE = (
+    *("backend", "compiler/choosing", "covariance", "distributions", "fidelity"),
+    *("layers", "network", "prediction", "sampling", "strategies"),
+)
+
+
+class Finding(NamedTuple):
+    """Whether the pass `holds`, and why, as a clause."""
+
+    holds: bool
+    reason: str
+
+
+def check_pass(net: Network) -> Finding:
+    """The finding for a network that has a task and is not adapted. It is cached on disk."""
+    if is_exact(net.body):
+        return Finding(True, "the pass is exact")
+    path = cache_dir("choices") / f"{digest(net, source_digest(*_DECIDING_CODE))[:32]}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return Finding(**json.loads(path.read_bytes()))
+    with busy("Checking the pass against sampling"), warnings.catch_warnings(action="ignore"):
+        found = _check(giving_logits(net))
+    with suppress(UnavailableError), atomic_write(path) as temporary:  # the kernels' cache will warn
+        temporary.write_text(json.dumps(found._asdict()), encoding="utf-8")
+    return found
+
+
+def with_default_fit(net: Network) -> Network:
+    """`net` with its default pass written out as an adaptation, which then runs without a word of advice."""
+    share = getattr(head_of_pass(net, "auto"), "scale_share", 0.0)
+    return with_adaptation(net, replace(default_fit(net.body), scale_share=share))
+
+
+def _check(net: Network) -> Finding:
+    try:
+        with np.errstate(all="ignore"):
+            return _measure(net)
+    except Exception as error:  # a user's layer may refuse the inputs in any way, and any network may overflow
+        return Finding(False, f"the pass could not be checked on synthetic inputs ({type(error).__name__})")
+
+
+def _measure(net: Network) -> Finding:
+    kinds, too_large = synthetic_inputs(net, _INPUTS), Finding(False, "the pass cannot be checked within a minute")
+    x, (once, each) = np.concatenate(list(kinds.values())), FixedDraws(net.body, DRAWS, 0).work
+    if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_WORK) > 1:
+        return too_large
+    net = with_default_fit(net)
+    if minutes + len(x) * operations(net.body, "auto") / _NUMPY_WORK > 1:
+        return too_large
+
+    results = {name: propagate(net, inputs) for name, inputs in kinds.items()}
+    widest = max(np.median(result.std) for result in results.values())
+    if has_dropout(net) and net.head.name != "regression" and widest > _WIDEST_DROPOUT:
+        return Finding(False, "dropout makes the logits vary too widely for the pass to be checked without data")
+
+    draws, scores = np.split(long_run(net.body, x, _DRAWS, seed=0), len(kinds), axis=1), []
+    is_mild = net.head.name != "regression" and widest < _MILD_NOISE
+    is_deep = sum(isinstance(layer, Elementwise) for _, layer in net.body.walk()) > _FEW_ACTIVATIONS
+    for (name, result), some in zip(results.items(), draws, strict=True):
+        scores.append(Yardstick(net.head.draws(some)).measure(result))
+        bar = _FAIRLY if is_mild or name in EXTREME_KINDS else _CLEARLY
+        if faults := (bar._replace(ratio=_RATIO_IF_DEEP) if is_deep else bar).faults(scores[-1]):
+            return Finding(False, f"the pass was checked on {name}, where {' and '.join(faults)}")
+    worth, ratios = min(_DRAWS // 4, *(each.worth for each in scores)), [each.ratio for each in scores]
+    return Finding(
+        True,
+        f"on synthetic inputs the pass is worth at least {worth:.0f} draws, "
+        f"with an information ratio of {min(ratios):.2f} to {max(ratios):.2f}",
+    )

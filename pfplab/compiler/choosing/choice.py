@@ -1,0 +1,128 @@
+"""What ``strategy=`` comes to for a network."""
+
+import math
+from typing import Any, NamedTuple
+
+from pfplab.checks import as_choice, as_int
+from pfplab.compiler.choosing.check import check_pass
+from pfplab.compiler.lowering import lower_forward
+from pfplab.compiler.options import Options
+from pfplab.compiler.trace.tracer import Tracer
+from pfplab.errors import CompileError, InputError, warn_user
+from pfplab.fidelity.measure import TRUSTED, Agreement
+from pfplab.layers.overrides import is_built_in
+from pfplab.layers.traits import Matrix
+from pfplab.network import Network
+from pfplab.network.adaptation import Adaptation
+from pfplab.network.memory import is_first_time
+from pfplab.network.rewrites import dropout_last
+from pfplab.strategies.fixed import DRAWS, FixedDraws
+
+STRATEGIES = ("auto", "pass", "hybrid", "draws")
+
+
+class Choice(NamedTuple):
+    """A strategy other than "auto", with the number and the seed of any draws.
+
+    `reason` says what it was chosen by, and is empty if it was asked for by name.
+    """
+
+    strategy: str = "pass"
+    n: int = 0
+    seed: int = 0
+    reason: str = ""
+
+    def takes_draws(self, uncertain: bool) -> bool:
+        """Whether plain or `uncertain` inputs get draws. "auto" keeps the pass for uncertain ones."""
+        return self.strategy != "pass" and not (uncertain and self.reason)
+
+    def draws(self, net: Network, uncertain: bool = False) -> FixedDraws | None:
+        """The draws of the body `net`, or None for the pass."""
+        if not self.takes_draws(uncertain):
+            return None
+        is_hybrid = self.strategy == "hybrid" and not uncertain
+        return FixedDraws(net, self.n, self.seed, (net.adaptation or _plain_hybrid(net)) if is_hybrid else None)
+
+    def __str__(self) -> str:
+        words = {"pass": "one pass", "hybrid": f"a hybrid with {self.n} fixed draws", "draws": f"{self.n} fixed draws"}
+        return f"{words[self.strategy]}{', because ' * bool(self.reason)}{self.reason}"
+
+
+PASS = Choice()
+
+
+def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: Any = None) -> Choice:
+    """The choice for the arguments of `pfplab.compile`. It tells the user once if "auto" falls back to draws."""
+    strategy = as_choice(strategy, STRATEGIES, "strategy")
+    given = {"n": n, "seed": seed}
+    given = {name: as_int(value, name, minimum=2 * (name == "n")) for name, value in given.items() if value is not None}
+    if covariance != "auto" and strategy in ("hybrid", "draws"):
+        raise InputError(f"covariance={covariance!r} means the pass, but strategy is {strategy!r}. Leave one out.")
+    if covariance != "auto" or strategy == "pass":
+        if given:
+            raise InputError("n and seed are for draws, and the pass takes none. Leave them out.")
+        return PASS
+    if strategy != "auto":
+        fit = net.adaptation
+        stored = (fit.n, fit.seed) if fit and fit.strategy == strategy else (DRAWS, 0)
+        return Choice(strategy, *stored)._replace(**given)  # type: ignore[arg-type]
+
+    choice = automatic(net)
+    if choice.strategy != "pass" and given:
+        changed = choice._replace(**given)  # type: ignore[arg-type]
+        is_rescored = net.adaptation and changed != choice
+        return changed._replace(reason="adapt chose it, with another n or seed") if is_rescored else changed
+    if choice.strategy == "draws" and not (net.adaptation and net.adaptation.n) and is_first_time(net, "draws"):
+        warn_user(
+            f"pfplab predicts with {choice}. pfp.adapt(net, x), on about 32 of your inputs, may find something faster. "
+            "strategy='draws' gives the same without this message.",
+            StrategyWarning,
+        )
+    return choice
+
+
+class StrategyWarning(UserWarning):
+    """``strategy="auto"`` has fallen back to draws."""
+
+
+def automatic(net: Network) -> Choice:
+    """What "auto" comes to: the choice that `adapt` stored, or else that of the check without data."""
+    if not net.head.name:
+        return Choice(reason="the network has no task by which to judge it")
+    if fit := net.adaptation:
+        return _stored(fit)
+    holds, reason = check_pass(net)
+    if holds or (cause := _cannot_draw(net.body)) is None:
+        return Choice(reason=reason) if holds else Choice("draws", DRAWS, 0, reason)
+    warn_user(f"pfplab uses the pass without a check against sampling, because draws cannot be compiled. {cause}")
+    return Choice(reason="draws cannot be compiled, so the pass is unchecked")
+
+
+def _stored(fit: Adaptation) -> Choice:
+    if not (scores := fit.scores.get("after")):
+        return Choice(fit.strategy, fit.n, fit.seed, "adapt chose it")
+    is_measured = not math.isnan(scores.information_ratio)
+    found = Agreement(scores.worth, scores.information_ratio if is_measured else 1)
+    # A file of version 2 or 3 holds the best pass that was found, however good it is.
+    if not fit.repairs and (faults := TRUSTED._replace(worth=0 if "more" in scores.worth_text else 30).faults(found)):
+        return Choice("draws", DRAWS, 0, f"the pass was scored by adapt, and {' and '.join(faults)}")
+    scored = f"worth {scores.worth_text} draws" + f", information ratio {found.ratio:.2f}" * is_measured
+    return Choice(fit.strategy, fit.n, fit.seed, f"adapt chose it: {scored}")
+
+
+def _cannot_draw(net: Network) -> str | None:
+    """Why not, if the forward pass of a user's layer cannot be compiled. The pass needs only its moment rule."""
+    if not all(is_built_in(type(layer)) for _, layer in net.walk()):
+        try:
+            lower_forward(Tracer(), net, Options())
+        except (CompileError, NotImplementedError) as error:
+            return str(error)
+    return None
+
+
+def _plain_hybrid(net: Network) -> Adaptation:
+    """Without a fit, a hybrid samples from the first dense layer on vectors."""
+    layers = dropout_last(net.layers)
+    inputs = enumerate(zip(layers, Network(layers, net.input_shape).shapes, strict=False))
+    dense = (i for i, (layer, shape) in inputs if len(shape) == 1 and isinstance(layer.known_structure(shape), Matrix))
+    return Adaptation(next(dense, len(layers)), reordered=True)

@@ -1,0 +1,1 @@
+"""How close a method comes to a long run of draws: the measure of `compile`, `adapt` and the verdict."""

@@ -1,0 +1,123 @@
+"""The one measure of a method against a long run of draws, and the bars that it has to clear."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.evaluation import Evaluation, summarize
+from pfplab.fidelity.evidence import Evidence, exceeds_rounding
+from pfplab.fidelity.weighing import weigh_classes, weigh_targets
+from pfplab.metrics.arguments import task_of
+from pfplab.prediction.heads import predict
+
+# A classifier's moments are scored on the lead of its likeliest class over so many of the next ones.
+_RIVALS = 4
+
+
+class Agreement(NamedTuple):
+    """How a method agrees with sampling on one set of inputs.
+
+    Attributes
+    ----------
+    worth : float
+        In draws.
+    ratio : float
+        Its information over sampling's: the mean mutual information, or a regressor's epistemic deviation.
+    interval : float
+        The factor by which a regressor's 95% interval is too wide or too narrow on the median example.
+    error : float
+        The root of the mean of (Δmean² + Δstd²)/std², over the outputs. That of m draws is about √(1.5/m).
+    noise : float
+        The factor by which the luck of the long run may have moved `ratio`.
+    """
+
+    worth: float
+    ratio: float
+    interval: float = 1.0
+    error: float = 0.0
+    noise: float = 1.0
+
+    @classmethod
+    def of(cls, found: Evidence, error: float = 0.0) -> "Agreement":
+        """Where the predictions do not vary, there is no information to miss."""
+        if not found.varies:
+            return cls(0.0 if found.misses_constant else math.inf, 1.0, found.interval, error)
+        return cls(found.distances.draws, found.ratio, found.interval, error, found.ratio_noise)
+
+
+class Bar(NamedTuple):
+    """The least worth, and the limits of the other scores of an `Agreement`."""
+
+    worth: float
+    ratio: tuple[float, float]
+    interval: float
+    error: float = math.inf
+
+    def for_draws(self, n: int) -> "Bar":
+        """The bar against a run of `n` draws, which cannot show a worth above `n`/4."""
+        return self._replace(worth=min(self.worth, max(1, n // 4)))
+
+    def faults(self, found: Agreement) -> list[str]:
+        """The tests that `found` fails, in words. A score that is NaN fails."""
+        low, high = self.ratio
+        tests = {
+            f"its worth is {found.worth:.3g} draws, below {self.worth:g}": found.worth >= self.worth,
+            f"its information ratio is {found.ratio:.2f}, outside {low:.3g} to {high:.3g}": low <= found.ratio <= high,
+            f"its intervals are off by a factor of {found.interval:.2f}, above {self.interval:g}": (
+                found.interval <= self.interval
+            ),
+            f"its moments are off by {found.error:.2f} standard deviations, above {self.error:g}": (
+                found.error <= self.error
+            ),
+        }
+        return [fault for fault, holds in tests.items() if not holds]
+
+
+#: What a method needs in order to stand in for sampling.
+TRUSTED = Bar(worth=30, ratio=(0.7, 1.4), interval=1.2)
+
+
+class Yardstick:
+    """Measures results against `draws` of a network that gives logits or targets.
+
+    Attributes
+    ----------
+    varies : bool
+        Whether the draws differ by more than rounding.
+    limit : int
+        The largest worth that they can show.
+    """
+
+    def __init__(self, draws: np.ndarray) -> None:
+        self._n, self._is_regressor, values = len(draws), task_of(draws) == "regression", np.asarray(draws)
+        self._sampled: Any = predict(draws) if self._is_regressor else summarize(draws)
+        mean = values.mean(axis=0, dtype=float)
+        self._ranked = None if task_of(draws) else np.argsort(-mean, axis=1)[:, : _RIVALS + 1]
+        if self._ranked is not None:
+            ranked = np.take_along_axis(values, self._ranked[None], axis=2)
+            values = ranked[..., :1] - ranked[..., 1:]
+        self._mean, self._std = values.mean(axis=0, dtype=float), values.std(axis=0, ddof=1, dtype=float)
+        self._varies = exceeds_rounding(self._std, np.abs(mean).max(axis=1, keepdims=True))
+        self.varies, self.limit = bool(self._varies.any()), max(1, self._n // 4)
+
+    def evidence(self, result: Gaussian) -> Evidence:
+        """What the verdict of `compare` would rest on."""
+        if self._is_regressor:
+            return weigh_targets(predict(result), self._sampled, self._n)  # type: ignore[arg-type]
+        return weigh_classes(Evaluation(result, predict(result)), self._sampled, self._n)
+
+    def measure(self, result: Gaussian) -> Agreement:
+        """The scores of a pass's result, or of that of fixed draws."""
+        return Agreement.of(self.evidence(result), self.error(result))
+
+    def error(self, result: Gaussian) -> float:
+        """That of `Agreement`. Unlike the worth, it tells methods apart on examples of which the network is sure."""
+        mean, var = result.mean, result.var
+        if self._ranked is not None:
+            rows, leader, rivals = np.arange(len(mean))[:, None], self._ranked[:, :1], self._ranked[:, 1:]
+            shared = 0 if result.cov is None else result.cov[rows, leader, rivals]
+            mean, var = mean[rows, leader] - mean[rows, rivals], var[rows, leader] + var[rows, rivals] - 2 * shared
+        errors = np.hypot(mean - self._mean, np.sqrt(np.maximum(var, 0)) - self._std)[self._varies]
+        return float(np.sqrt(np.mean(np.square(errors / self._std[self._varies])))) if self.varies else 0.0

@@ -1,0 +1,15 @@
+"""What is random in a network."""
+
+from pfplab.distributions.base import varies
+from pfplab.layers import Dropout
+from pfplab.network.structure import Network
+
+
+def is_random(net: Network) -> bool:
+    """Whether any parameter has a variance, or any dropout is on."""
+    return has_dropout(net) or any(varies(each) for _, layer in net.walk() for each in layer.parameters().values())
+
+
+def has_dropout(net: Network) -> bool:
+    """Whether any dropout is on."""
+    return any(isinstance(layer, Dropout) and 0 < layer.p < 1 for _, layer in net.walk())

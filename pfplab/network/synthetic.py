@@ -1,0 +1,57 @@
+"""Inputs on which to try a network where there is no data. The same network always gets the same ones."""
+
+import numpy as np
+
+from pfplab.backend import NumpyBackend
+from pfplab.checks import Shape
+from pfplab.layers import Flatten, Normalize, Permute
+from pfplab.network.structure import Network
+
+#: The kinds of input that are off the usual scale, with their deviations.
+EXTREME_KINDS = {"faint noise": 1 / 3, "strong noise": 3.0}
+
+
+def smooth_noise(random: np.random.RandomState, count: int, shape: Shape) -> np.ndarray:
+    """Standardised noise. In an image or a signal it is smooth, as real ones are."""
+    if len(shape) == 2:
+        return smooth_noise(random, count, (shape[0], 1, shape[1]))[:, :, 0]
+    x = random.randn(count, *shape)
+    if len(shape) != 3:
+        return x
+    frequency = np.hypot(np.fft.fftfreq(shape[1])[:, None], np.fft.fftfreq(shape[2]))
+    x = np.fft.ifft2(np.fft.fft2(x) / np.maximum(frequency, 1 / max(shape[1:]))).real
+    return x / np.sqrt(np.mean(x * x))
+
+
+def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
+    """`count` inputs of each of several kinds, by name.
+
+    They have these values after a first `Normalize`. If that has the statistics of pixels in 0..1, they stay in 0..1.
+    """
+    if net.layers and isinstance(first := net.layers[0], Permute):  # an image is smooth in the order after it
+        permuted = synthetic_inputs(Network(net.layers[1:], net.shapes[1]), count)
+        return {name: x.transpose(np.argsort(first.dims)) for name, x in permuted.items()}
+    random = np.random.RandomState(0)  # its stream is frozen
+    usual, sparse, *others = (smooth_noise(random, count, net.input_shape) for _ in range(2 + len(EXTREME_KINDS)))
+    kinds = {"standard noise": usual, "sparse noise": np.clip(2 * sparse - 1, 0, 1)}
+    kinds |= {name: std * x for (name, std), x in zip(EXTREME_KINDS.items(), others, strict=True)}
+    pictures = _pictures(random, count, net.input_shape) if len(net.input_shape) > 1 else {}
+    position = next((i for i, layer in enumerate(net.layers) if not isinstance(layer, Flatten)), None)
+    if position is None or not isinstance(first := net.layers[position], Normalize):
+        return kinds | pictures
+
+    def raw(x: np.ndarray) -> np.ndarray:
+        ops, values = NumpyBackend(), x.reshape(len(x), *net.shapes[position])
+        return (ops.align(first.mean, values) + ops.align(first.std, values) * values).reshape(x.shape)
+
+    if len(net.input_shape) == 3 and all(((each > 0) & (each < 1)).all() for each in (first.mean, first.std)):
+        return {name: raw(x).clip(0, 1) for name, x in kinds.items()} | pictures
+    return {name: raw(x) for name, x in (kinds | pictures).items()}
+
+
+def _pictures(random: np.random.RandomState, count: int, shape: Shape) -> dict[str, np.ndarray]:
+    """Pixels in 0..1. A plain background makes neighbours equal, which is the hardest case for max-pooling."""
+    scene, outline, texture = (smooth_noise(random, count, shape) for _ in range(3))
+    squared_radius = sum(np.meshgrid(*(np.linspace(-1, 1, size) ** 2 for size in shape[1:]), indexing="ij"))
+    objects = np.clip(1.65 - 4 * squared_radius + outline, 0, 1) * np.clip(0.65 + 0.2 * texture, 0, 1)
+    return {"pictures of noise": np.clip(0.3 + 0.4 * scene, 0, 1), "blobs on a plain background": objects}

@@ -1,0 +1,126 @@
+"""Forms of large random layers whose draws take little memory.
+
+Each stores one draw of the layer's noise, and turns it into others with a few random numbers for each channel. Every
+draw still has the layer's distribution; for discrete weights, its mean and variance. The draws are uncorrelated but not
+independent, which matters the less the larger the layer is.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.checks import Shape
+from pfplab.distributions.base import Distribution
+from pfplab.distributions.correlated import Correlated
+from pfplab.distributions.discrete import Discrete
+from pfplab.errors import InputError
+from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
+from pfplab.layers.linear import Linear
+from pfplab.network import Network, Path, layer_inputs
+
+#: All draws together store at most this many numbers: 96 MB in float32.
+MOST_ENTRIES = 24_000_000
+_ROTATIONS = 256
+
+
+def within_budget(net: Network, n: int, seed: int) -> Network:
+    """`net` with its largest random layers in compact form, as far as `n` draws need that to fit `MOST_ENTRIES`."""
+    places, random = _places(net), np.random.default_rng(seed)
+    sizes = {path: _own_entries(*place) for path, place in places.items()}
+    compact: dict[Path, Layer] = {}
+    for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if n * sum(sizes.values()) > MOST_ENTRIES and (layer := _compact(*places[path], random)):
+            compact[path], sizes[path] = layer, sum(math.prod(each.shape) for each in layer.parameters().values())
+    if n * sum(sizes.values()) > MOST_ENTRIES:
+        raise InputError(
+            f"{n:,} fixed draws of this network need more than {4 * MOST_ENTRIES // 10**6} MB. "
+            f"Give n={max(1, MOST_ENTRIES // sum(sizes.values())):,} or less, or use pfp.compile_sampler."
+        )
+    return net.map_layers(lambda path, layer: compact.get(path, layer)) if compact else net
+
+
+def entries_of_a_draw(net: Network) -> int:
+    """How many random numbers one draw of `net` stores."""
+    return sum(_own_entries(*place) for place in _places(net).values())
+
+
+def _places(net: Network) -> dict[Path, tuple[Layer, Shape]]:
+    return dict(zip((path for path, _ in net.walk()), layer_inputs(net.layers, net.input_shape), strict=True))
+
+
+def _own_entries(layer: Layer, shape: Shape) -> int:
+    if isinstance(layer, Dropout):
+        return shape[0] if isinstance(layer, Dropout1d | Dropout2d) else math.prod(shape)
+    return sum(math.prod(each.shape) for each in layer.parameters().values() if isinstance(each, Distribution))
+
+
+def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer | None:
+    """None for a layer that has no such form. A subclass may compute something else."""
+    if isinstance(layer, Dropout) and type(layer) is Dropout and len(shape) > 1 and layer.p < 1:
+        return _RotatedDropout(
+            layer.p,
+            random.integers(1 << 16, size=shape) / (1 << 16),
+            _uniform(np.arange(_ROTATIONS) / _ROTATIONS, shape[0]),
+        )
+    if not (isinstance(layer, Linear) and type(layer) in (Dense, Conv1d, Conv2d)):
+        return None
+    if not isinstance(weight := layer.weight, Distribution) or isinstance(weight, Correlated):
+        return None
+    draw = weight.draw(lambda size: random.standard_normal((1, *size)), lambda size: random.random((1, *size)))[0]
+    mean, offset = layer.with_fields({"weight": weight.mean}), {"weight": draw - weight.mean, "bias": None}
+    signs = (_uniform([-1, 1], size) for size in (shape[-1 if isinstance(layer, Dense) else 0], weight.shape[0]))
+    return _Flipout(mean, layer.with_fields(offset), *signs)
+
+
+def _uniform(values: object, size: int) -> Discrete:
+    values = np.asarray(values, float)
+    return Discrete(values, np.full((size, len(values)), 1 / len(values)))
+
+
+class _OnlySampled(Layer):
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        raise NotImplementedError("It is only sampled.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Flipout(_OnlySampled):
+    """One draw's `offset` from the `mean` weights, under random signs for the input and the output channels.
+
+    All positions share the signs, so each draw is one ordinary kernel (Wen et al., 2018). It takes twice the work.
+    """
+
+    mean: Any
+    offset: Any
+    before: Discrete
+    after: Discrete
+
+    parameter_names = ("before", "after")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.mean.output_shape(shape)
+
+    def working_size(self, shape: Shape) -> int:
+        return self.mean.working_size(shape)
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        noise = self.offset.forward(ops, x * self.offset.align_bias(ops, ops.draw(self.before), x))
+        return self.mean.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _RotatedDropout(_OnlySampled):
+    """Dropout by fixed `uniform` numbers, to which each draw adds a `rotation` for each channel, modulo 1."""
+
+    p: float
+    uniform: np.ndarray
+    rotation: Discrete
+
+    parameter_names = ("rotation",)
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        # The product with 0 keeps the compiler from working out every draw's mask beforehand.
+        shifted = (0 * x + ops.constant(self.uniform)) + ops.align(ops.draw(self.rotation), x)
+        return ops.where(ops.where(shifted < 1, shifted, shifted - 1) < self.p, 0.0, x / (1 - self.p))

@@ -1,0 +1,35 @@
+"""The networks whose outputs are exactly the Gaussian of the default pass."""
+
+from pfplab.checks import Shape
+from pfplab.covariance.auto import reach_of
+from pfplab.distributions.base import varies
+from pfplab.distributions.discrete import Discrete
+from pfplab.layers import Layer
+from pfplab.layers.overrides import is_built_in
+from pfplab.layers.traits import Curve, Gain, LinearMap, Weights
+from pfplab.network import Network
+from pfplab.network.randomness import is_random
+
+
+def is_exact(net: Network) -> bool:
+    """Whether nothing is random, or only the Gaussian weights of one layer, with fixed linear layers after it."""
+    if not all(is_built_in(type(layer)) for _, layer in net.walk()):  # a user's layer may have noise of its own
+        return False
+    shapes = net.shapes
+    random = [i for i, layer in enumerate(net.layers) if is_random(Network([layer], shapes[i]))]
+    if len(random) != 1:
+        return not random
+    (at,) = random
+    is_discrete = any(isinstance(each, Discrete) and varies(each) for each in net[at].parameters().values())
+    if is_discrete or not isinstance(net[at].known_structure(shapes[at]), Weights):
+        return False
+    after = net.layers[at + 1 :]
+    if not all(map(_is_linear, after, shapes[at + 1 :])):
+        return False
+    is_last_matrix = not after and len(shapes[at]) == 1  # its covariance needs no sweep
+    return is_last_matrix or reach_of(net, False).start <= at
+
+
+def _is_linear(layer: Layer, shape: Shape) -> bool:
+    trait = layer.known_structure(shape)
+    return isinstance(trait, Weights | LinearMap) or (isinstance(trait, Gain) and not isinstance(trait, Curve))
