@@ -12,7 +12,7 @@ def main() -> None:
         net = pfp.load(name)
         exact = pfp.propagate(net, x)
         for dtype in ("float64", "float32", "float16"):
-            out = pfp.compile(net, dtype=dtype)(x)
+            out = pfp.compile(net, dtype=dtype, strategy="pass")(x)
             errors = np.abs((out.mean - exact.mean) / exact.std).max(), np.abs(out.var / exact.var - 1).max()
             print(f"| `{name}` | {dtype} | {errors[0]:.0e} | {errors[1]:.0e} |")
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from accuracy import CASES, adapted_networks, load_images, load_model
+from cases import CASES, adapted_networks, load_inputs, load_model
 
 import pfplab as pfp
 from pfplab import layers
@@ -34,7 +34,7 @@ def latency() -> Iterator[str]:
         net = pfp.load(name)
         onnx = onnx_session(net)
         for mode in ("auto", "output"):
-            fast, label = pfp.compile(net, mode), f'`{name}`, `"{mode}"`'
+            fast, label = pfp.compile(net, mode, strategy="pass"), f'`{name}`, `"{mode}"`'
             for x in (DIGITS[:1], DIGITS[:100]):
                 yield ratio(f"{label}, batch {len(x)}", partial(fast, x), partial(onnx, x))
             yield ratio(f"{label}, batch 1, `predict`", partial(fast.predict, DIGITS[:1]), partial(onnx, DIGITS[:1]))
@@ -51,9 +51,12 @@ def adapted() -> Iterator[str]:
             yield f"Skipped {name}: {error}"
             continue
         yield f"Adapting {name}: {time.perf_counter() - start:.0f} s"
-        passes, plain = (pfp.compile(fitted), pfp.compile(net)), (onnx_session(net), pfp.compile_twin(net))
+        passes, plain = (
+            (pfp.compile(fitted), pfp.compile(net, strategy="pass")),
+            (onnx_session(net), pfp.compile_twin(net)),
+        )
         for batch in batches:
-            x, cells = load_images(next(iter(case.images)), batch, net.input_shape), []
+            x, cells = load_inputs(next(iter(case.inputs)), batch, net.input_shape), []
             for fast in passes:
                 calls = {str(index): partial(method, x) for index, method in enumerate((fast, *plain))}
                 ours, *theirs = (timing.median for timing in time_calls(calls, seconds=3).values())
@@ -69,7 +72,7 @@ def modes() -> Iterator[str]:
         except pfp.PfpError as error:  # a checkpoint that cannot be downloaded
             yield f"Skipped {name}: {error}"
             continue
-        swept, plain = pfp.compile(net, mode), pfp.compile(net, "output")
+        swept, plain = pfp.compile(net, mode, strategy="pass"), pfp.compile(net, "output")
         for x in (DIGITS[:1], DIGITS[:100]):
             yield ratio(f'`{name}`, `"{mode}"`, batch {len(x)}', partial(swept, x), partial(plain, x))
 

@@ -41,7 +41,7 @@ def main() -> None:
         print(f"{side}×{side}, deviations within a factor of {10**decades:.0f}")
         nets = {rule: pfp.Network([layers.MaxPool2d(side, rule=rule)], x.shape[1:]) for rule in MAX_RULES}
         outputs = {rule: pfp.propagate(net, x) for rule, net in nets.items()}
-        outputs["exact, float32"] = pfp.compile(nets["exact"])(x)
+        outputs["exact, float32"] = pfp.compile(nets["exact"], strategy="pass")(x)
         for name, out in outputs.items():
             errors = np.abs([out.mean.ravel() - mean, out.std.ravel() - np.sqrt(var)]) / np.sqrt(var)
             print(f"  {name:20}", *(f"{error.max():10.2g} ({np.median(error):7.2g})" for error in errors))
