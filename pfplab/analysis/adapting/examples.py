@@ -33,10 +33,13 @@ def checked_examples(net: Network, x: Any) -> tuple[np.ndarray, list[str]]:
     return batch[rows], [f"Of the {len(batch):,} examples, {most:,} evenly spaced ones were used."]
 
 
-def perturbed_copies(x: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """Copies of half of the examples `x`, of each of three kinds. They stand in for out-of-distribution inputs."""
+def perturbed_copies(x: np.ndarray, seed: int, others: bool = False) -> dict[str, np.ndarray]:
+    """Copies of half of the examples `x`, or of the `others`, of each of three kinds.
+
+    They stand in for out-of-distribution inputs.
+    """
     random, count = np.random.default_rng(seed), min(max(len(x) // 2, 2), _MOST_COPIES)
-    a, b, c = (x[random.permutation(len(x))[:count]].astype(float) for _ in range(3))
+    a, b, c = (x[random.permutation(len(x))[:: -1 if others else 1][:count]].astype(float) for _ in range(3))
     strength = np.linspace(0, 1, count).reshape(-1, *[1] * (x.ndim - 1))
     noise = (0.75 + strength / 2) * random.standard_normal(c.shape)
     if x.ndim < 3:  # each column of a table has its own units

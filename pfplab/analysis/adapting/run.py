@@ -89,6 +89,11 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     if not scorer.yardsticks[0].varies:
         raise InputError("All draws of the network agree on x, so there is no uncertainty to fit the pass to.")
 
+    further = perturbed_copies(x, seed, others=True)
+    held_out = Scorer(
+        body, head, further, long_run(body, np.concatenate(list(further.values())), len(draws), seed, progress)
+    )
+
     ordered = Network(dropout_last(body.layers), body.input_shape)
     places, starts, reordered = places_of(ordered), short_starts(ordered), ordered.layers != body.layers
     ends = {(i,): ordered.shapes[i] for i in starts}
@@ -99,7 +104,8 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     with progress_bar("Trying repairs", None, "try", progress) as bar:
         is_skewed = head.name == "classes" and has_random_scale(draws[:, : len(x)])
         tries = min(max(int(_SEARCH_WORK / work), _FEWEST_TRIES), _MOST_TRIES)
-        search = Search(scorer, fitter, seed, is_skewed, functools.partial(shortcuts_before, places), tries, bar.update)
+        shortcuts = functools.partial(shortcuts_before, places)
+        search = Search(scorer, held_out, fitter, seed, is_skewed, shortcuts, tries, bar.update)
         given = search.unfitted(replace(old, variance_factor=1.0, scale_share=0.0, strategy="pass", n=0, seed=0))
         plans = [Plan(reach_of(body, False).start, False), *(Plan(i, each) for i in starts for each in (False, True))]
         others: list[Candidate] = list(map(search.fitted, dict.fromkeys(plans)))

@@ -112,6 +112,14 @@ class Scorer:
         faults = zip(places, map(_faults, bars, found), strict=True)
         return [f"on {place} {' and '.join(each)}" for place, each in faults if each]
 
+    def faults_as_copies(self, fit: Adaptation) -> list[str]:
+        """The `faults` of a finished fit, where all sets are copies that played no part in it."""
+        score = self.score_as_is(replace(fit, variance_factor=1.0))
+        results = self.results(replace(score, factor=fit.variance_factor, share=fit.scale_share))
+        found = map(Yardstick.measure, self.yardsticks, results)
+        faults = zip(self._names, (_faults(TRUSTED._replace(worth=0), each) for each in found), strict=True)
+        return [f"on further {name} copies {each[0]}" for name, each in faults if each]
+
     def _run(self, fit: Adaptation, x: np.ndarray) -> Gaussian:
         if fit.strategy == "pass":
             out = propagate(with_adaptation(self._net, fit), x)

@@ -47,6 +47,8 @@ class Search:
 
     Attributes
     ----------
+    held_out : Scorer
+        Of further copies, for a last check. Many candidates are tried, so one may suit the first copies by luck.
     is_skewed : bool
         Whether a random scale is worth trying.
     shortcuts_before : callable
@@ -56,6 +58,7 @@ class Search:
     """
 
     scorer: Scorer
+    held_out: Scorer
     fitter: Fitter
     seed: int
     is_skewed: bool
@@ -131,7 +134,8 @@ class Search:
         if not (faults := self._faults(score, work_of_a_draw)) and fit.corrections:
             whole = replace(self.scorer.score_as_is(fit), factor=score.factor, share=score.share)
             faults = self.scorer.faults(self.scorer.measure(whole))
-        return Outcome(replace(fit, variance_factor=score.factor, scale_share=score.share), score, faults)
+        fit = replace(fit, variance_factor=score.factor, scale_share=score.share)
+        return Outcome(fit, score, faults or self.held_out.faults_as_copies(fit))
 
 
 def ranked(candidates: Sequence[Candidate], limit: float) -> list[Candidate]:
