@@ -25,7 +25,7 @@ from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, 
 from pfplab.compiler.export.exporter import export
 from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import PfpError
+from pfplab.errors import PfpError, StrategyWarning
 from pfplab.fidelity.worth import worth
 from pfplab.importers import from_torch, import_checkpoint
 from pfplab.models.named import load
@@ -57,6 +57,7 @@ __all__ = [
     "Prediction",
     "RegressionPrediction",
     "Schedule",
+    "StrategyWarning",
     "ablation",
     "adapt",
     "benchmark",

@@ -33,6 +33,10 @@ class CompileError(PfpError):
     """A network could not be compiled, or its compiled code cannot run here."""
 
 
+class StrategyWarning(UserWarning):
+    """``strategy="auto"`` has fallen back to draws, which are slower than one pass."""
+
+
 def how_to_install(package: str) -> str:
     """Lines that say how to install `package` into this very Python, which a terminal's ``pip`` need not be."""
     needed = ["torch", package] if package == "pyro-ppl" and not importlib.util.find_spec("torch") else [package]

@@ -12,6 +12,7 @@ import numpy as np
 from pfplab import metrics
 from pfplab.backend import Parameter
 from pfplab.checks import as_flag
+from pfplab.compiler.choosing.check import check_pass, with_default_fit
 from pfplab.distributions.base import Distribution, varies
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
@@ -82,6 +83,7 @@ def match_sampling(
     """Scale the parameters' variances so that one pass predicts what sampling `net` does. No labels are used.
 
     The result corrects the approximation, not the model: go on sampling `net`, never the fitted network.
+    `pfplab.compile` always runs the result as one pass.
 
     Parameters
     ----------
@@ -123,12 +125,12 @@ def match_sampling(
     before = metrics.total_variation(start, target)
     log, after = _best_log(error, before)
     if not per_layer:
-        return Fit(scaled(log), {"variance": math.exp(log)}, "Distance from sampling", before, after)
+        return Fit(_kept_as_pass(scaled(log)), {"variance": math.exp(log)}, "Distance from sampling", before, after)
     logs = np.full(len(paths), log)
     if (lower := error(refined := _refined(gaps, logs))) < after:
         logs, after = refined, lower
     factors: dict[str | Path, float] = dict(zip(paths, np.exp(logs).tolist(), strict=True))
-    return Fit(scaled(logs), factors, "Distance from sampling", before, after)
+    return Fit(_kept_as_pass(scaled(logs)), factors, "Distance from sampling", before, after)
 
 
 def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto") -> Fit:
@@ -164,6 +166,11 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto
         fit = replace(fit, notes=(*fit.notes, "The scores are those from before the logits were divided."))
     divided = with_adaptation(Network(layers, net.input_shape), fit)
     return Fit(divided, {"temperature": math.exp(log)}, "NLL", before, after)
+
+
+def _kept_as_pass(net: Network) -> Network:
+    """Factors that correct the pass would spoil draws, so `compile` must not choose those."""
+    return net if check_pass(net).holds else with_default_fit(net)
 
 
 def _logits_of(net: Network, x: Any) -> Network:

@@ -1,5 +1,6 @@
 """The ``pfplab`` command. Each subcommand is one function in a module of its own."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -29,6 +30,7 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit. An error that the user can mend is one message, without a traceback."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # a line of our code helps no one
     try:
         app(arguments, prog_name="pfplab")
     except PfpError as error:

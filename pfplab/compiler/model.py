@@ -25,6 +25,9 @@ from pfplab.prediction.regression import RegressionPrediction
 from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
 
+# A kernel for `predict` holds the draws once more. Beyond these bytes, that is much memory for no noticeable gain.
+_LARGE_DRAWS = 1 << 25
+
 
 def compile(
     net: Network,
@@ -96,6 +99,8 @@ class CompiledModel:
         self._heads = [net.head if choice.takes_draws(g) else head_of_pass(net, covariance, g) for g in (False, True)]
         self._predicts_in_kernel = [predicts_in_kernel(net.head, choice.takes_draws(g)) for g in (False, True)]
         self._run, self._result = self._pass(False, False).run, self._result_for(False)
+        if self.strategy != "pass" and self._program.weight_bytes > _LARGE_DRAWS:
+            self._predicts_in_kernel = [False, False]
 
     def __call__(self, x: Any) -> Gaussian:
         """The output's moments, for a batch or one example. They keep any draws or random scale for `predict`."""
@@ -197,5 +202,7 @@ class CompiledModel:
         settings = [f"strategy={self.strategy!r} ({self._choice})"]
         if self.strategy == "pass":
             settings.append(f"covariance={describe_mode(self.covariance, self._body)}")
+            if (share := getattr(self._heads[False], "scale_share", 0)) and not self.net.adaptation:
+                settings.append(f"scale_share={share}")
         settings.append(f"threads={self.threads}, dtype={self._options.precision!r}")
         return f"CompiledModel({shapes}, {', '.join(settings)})"

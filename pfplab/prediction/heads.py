@@ -352,7 +352,7 @@ def predict(
         raise InputError("Plain values need noise=, the standard deviation of the targets about them, for regression.")
     head = _HEADS[known or task or "classes"]
     if isinstance(logits, DrawnGaussian):
-        logits = logits.draws[:, None] if len(logits.shape) == 1 else logits.draws
+        logits = logits.unedited_draws()[:, None] if len(logits.shape) == 1 else logits.unedited_draws()
         if link != "sobol" and head is not RegressionHead:  # a closed form takes the moments of the logits
             moments = DrawnGaussian(logits._logits() if known else logits)
             logits = unchecked(moments.mean, moments.var, moments.cov)

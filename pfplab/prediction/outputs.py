@@ -130,8 +130,21 @@ class DrawnGaussian(Gaussian):
         return task_of(self.draws)
 
     def __getitem__(self, index: Any) -> Gaussian:
-        """Whole examples keep their draws."""
-        return super().__getitem__(index) if isinstance(index, tuple) else DrawnGaussian(self.draws[:, index])
+        """Parts of a batch of vectors keep their draws, and so their task."""
+        if len(self.shape) != 2 and isinstance(index, tuple):
+            return super().__getitem__(index)
+        return DrawnGaussian(self.unedited_draws()[:, *(index if isinstance(index, tuple) else (index,))])
+
+    def unedited_draws(self) -> np.ndarray:
+        """`draws`, unless the user has changed their moments, which the draws would not follow."""
+        fresh = DrawnGaussian(self.draws)
+        for name in vars(self).keys() & {"mean", "var", "cov"}:
+            if (value := getattr(self, name)) is not None and not np.array_equal(value, getattr(fresh, name)):
+                raise InputError(
+                    f"This result stands for fixed draws, but its {name} has been edited. Edit its .draws and give "
+                    "those, or give pfp.Gaussian(out.mean, out.var) with the edited arrays."
+                )
+        return self.draws
 
 
 class SoftmaxGaussian(Gaussian):

@@ -1,6 +1,6 @@
 """Forms of large random layers whose draws take little memory.
 
-Each stores one draw of the layer's noise, and turns it into others with a few random numbers for each channel. Every
+Most store one draw of the layer's noise, and turn it into others with a few random numbers for each channel. Every
 draw still has the layer's distribution; for discrete weights, its mean and variance. The draws are uncorrelated but not
 independent, which matters the less the larger the layer is.
 """
@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
-from pfplab.distributions.correlated import Correlated
+from pfplab.distributions.correlated import Correlated, KroneckerGaussian
 from pfplab.distributions.discrete import Discrete
+from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
 from pfplab.layers.linear import Linear
@@ -37,7 +38,7 @@ def within_budget(net: Network, n: int, seed: int) -> Network:
     if n * sum(sizes.values()) > MOST_ENTRIES:
         raise InputError(
             f"{n:,} fixed draws of this network need more than {4 * MOST_ENTRIES // 10**6} MB. "
-            f"Give n={max(1, MOST_ENTRIES // sum(sizes.values())):,} or less, or use pfp.compile_sampler."
+            f"At most {MOST_ENTRIES // sum(sizes.values()):,} fit. pfp.compile_sampler has no such limit."
         )
     return net.map_layers(lambda path, layer: compact.get(path, layer)) if compact else net
 
@@ -67,7 +68,9 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
         )
     if not (isinstance(layer, Linear) and type(layer) in (Dense, Conv1d, Conv2d)):
         return None
-    if not isinstance(weight := layer.weight, Distribution) or isinstance(weight, Correlated):
+    if isinstance(weight := layer.weight, KroneckerGaussian):
+        return _LocalKronecker(weight.arrays(), layer.bias, Gaussian(np.zeros(weight.shape[0]), 1.0))
+    if not isinstance(weight, Distribution) or isinstance(weight, Correlated):
         return None
     draw = weight.draw(lambda size: random.standard_normal((1, *size)), lambda size: random.random((1, *size)))[0]
     mean, offset = layer.with_fields({"weight": weight.mean}), {"weight": draw - weight.mean, "bias": None}
@@ -108,6 +111,28 @@ class _Flipout(_OnlySampled):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         noise = self.offset.forward(ops, x * self.offset.align_bias(ops, ops.draw(self.before), x))
         return self.mean.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _LocalKronecker(_OnlySampled):
+    """Draws a dense layer's outputs, which are independent along the left basis of its `KroneckerGaussian`."""
+
+    weight: dict[str, np.ndarray]
+    bias: Parameter | None
+    noise: Gaussian
+
+    parameter_names = ("bias", "noise")
+    _takes_correlated = True
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.noise.shape
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        mean, left, variances = (ops.constant(self.weight[name]) for name in ("mean", "left", "variances"))
+        rotated = ops.dense(x, ops.constant(self.weight["right"].T))
+        std = ops.sqrt(ops.dense(rotated * rotated, variances))
+        out = ops.dense(x, mean) + ops.dense(std * ops.align(ops.draw(self.noise), std), left)
+        return out if self.bias is None else out + ops.align(ops.draw(self.bias), out)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 import pfplab as pfp
 from pfplab import layers, metrics
-from tests.support import random_dense
+from tests.support import assert_within_tolerance, random_dense, small_cnn
 
 
 def copies(count, var=1.0):
@@ -88,3 +88,10 @@ def test_a_temperature_divides_the_logits_of_a_dense_subclass():
     before, after = (pfp.propagate(model, X, "diagonal").mean for model in (net, fit.net))
     assert fit.factors["temperature"] > 2
     np.testing.assert_allclose(after, before / fit.factors["temperature"], rtol=1e-6)
+
+
+def test_a_network_that_is_matched_to_its_pass_is_never_compiled_as_draws():
+    net, x = small_cnn(), np.random.default_rng(0).normal(size=(8, 2, 6, 5))
+    matched = pfp.match_sampling(net, x, n=100).net
+    assert pfp.compile(matched).strategy == "pass"
+    assert_within_tolerance(pfp.compile(matched)(x), pfp.propagate(matched.unadapted, x))

@@ -9,9 +9,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pfplab as pfp
 from pfplab import layers
 from pfplab.compiler import lowering
+from pfplab.distributions import FullGaussian, KroneckerGaussian
 from pfplab.strategies import compact
 from pfplab.strategies.fixed import FixedDraws
-from tests.support import assert_matches_draws, dropout_mlp, random_conv, random_dense, small_cnn, with_ending
+from tests.support import (
+    assert_is_average,
+    assert_matches_draws,
+    dropout_mlp,
+    random_conv,
+    random_dense,
+    small_cnn,
+    with_ending,
+)
 
 NET = small_cnn()
 X = np.random.default_rng(0).normal(size=(15, *NET.input_shape)).astype(np.float32)
@@ -125,3 +134,45 @@ def test_bad_inputs_and_overflow_are_told_apart():
     for value, cause in ((np.nan, "NaN"), (3e38, "overflowed")):
         with pytest.raises(pfp.PfpError, match=cause):
             model(np.full((2, *model.net.input_shape), value, np.float32))
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_part_of_the_result_keeps_its_task(ending):
+    out = pfp.compile(with_ending(NET, ending), strategy="draws", n=13, seed=4)(X)
+    whole, name = pfp.predict(out), "mean" if ending in ("regression", "aleatoric") else "probs"
+    for index in (np.s_[1:3], np.s_[1:3, :], np.s_[[1, 2], ...]):
+        assert_allclose(getattr(pfp.predict(out[index]), name), getattr(whole, name)[1:3], rtol=1e-6)
+    assert_allclose(out[:, 0].var, out.var[:, 0], rtol=1e-6)
+
+
+def test_edited_moments_are_not_ignored(fast):
+    out = fast(X)
+    assert out.cov is not None and pfp.predict(out).probs.shape == out.mean.shape
+    out.mean[:, 0] += 5
+    with pytest.raises(pfp.PfpError, match="its mean has been edited"):
+        pfp.predict(out)
+
+
+def test_large_draws_are_held_once(monkeypatch):
+    monkeypatch.setattr("pfplab.compiler.model._LARGE_DRAWS", 0)
+    model = pfp.compile(NET, strategy="draws")
+    assert_allclose(model.predict(X).probs, pfp.predict(sobol_draws(NET, X)).probs, atol=1e-5)
+    assert len(model._passes) == 1
+
+
+def test_a_hybrid_of_a_network_without_dense_layers_samples_all_of_it():
+    pooled = [random_conv(np.random.default_rng(0), (3, 2, 3, 3)), layers.GlobalAvgPool2d(), layers.Flatten()]
+    net = pfp.Network(pooled, NET.input_shape)
+    assert_allclose(pfp.compile(net, strategy="hybrid")(X).draws, sobol_draws(net, X), atol=1e-4)
+
+
+def test_large_kronecker_weights_have_their_outputs_drawn(monkeypatch):
+    monkeypatch.setattr(compact, "MOST_ENTRIES", 4096 * 8)
+    rng = np.random.default_rng(0)
+    weight = KroneckerGaussian(*(rng.normal(size=shape) for shape in ((3, 5), (3, 3), (5, 5))), rng.random((3, 5)))
+    net = pfp.Network([layers.Dense(weight, FullGaussian(np.ones(3), rng.normal(size=(2, 3))))], (5,))
+    x = rng.normal(size=(1, 5))
+    exact = pfp.propagate(net, x)
+    offsets = pfp.compile(net, strategy="draws", n=4096)(x).draws[:, 0] - exact.mean
+    assert_is_average(np.zeros(3), offsets)
+    assert_is_average(exact.cov[0], offsets[:, :, None] * offsets[:, None])

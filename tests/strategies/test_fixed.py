@@ -50,7 +50,7 @@ def test_a_compact_layer_has_the_mean_and_the_covariance_of_the_layer(layer, mon
 
 def test_draws_that_cannot_be_made_to_fit_are_refused(monkeypatch):
     monkeypatch.setattr(compact, "MOST_ENTRIES", 100)
-    with pytest.raises(pfp.PfpError, match="Give n=10 or less"):
+    with pytest.raises(pfp.PfpError, match="At most 10 fit"):
         FixedDraws(pfp.Network([layers.Dropout(0.5)], (10,)), 64, 0)
 
 

@@ -31,7 +31,8 @@ _WIDEST_MARGIN = 1.2
 class Score:
     """A candidate's `outputs` before the head, their `error` as in `Agreement`, and its `work` in multiply-adds.
 
-    The results of a pass have a `factor` on those outputs' variances, and a random scale of this `share`.
+    The results of a pass have a `factor` on those outputs' variances, and a random scale of this `share`. Of the work
+    of draws, `once` comes before their noise.
     """
 
     outputs: Gaussian
@@ -39,6 +40,7 @@ class Score:
     work: int
     factor: float = 1.0
     share: float = 0.0
+    once: int = 0
 
     @property
     def is_pass(self) -> bool:
@@ -132,11 +134,9 @@ class Scorer:
 
     def _scored(self, outputs: Gaussian, fit: Adaptation) -> Score:
         if fit.strategy == "pass":
-            work = operations(with_adaptation(self._net, fit), "auto")
-        else:
-            once, each = self._draws(fit).work
-            work = once + fit.n * each
-        return self.with_error(Score(outputs, math.nan, work))
+            return self.with_error(Score(outputs, math.nan, operations(with_adaptation(self._net, fit), "auto")))
+        once, each = self._draws(fit).work
+        return self.with_error(Score(outputs, math.nan, once + fit.n * each, once=once))
 
 
 def is_luck(noise: float) -> bool:

@@ -20,8 +20,8 @@ _ERROR_OF_DRAWS = math.sqrt(1.5 / DRAWS)
 _SMALL_ERROR = 0.05
 # A hybrid's draws are cheap, and their noise adds to the error of its front.
 _HYBRID_DRAWS = 2 * DRAWS
-# A pass uses each weight once, so its multiply-adds take about twice as long as those of draws. Its result and its
-# prediction take as long as so many more.
+# A pass uses each weight once, so its multiply-adds take about twice as long as those of draws. In a small network,
+# its result and its prediction take as long as so many more.
 _PASS_SLOWNESS, _PASS_OVERHEAD = 2, 2e5
 
 
@@ -89,11 +89,16 @@ class Search:
     def run(self, given: Score, candidates: Sequence[Candidate], most_draws: int) -> tuple[Outcome, list[str]]:
         """What to use. If that is no pass, also the faults of the closest pass."""
         draws, candidates = self._draws(DRAWS), list(map(self._calibrated, candidates))
-        work_of_a_draw = draws.score.work / max(self.scorer.measure(draws.score)[0].worth, DRAWS)
-        finished = functools.partial(self._finished, work_of_a_draw=work_of_a_draw)
+        work_of_a_draw = (draws.score.work - draws.score.once) / max(self.scorer.measure(draws.score)[0].worth, DRAWS)
+        time_before_noise = _PASS_SLOWNESS * draws.score.once
+
+        def time_of_draws(worth: float) -> float:
+            return time_before_noise + worth * work_of_a_draw
+
+        finished = functools.partial(self._finished, time_of_draws=time_of_draws)
         closest = min((each for each in candidates if each.score.is_pass), key=lambda each: each.score.error)
         limit = most_error(given, holds=not self.scorer.faults(self.scorer.measure(given)))
-        holding = [each for each in candidates if not self._faults(each.score, work_of_a_draw)]
+        holding = [each for each in candidates if not self._faults(each.score, time_of_draws)]
         if best_fitted := next((each for each in ranked(holding, limit) if each.plan), None):
             holding.append(self._with_shortcuts(best_fitted, limit))
         for candidate in ranked(holding, limit):
@@ -122,16 +127,16 @@ class Search:
         assert exact.plan is not None
         return add_shortcuts(exact, self.shortcuts_before(exact.plan.start), fitted, limit, self.tries)
 
-    def _faults(self, score: Score, work_of_a_draw: float) -> list[str]:
+    def _faults(self, score: Score, time_of_draws: Callable[[float], float]) -> list[str]:
         found = self.scorer.measure(score)
-        worth, time = found[0].worth, _PASS_SLOWNESS * score.work + _PASS_OVERHEAD if score.is_pass else score.work
-        is_slow = worth < self.scorer.yardsticks[0].limit and time > worth * work_of_a_draw
+        worth = found[0].worth
+        is_slow = worth < self.scorer.yardsticks[0].limit and _time(score) > time_of_draws(worth)
         return self.scorer.faults(found) or ["it is slower than draws of equal worth"] * is_slow
 
-    def _finished(self, candidate: Candidate, work_of_a_draw: float) -> Outcome:
+    def _finished(self, candidate: Candidate, time_of_draws: Callable[[float], float]) -> Outcome:
         """Fit on all examples. That fit must hold too."""
         score, fit = candidate.score, candidate.fit_on(range(len(self.scorer.x)))
-        if not (faults := self._faults(score, work_of_a_draw)) and fit.corrections:
+        if not (faults := self._faults(score, time_of_draws)) and fit.corrections:
             whole = replace(self.scorer.score_as_is(fit), factor=score.factor, share=score.share)
             faults = self.scorer.faults(self.scorer.measure(whole))
         fit = replace(fit, variance_factor=score.factor, scale_share=score.share)
@@ -168,3 +173,10 @@ def most_error(given: Score, holds: bool) -> float:
 
 def _cost(score: Score) -> float:
     return math.hypot(score.error, _SMALL_ERROR) * score.work
+
+
+def _time(score: Score) -> float:
+    """In multiply-adds of draws."""
+    if score.is_pass:
+        return max(_PASS_SLOWNESS * score.work, score.work + _PASS_OVERHEAD)
+    return score.work + (_PASS_SLOWNESS - 1) * score.once

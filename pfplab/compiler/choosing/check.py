@@ -41,7 +41,7 @@ _FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
 # confident examples, and synthetic inputs are not confident enough to show that.
 _WIDEST_DROPOUT = 1.5
 # What one modest core does in a minute, in compiled multiply-adds and in NumPy's.
-_COMPILED_WORK, _NUMPY_WORK = 2e12, 1e11
+_COMPILED_MINUTE, _NUMPY_MINUTE = 2e12, 1e11
 _DECIDING_CODE = (
     *("backend", "compiler/choosing", "covariance", "distributions", "fidelity"),
     *("layers", "network", "prediction", "sampling", "strategies"),
@@ -79,6 +79,8 @@ def _check(net: Network) -> Finding:
     try:
         with np.errstate(all="ignore"):
             return _measure(net)
+    except MemoryError:  # that says nothing of the network, so it must not be cached
+        raise
     except Exception as error:  # a user's layer may refuse the inputs in any way, and any network may overflow
         return Finding(False, f"the pass could not be checked on synthetic inputs ({type(error).__name__})")
 
@@ -86,10 +88,10 @@ def _check(net: Network) -> Finding:
 def _measure(net: Network) -> Finding:
     kinds, too_large = synthetic_inputs(net, _INPUTS), Finding(False, "the pass cannot be checked within a minute")
     x, (once, each) = np.concatenate(list(kinds.values())), FixedDraws(net.body, DRAWS, 0).work
-    if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_WORK) > 1:
+    if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_MINUTE) > 1:
         return too_large
     net = with_default_fit(net)
-    if minutes + len(x) * operations(net.body, "auto") / _NUMPY_WORK > 1:
+    if minutes + len(x) * operations(net.body, "auto") / _NUMPY_MINUTE > 1:
         return too_large
 
     results = {name: propagate(net, inputs) for name, inputs in kinds.items()}

@@ -8,7 +8,7 @@ from pfplab.compiler.choosing.check import check_pass
 from pfplab.compiler.lowering import lower_forward
 from pfplab.compiler.options import Options
 from pfplab.compiler.trace.tracer import Tracer
-from pfplab.errors import CompileError, InputError, warn_user
+from pfplab.errors import CompileError, InputError, StrategyWarning, warn_user
 from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.layers.overrides import is_built_in
 from pfplab.layers.traits import Matrix
@@ -60,7 +60,7 @@ def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: An
         raise InputError(f"covariance={covariance!r} means the pass, but strategy is {strategy!r}. Leave one out.")
     if covariance != "auto" or strategy == "pass":
         if given:
-            raise InputError("n and seed are for draws, and the pass takes none. Leave them out.")
+            raise InputError("The pass takes no draws, so leave out their number and their seed.")
         return PASS
     if strategy != "auto":
         fit = net.adaptation
@@ -74,15 +74,11 @@ def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: An
         return changed._replace(reason="adapt chose it, with another n or seed") if is_rescored else changed
     if choice.strategy == "draws" and not (net.adaptation and net.adaptation.n) and is_first_time(net, "draws"):
         warn_user(
-            f"pfplab predicts with {choice}. pfp.adapt(net, x), on about 32 of your inputs, may find something faster. "
-            "strategy='draws' gives the same without this message.",
+            f"pfplab predicts with {choice}. Adapting on about 32 of your inputs (pfp.adapt, or pfplab adapt) may find "
+            'something faster. Naming the strategy "draws" gives the same without this message.',
             StrategyWarning,
         )
     return choice
-
-
-class StrategyWarning(UserWarning):
-    """``strategy="auto"`` has fallen back to draws."""
 
 
 def automatic(net: Network) -> Choice:
@@ -94,35 +90,39 @@ def automatic(net: Network) -> Choice:
     holds, reason = check_pass(net)
     if holds or (cause := _cannot_draw(net.body)) is None:
         return Choice(reason=reason) if holds else Choice("draws", DRAWS, 0, reason)
-    warn_user(f"pfplab uses the pass without a check against sampling, because draws cannot be compiled. {cause}")
-    return Choice(reason="draws cannot be compiled, so the pass is unchecked")
+    warn_user(f"pfplab uses the pass, though it may be wrong: {reason}. Draws cannot be compiled. {cause}")
+    return Choice(reason=f"draws cannot be compiled, though {reason}")
 
 
 def _stored(fit: Adaptation) -> Choice:
     if not (scores := fit.scores.get("after")):
-        return Choice(fit.strategy, fit.n, fit.seed, "adapt chose it")
+        return Choice(fit.strategy, fit.n, fit.seed, "the network was fitted for it")
     is_measured = not math.isnan(scores.information_ratio)
     found = Agreement(scores.worth, scores.information_ratio if is_measured else 1)
-    # A file of version 2 or 3 holds the best pass that was found, however good it is.
-    if not fit.repairs and (faults := TRUSTED._replace(worth=0 if "more" in scores.worth_text else 30).faults(found)):
+    # A file of version 2 or 3 holds the best pass that was found, however good it is. A short run could show
+    # only that its worth is "more than" some number.
+    if not fit.repairs and (
+        faults := TRUSTED._replace(worth=0 if "more" in scores.worth_text else TRUSTED.worth).faults(found)
+    ):
         return Choice("draws", DRAWS, 0, f"the pass was scored by adapt, and {' and '.join(faults)}")
     scored = f"worth {scores.worth_text} draws" + f", information ratio {found.ratio:.2f}" * is_measured
     return Choice(fit.strategy, fit.n, fit.seed, f"adapt chose it: {scored}")
 
 
 def _cannot_draw(net: Network) -> str | None:
-    """Why not, if the forward pass of a user's layer cannot be compiled. The pass needs only its moment rule."""
-    if not all(is_built_in(type(layer)) for _, layer in net.walk()):
-        try:
+    """Why not, if the draws do not fit in memory, or the forward pass of a user's layer cannot be compiled."""
+    try:
+        FixedDraws(net, DRAWS, 0)
+        if not all(is_built_in(type(layer)) for _, layer in net.walk()):
             lower_forward(Tracer(), net, Options())
-        except (CompileError, NotImplementedError) as error:
-            return str(error)
+    except (CompileError, InputError, NotImplementedError) as error:
+        return str(error)
     return None
 
 
 def _plain_hybrid(net: Network) -> Adaptation:
-    """Without a fit, a hybrid samples from the first dense layer on vectors."""
+    """Without a fit, a hybrid samples from the first dense layer on vectors. If there is none, it samples all."""
     layers = dropout_last(net.layers)
     inputs = enumerate(zip(layers, Network(layers, net.input_shape).shapes, strict=False))
     dense = (i for i, (layer, shape) in inputs if len(shape) == 1 and isinstance(layer.known_structure(shape), Matrix))
-    return Adaptation(next(dense, len(layers)), reordered=True)
+    return Adaptation(next(dense, 0), reordered=True)

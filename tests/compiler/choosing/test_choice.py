@@ -10,13 +10,13 @@ from numpy.testing import assert_array_equal
 import pfplab as pfp
 from pfplab import layers
 from pfplab.compiler.choosing import check
-from pfplab.compiler.choosing.choice import StrategyWarning
+from pfplab.errors import StrategyWarning
 from pfplab.network import with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores
 from pfplab.network.synthetic import synthetic_inputs
 from tests.support import assert_within_tolerance, dropout_mlp, random_dense, small_cnn
 
-pytestmark = pytest.mark.filterwarnings("ignore::pfplab.compiler.choosing.choice.StrategyWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pfplab.StrategyWarning")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(4, 2, 6, 5))
@@ -121,7 +121,7 @@ def test_the_choice_is_cached_by_content_and_a_damaged_entry_is_made_again(tmp_p
 
 
 def test_what_cannot_be_checked_in_time_gets_draws(monkeypatch):
-    monkeypatch.setattr(check, "_COMPILED_WORK", 1e3)
+    monkeypatch.setattr(check, "_COMPILED_MINUTE", 1e3)
     fast = pfp.compile(small_cnn().rescale(2e-3))
     assert fast.strategy == "draws" and "within a minute" in repr(fast)
 
@@ -149,7 +149,7 @@ def test_a_network_that_refuses_the_synthetic_inputs_gets_draws():
 
 def test_a_forward_pass_that_cannot_be_compiled_keeps_the_pass_with_a_warning():
     net = pfp.Network([random_dense(RNG, 3, 2), NumpyTanh(), layers.Dropout(0.9)], (3,)).rescale(99)
-    with pytest.warns(UserWarning, match="draws cannot be compiled"):
+    with pytest.warns(UserWarning, match="Draws cannot be compiled"):
         assert pfp.compile(net).strategy == "pass"
 
 
@@ -171,12 +171,18 @@ def test_a_stored_choice_is_followed_unless_an_older_file_scored_too_low(repairs
     [
         ({"strategy": "sampling"}, "strategy must be"),
         ({"strategy": "draws", "covariance": "output"}, "means the pass"),
-        ({"strategy": "pass", "n": 64}, "n and seed are for draws"),
+        ({"strategy": "pass", "n": 64}, "The pass takes no draws"),
         ({"strategy": "draws", "n": 1}, "n must"),
-        ({"strategy": "draws", "n": 10**9}, "or less"),
+        ({"strategy": "draws", "n": 10**9}, "At most"),
         ({"seed": -1}, "seed must"),
     ],
 )
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(pfp.PfpError, match=cause):
         pfp.compile(small_cnn(), **options)
+
+
+def test_draws_that_do_not_fit_in_memory_leave_the_pass_and_a_warning(monkeypatch):
+    monkeypatch.setattr("pfplab.strategies.compact.MOST_ENTRIES", 100)
+    with pytest.warns(UserWarning, match="though it may be wrong.*fixed draws of this network need more"):
+        assert pfp.compile(small_cnn().rescale(0.9)).strategy == "pass"
