@@ -25,9 +25,8 @@ from cases import Case, adapted_networks, all_cases, load_inputs, load_model
 import pfplab as pfp
 from pfplab.analysis import Reference
 from pfplab.analysis.speed.onnx_twin import onnx_session
-from pfplab.compiler.choosing.choice import StrategyWarning
 from pfplab.covariance import COVARIANCES
-from pfplab.errors import UnavailableError
+from pfplab.errors import StrategyWarning, UnavailableError
 from pfplab.fidelity.measure import Yardstick
 from pfplab.files.cache import atomic_write, cache_dir
 from pfplab.network.memory import digest

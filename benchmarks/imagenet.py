@@ -1,6 +1,6 @@
 """Wall time and peak memory of the tools on ResNet-18 at 224×224, each in a fresh process.
 
-python benchmarks/imagenet.py [compare] [diagnose] [adapt]
+python benchmarks/imagenet.py [default] [compare] [diagnose] [adapt]
 
 It needs the `dev` extra, and downloads timm/resnet18.a1_in1k (47 MB) from Hugging Face.
 """
@@ -62,6 +62,14 @@ def images(count: int) -> np.ndarray:
     return crops
 
 
+def default() -> None:
+    net, x = resnet18(), images(EXAMPLES)
+    print(fast := pfp.compile(net))
+    found, draws = fast.predict(x), pfp.compile_sampler(net)(x, n=4 * DRAWS, seed=1)
+    ratio = found.mutual_information.mean() / pfp.predict(draws).mutual_information.mean()
+    print(f"Worth: {pfp.worth(found, draws)}. Information over sampling's: {ratio:.3f}")
+
+
 def compare() -> None:
     print(pfp.compare(resnet18(), images(EXAMPLES), n=DRAWS))
 
@@ -84,7 +92,7 @@ def adapt() -> None:
     print(f"Information over sampling's: {found.table.loc['information_ratio', 'PFP']:.3f}")
 
 
-STEPS = {step.__name__: step for step in (compare, diagnose, adapt)}
+STEPS = {step.__name__: step for step in (default, compare, diagnose, adapt)}
 
 
 def _measure(name: str) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from cases import CASES, adapted_networks, load_inputs, load_model
+from cases import adapted_networks, all_cases, load_inputs, load_model
 
 import pfplab as pfp
 from pfplab import layers
@@ -21,6 +21,10 @@ from pfplab.analysis.speed.onnx_twin import onnx_session
 from pfplab.results.timing import time_calls
 
 DIGITS = pfp.datasets.load("mnist", "sample")[0]
+ADAPTED_BATCHES = {"lenet5": (1, 100), "paper-lenet5": (1, 100), "resnet20": (1, 16)}
+ADAPTED_BATCHES |= dict.fromkeys(
+    ["hard/channel_dropout_cnn", "dropout-cnn", "ivon-deep-cnn", "dropout-deep-mlp"], (1, 100)
+)
 
 
 def ratio(name: str, ours: Callable[[], object], theirs: Callable[[], object], seconds: float = 2) -> str:
@@ -41,27 +45,26 @@ def latency() -> Iterator[str]:
 
 
 def adapted() -> Iterator[str]:
-    """Microseconds of the adapted pass; its time over ONNX Runtime's and our plain pass's; the same unadapted."""
-    for name, batches in {"lenet5": (1, 100), "paper-lenet5": (1, 100), "resnet20": (1, 16)}.items():
+    """Microseconds of the adapted network, then times over ONNX Runtime's: adapted, unadapted pass, 64 draws, plain."""
+    for name, batches in ADAPTED_BATCHES.items():
         try:
-            net, case = load_model(name), CASES[name]
+            net, case = load_model(name), all_cases()[name]
             start = time.perf_counter()
             fitted = adapted_networks(net, case)["adapted"]
         except pfp.PfpError as error:
             yield f"Skipped {name}: {error}"
             continue
         yield f"Adapting {name}: {time.perf_counter() - start:.0f} s"
-        passes, plain = (
-            (pfp.compile(fitted), pfp.compile(net, strategy="pass")),
-            (onnx_session(net), pfp.compile_twin(net)),
-        )
+        methods = [pfp.compile(fitted), *(pfp.compile(net, strategy=each) for each in ("pass", "draws"))]
+        methods += [pfp.compile_twin(net)]
+        onnx = onnx_session(net)
         for batch in batches:
-            x, cells = load_inputs(next(iter(case.inputs)), batch, net.input_shape), []
-            for fast in passes:
-                calls = {str(index): partial(method, x) for index, method in enumerate((fast, *plain))}
-                ours, *theirs = (timing.median for timing in time_calls(calls, seconds=3).values())
-                cells += [f"{ours * 1e6:,.0f}", *(f"{ours / each:.2f}×" for each in theirs)]
-            yield f"| `{name}`, batch {batch} | {' | '.join(cells)} |"
+            x, pairs = load_inputs(next(iter(case.inputs)), batch, net.input_shape), []
+            for method in methods:  # each in turns with ONNX Runtime alone, or the draws would empty the caches
+                times = time_calls({"ours": partial(method, x), "onnx": partial(onnx, x)}, seconds=1.5)
+                pairs.append((times["ours"].median, times["onnx"].median))
+            cells = " | ".join(f"{ours / theirs:.2f}×" for ours, theirs in pairs)
+            yield f"| `{name}`, batch {batch} | {pairs[0][0] * 1e6:,.0f} | {cells} |"
 
 
 def modes() -> Iterator[str]:
@@ -143,11 +146,13 @@ def scaling() -> Iterator[str]:
 
 
 def compiling() -> Iterator[str]:
-    code = "import pfplab as p, time; n = p.load('lenet5'); t = time.time(); p.compile(n); print(time.time() - t)"
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("cold", "cached"):
-            printed = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "PFPLAB_CACHE": cache})
-            yield f"Compiling in a new process, {state}: {float(printed):.2f} s"
+    code = "import pfplab as p, time; n = p.load('lenet5'); t = time.time(); p.compile(n, strategy={!r})"
+    for strategy in ("auto", "pass"):
+        command = [sys.executable, "-c", f"{code.format(strategy)}; print(time.time() - t)"]
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("cold", "cached"):
+                printed = subprocess.check_output(command, env={**os.environ, "PFPLAB_CACHE": cache})
+                yield f"Compiling in a new process, strategy={strategy!r}, {state}: {float(printed):.2f} s"
 
 
 def _seconds(call: Callable[[], object]) -> float:
