@@ -103,9 +103,9 @@ class Scorer:
 
     def measure(self, score: Score) -> list[Agreement]:
         """The agreement of the `results` on each set."""
-        first, *others = map(Yardstick.measure, self.yardsticks, self.results(score))
+        found = map(Yardstick.measure, self.yardsticks, self.results(score))
         # To match information that a few rare draws make would spoil the pass on all other inputs.
-        return [first._replace(ratio=max(first.ratio, 1), noise=1) if is_luck(first.noise) else first, *others]
+        return [each._replace(ratio=max(each.ratio, 1), noise=1) if is_luck(each.noise) else each for each in found]
 
     def faults(self, found: list[Agreement]) -> list[str]:
         """What keeps a candidate with this `measure` from being used: a clause for each set on which it fails."""
@@ -117,8 +117,7 @@ class Scorer:
     def faults_as_copies(self, fit: Adaptation) -> list[str]:
         """The `faults` of a finished fit, where all sets are copies that played no part in it."""
         score = self.score_as_is(replace(fit, variance_factor=1.0))
-        results = self.results(replace(score, factor=fit.variance_factor, share=fit.scale_share))
-        found = map(Yardstick.measure, self.yardsticks, results)
+        found = self.measure(replace(score, factor=fit.variance_factor, share=fit.scale_share))
         faults = zip(self._names, (_faults(TRUSTED._replace(worth=0), each) for each in found), strict=True)
         return [f"on further {name} copies {each[0]}" for name, each in faults if each]
 

@@ -18,6 +18,8 @@ SAME_ERROR = 1.15
 _ERROR_OF_DRAWS = math.sqrt(1.5 / DRAWS)
 # This is the error of 600 draws. A smaller one is not worth more work.
 _SMALL_ERROR = 0.05
+# The error misses some covariances. So a candidate must also keep half of the given pass's worth, or have this much.
+_AMPLE_WORTH = 100
 # A hybrid's draws are cheap, and their noise adds to the error of its front.
 _HYBRID_DRAWS = 2 * DRAWS
 # A pass uses each weight once, so its multiply-adds take about twice as long as those of draws. In a small network,
@@ -87,9 +89,12 @@ class Search:
         return Candidate(fit_on, self.scorer.score(fit_on))
 
     def run(self, given: Score, candidates: Sequence[Candidate], most_draws: int) -> tuple[Outcome, list[str]]:
-        """What to use. If that is no pass, also the faults of the closest pass."""
+        """What to use. If that is no pass, also the faults of the closest pass.
+
+        The first candidate is the `given` pass without its factor and its scale.
+        """
         draws, candidates = self._draws(DRAWS), list(map(self._calibrated, candidates))
-        work_of_a_draw = (draws.score.work - draws.score.once) / max(self.scorer.measure(draws.score)[0].worth, DRAWS)
+        work_of_a_draw = (draws.score.work - draws.score.once) / max(self._worth(draws.score), DRAWS)
         time_before_noise = _PASS_SLOWNESS * draws.score.once
 
         def time_of_draws(worth: float) -> float:
@@ -98,7 +103,9 @@ class Search:
         finished = functools.partial(self._finished, time_of_draws=time_of_draws)
         closest = min((each for each in candidates if each.score.is_pass), key=lambda each: each.score.error)
         limit = most_error(given, holds=not self.scorer.faults(self.scorer.measure(given)))
+        least_worth = min(self._worth(candidates[0].score) / 2, _AMPLE_WORTH)
         holding = [each for each in candidates if not self._faults(each.score, time_of_draws)]
+        holding = [each for each in holding if self._worth(each.score) >= least_worth]
         if best_fitted := next((each for each in ranked(holding, limit) if each.plan), None):
             holding.append(self._with_shortcuts(best_fitted, limit))
         for candidate in ranked(holding, limit):
@@ -108,6 +115,9 @@ class Search:
             draws = self._draws(2 * draws.fit.n)
         best = finished(closest)
         return draws._replace(fit=replace(best.fit, strategy="draws", n=draws.fit.n, seed=self.seed)), best.faults
+
+    def _worth(self, score: Score) -> float:
+        return self.scorer.measure(score)[0].worth
 
     def _draws(self, n: int) -> Outcome:
         score = self.unfitted(fit := Adaptation(0, strategy="draws", n=n, seed=self.seed)).score

@@ -1,5 +1,6 @@
 """Put the explorer's numbers into its picture."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,8 @@ def predicted(survey: Survey, method: str) -> Any:
 
 def split_verdict(survey: Survey) -> tuple[str, str]:
     """The finding, and the advice that follows it."""
-    finding, start, advice = survey.comparison.verdict.text.partition(" It should be")
-    return finding, (start + advice).strip()
+    finding, *advice = re.split(r" (?=It should be|It fails)", survey.comparison.verdict.text, maxsplit=1)
+    return finding, "".join(advice)
 
 
 def ranked(survey: Survey, kind: str, view: ClassesView, target: int) -> list[int]:
