@@ -1,6 +1,6 @@
 """Ordinary networks, as people train them in PyTorch, for accuracy.py. Each is trained once and then kept in the cache.
 
-    python benchmarks/zoo.py [NAME ...]   # trains them: about a quarter of an hour for all, on one core
+    python benchmarks/zoo.py [NAME ...]   # trains them: about twenty minutes for all, on one core
 
 Training needs the development install, and the full MNIST, Fashion-MNIST and UCI sets.
 """
@@ -135,7 +135,7 @@ SEEN = {
     "ivon-concrete": Recipe(lambda: mlp(8, 50, 50, 1), "concrete", "ivon", 4000, "regression"),
 }
 
-#: These were scored only once the design was fixed.
+#: These were trained only once the check was fixed.
 UNSEEN = {
     "ivon-digit-resnet": Recipe(lambda: residual_cnn(0, 24), DIGITS, "ivon", 800),
     "ivon-vgg": Recipe(lambda: vgg(0), FASHION, "ivon", 1000),
