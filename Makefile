@@ -9,7 +9,7 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=logical --dist=worksteal
 
-.PHONY: demo lab test test-random lint docs notebooks check-docs check-notebooks check-wheel check-minimum
+.PHONY: demo lab test test-long test-random lint docs notebooks check-docs check-notebooks check-wheel check-minimum
 
 demo: $(VENV)/.installed
 	$(BIN)/pfplab demo $(ARGS)
@@ -19,6 +19,9 @@ lab: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) $(ARGS)
+
+test-long: $(VENV)/.installed-dev
+	$(PYTEST) -m long $(ARGS)
 
 test-random: PFPLAB_RANDOM_NETWORKS ?= 1000
 test-random: $(VENV)/.installed-dev

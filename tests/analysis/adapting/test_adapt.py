@@ -98,7 +98,8 @@ def test_it_compiles_pickles_and_survives_a_file(adapted, tmp_path):
 )
 def test_a_change_drops_the_fit_and_says_so_once(adapted, change):
     with pytest.warns(UserWarning, match="dropped") as caught:
-        assert change(adapted).adaptation is None
+        fit = change(adapted).adaptation
+    assert fit is None or not (fit.corrections or fit.scores)  # match_sampling only pins its result to the pass
     assert [warning.filename for warning in caught] == [__file__]  # or Python would show it for one network only
 
 
@@ -118,6 +119,7 @@ def assert_holds(adapted, x, copies):
         assert 0.7 < fast.predict(inputs).mutual_information.mean() / sampled < 1.4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "data", "strategy"),
     [
@@ -136,6 +138,7 @@ def test_what_it_returns_holds_on_the_examples_and_on_perturbed_ones(name, data,
     assert_holds(adapted, x, [x / 2, 1 - x, np.clip(x + np.random.default_rng(0).normal(0, 0.3, x.shape), 0, 1)])
 
 
+@pytest.mark.long
 def test_information_that_only_rare_draws_make_does_not_spoil_the_pass(shared_data, monkeypatch, tmp_path):
     monkeypatch.setenv("PFPLAB_DATA", str(shared_data))
     net, digits = pfp.load("paper-lenet5"), pfp.datasets.load("mnist")[0]
