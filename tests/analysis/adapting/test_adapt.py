@@ -104,7 +104,9 @@ def test_a_change_drops_the_fit_and_says_so_once(adapted, change):
 
 
 def test_a_fit_that_is_kept_keeps_its_record(adapted, monkeypatch):
-    monkeypatch.setattr(Search, "run", lambda self, given, tried, most_draws: (self._finished(tried[0], 1e9), []))
+    monkeypatch.setattr(
+        Search, "run", lambda self, given, tried, most_draws: (self._finished(tried[0], lambda _: 1e9), [])
+    )
     again = pfp.adapt(adapted, X[:8], n=2, seed=7, progress=False).adaptation
     assert again.corrections is adapted.adaptation.corrections
     assert [note for note in again.notes if "Fitted on" in note] == [adapted.adaptation.notes[0]]
