@@ -21,6 +21,7 @@ from pfplab.compiler.choosing.long_run import long_run
 from pfplab.covariance.auto import reach_of
 from pfplab.covariance.work import is_affordable, operations
 from pfplab.errors import InputError, warn_user
+from pfplab.fidelity.measure import Yardstick
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores
 from pfplab.network.rewrites import dropout_last
@@ -117,7 +118,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
 
     with busy("Scoring", progress):
         scores = {"before": _scores(scorer, before, plain_work), "after": _scores(scorer, score, plain_work)}
-        ratios = [each.ratio for each in scorer.measure(score)[1:]]
+        ratios = [each.ratio for each in map(Yardstick.measure, scorer.yardsticks, scorer.results(score))][1:]
     copies = ", ".join(f"{ratio:.2f} ({name})" for name, ratio in zip(list(sets)[1:], ratios, strict=True))
     notes = [f"No pass was chosen. For the closest one, {'; '.join(faults_of_pass)}."] * bool(faults_of_pass)
     if fit.corrections is old.corrections:
