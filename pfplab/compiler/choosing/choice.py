@@ -88,8 +88,10 @@ def automatic(net: Network) -> Choice:
     if fit := net.adaptation:
         return _stored(fit)
     holds, reason = check_pass(net)
-    if holds or (cause := _cannot_draw(net.body)) is None:
-        return Choice(reason=reason) if holds else Choice("draws", DRAWS, 0, reason)
+    if holds:
+        return Choice(reason=reason)
+    if (cause := _cannot_draw(net.body)) is None:
+        return Choice("draws", DRAWS, 0, reason)
     warn_user(f"pfplab uses the pass, though it may be wrong: {reason}. Draws cannot be compiled. {cause}")
     return Choice(reason=f"draws cannot be compiled, though {reason}")
 
