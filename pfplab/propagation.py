@@ -14,7 +14,7 @@ from pfplab.covariance import mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
-from pfplab.network import Network, as_batch, as_network, chunk_rows
+from pfplab.network import Network, as_inputs, as_network, chunk_rows
 from pfplab.network.scale import warn_about_scale
 from pfplab.prediction.heads import ClassesHead, Head
 from pfplab.sampling.skew import default_scale_share
@@ -41,7 +41,7 @@ def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
     Gaussian
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
-    batch = as_batch(x, as_network(net).input_shape)
+    batch = as_inputs(x, as_network(net))
     net, head = net.body, head_of_pass(net, covariance, isinstance(batch, Gaussian))
     mode = mode_for(covariance, net, isinstance(batch, Gaussian), getattr(batch, "cov", None) is not None)
     warn_about_scale(net, batch)

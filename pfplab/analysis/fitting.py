@@ -19,7 +19,7 @@ from pfplab.errors import InputError
 from pfplab.layers import Dense, Normalize, Softmax
 from pfplab.layers.overrides import overridden
 from pfplab.metrics.classes import as_labels
-from pfplab.network import Network, Path, as_batch, warn_of_dropped_adaptation, with_adaptation
+from pfplab.network import Network, Path, as_inputs, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import classifier_logits
 from pfplab.prediction.classes import Prediction, predict_classes
 from pfplab.propagation import propagate
@@ -153,7 +153,7 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto
         Its errors are the negative log-likelihood of the labels.
     """
     logits = _logits_of(net, x)
-    as_labels(y, as_batch(x, net.input_shape).shape[0], logits.output_shape[0])
+    as_labels(y, as_inputs(x, net).shape[0], logits.output_shape[0])
     out = propagate(logits, x, covariance)
 
     def error(log: float) -> float:
@@ -175,7 +175,7 @@ def _kept_as_pass(net: Network) -> Network:
 
 def _logits_of(net: Network, x: Any) -> Network:
     logits = classifier_logits(net, "Fitting a variance factor or a temperature")
-    if not as_batch(x, net.input_shape).shape[0]:
+    if not as_inputs(x, net).shape[0]:
         raise InputError("A fit needs held-out examples, but the batch is empty.")
     return logits
 

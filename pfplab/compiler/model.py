@@ -16,7 +16,7 @@ from pfplab.covariance import as_mode, describe_mode, mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layouts import channels_last
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.prediction.classes import Prediction, warn_if_unresolved
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
@@ -147,7 +147,7 @@ class CompiledModel:
 
     def _layer_timer(self, x: Any) -> Callable[[int], dict[str, float]]:
         """Times each layer in so many passes over `x`."""
-        batch, options = as_batch(x, self.net.input_shape), replace(self._options, timed=True)
+        batch, options = as_inputs(x, self.net), replace(self._options, timed=True)
         lowered = self._lower(options, predict=False, **self._input_kind(batch))
         return functools.partial(self._load(*lowered, threads=1).clock, batch)
 

@@ -12,7 +12,7 @@ from pfplab.checks import as_choice, as_int, check_size
 from pfplab.compiler.draws import Draws, compile_draws
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.sampling.executors import as_executor, fill_on
 from pfplab.sampling.local import reparameterised
 from pfplab.sampling.noise import INPUT_SITE, METHODS, Noise
@@ -63,7 +63,7 @@ class CompiledSampler:
         self, x: Any, n: int = 1000, seed: int = 0, *, executor: Executor | None = None, progress: bool = True
     ) -> np.ndarray:
         """Draws of shape ``(n, batch, *net.output_shape)``. Each worker of an `executor` compiles for its own CPU."""
-        n, noise, batch = as_int(n, "n"), Noise(seed, self.method), as_batch(x, self.net.input_shape)
+        n, noise, batch = as_int(n, "n"), Noise(seed, self.method), as_inputs(x, self.net)
         executor, shape = as_executor(executor), (n, batch.shape[0], *self._shape)
         check_size(shape, "The array of draws", 4)
         out = np.empty(shape, np.float32)

@@ -25,7 +25,7 @@ from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.metrics.classes import as_labels
 from pfplab.models.named import load
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import without_softmax
@@ -247,7 +247,7 @@ class Study:
         if not isinstance(found, Dataset):
             raise InputError(f"{role} must be a pfp.figures.Dataset(name, x, y) or a name, not {type(found).__name__}.")
         for net in self._models.values():
-            x = as_batch(found.x, net.input_shape)
+            x = as_inputs(found.x, net)
         if isinstance(x, Gaussian) or not len(x):
             raise InputError(f"{found.name} must hold an array of at least one example.")
         warn_about_scale(net, x, found.name)

@@ -93,8 +93,8 @@ def with_report(net: Network, parameters: Mapping[str, Parameter], **fields: Any
     medians = {layer: float(np.median(np.concatenate(parts))) for layer, parts in stds.items()}
     fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
     fields["notes"] = tuple(dict.fromkeys(fields.get("notes", ()) + fields.get("warnings", ())))
-    reported = Network(net.layers, net.input_shape)
-    vars(reported)["_report"] = ImportReport(median_std=medians, deterministic=tuple(deterministic), **fields)
+    reported = net.with_layers(net.layers)
+    vars(reported)["report"] = ImportReport(median_std=medians, deterministic=tuple(deterministic), **fields)
     return reported
 
 

@@ -4,6 +4,7 @@ from pfplab.network.adaptation import Path
 from pfplab.network.structure import (
     Network,
     as_batch,
+    as_inputs,
     as_network,
     chunk_rows,
     layer_inputs,
@@ -16,6 +17,7 @@ __all__ = [
     "Network",
     "Path",
     "as_batch",
+    "as_inputs",
     "as_network",
     "chunk_rows",
     "layer_inputs",

@@ -17,8 +17,11 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.overrides import overridden
+from pfplab.names import Names, as_names, by_name
 from pfplab.network.adaptation import Adaptation, Path
 from pfplab.prediction.heads import Head, head_for
+
+_NAMED = {"feature_names": "features", "target_names": "targets", "class_names": "classes"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -30,10 +33,21 @@ class Network:
     layers : list of Layer
     input_shape : tuple of int
         The shape of one example, without the batch axis.
+
+    Attributes
+    ----------
+    feature_names, target_names, class_names : tuple of str or None
+        The names of the inputs, of a regressor's targets, and of the classes or labels. `with_names` sets them.
+    report : ImportReport or None
+        How the network was imported. It describes the import, and stays through later changes.
     """
 
     layers: tuple[Layer, ...]
     input_shape: Shape
+    feature_names: Names | None = None
+    target_names: Names | None = None
+    class_names: Names | None = None
+    report: Any = None
 
     def __init__(self, layers: Iterable[Layer], input_shape: Iterable[int]) -> None:
         vars(self).update(layers=as_layers(layers, "The network"), input_shape=as_shape(input_shape, "input_shape"))
@@ -66,12 +80,7 @@ class Network:
                     "its own methods are not used. Put what it changes into a layer before a built-in one.",
                     stacklevel=3,
                 )
-        return with_adaptation(Network(kept, self.input_shape), self.adaptation)
-
-    @property
-    def report(self) -> Any:
-        """The `ImportReport` of a network as an importer returned it. None for any other, a changed one included."""
-        return vars(self).get("_report")
+        return with_adaptation(self.with_layers(kept), self.adaptation)
 
     @property
     def adaptation(self) -> Adaptation | None:
@@ -82,6 +91,33 @@ class Network:
     def unadapted(self) -> "Network":
         """The network without its `adaptation`."""
         return with_adaptation(self, None)
+
+    def with_names(self, *, features: Any = None, targets: Any = None, classes: Any = None) -> "Network":
+        """A network that knows these names. Those that are not given stay as they are.
+
+        Parameters
+        ----------
+        features : sequence of str, optional
+            One for each entry of the input. The columns of a data frame or a CSV file are then matched by name.
+        targets : sequence of str, optional
+            One for each of a regressor's targets.
+        classes : sequence of str, optional
+            One for each class or label, in the order of the outputs. A binary task has two.
+        """
+        named, counts = copy.copy(self), self._name_counts()
+        for (field, count), values in zip(counts.items(), (features, targets, classes), strict=True):
+            if values is not None:
+                vars(named)[field] = as_names(values, count, _NAMED[field])
+        return named
+
+    def with_layers(self, layers: Iterable[Layer], input_shape: Iterable[int] | None = None) -> "Network":
+        """A network of other `layers` with this one's report, and with the names that still fit. It is not adapted."""
+        changed = Network(layers, self.input_shape if input_shape is None else input_shape)
+        vars(changed).update(report=self.report)
+        for field in _NAMED:
+            if (names := getattr(self, field)) and len(names) == changed._name_counts()[field]:
+                vars(changed)[field] = names
+        return changed
 
     def walk(self) -> Iterator[tuple[Path, Layer]]:
         """Every layer with its path, a container before its contents."""
@@ -101,7 +137,7 @@ class Network:
 
     def map_layers(self, change: Callable[[Path, Layer], Layer]) -> "Network":
         """A network with ``change(path, layer)`` in place of each layer."""
-        changed = Network(_map(self.layers, (), change), self.input_shape)
+        changed = self.with_layers(_map(self.layers, (), change))
         warn_of_dropped_adaptation(self)
         return changed
 
@@ -120,6 +156,13 @@ class Network:
         if factor == 1 and self.adaptation:
             return self
         return self.map_parameters(lambda _, __, p: p.scaled(1.0, factor) if isinstance(p, Distribution) else p)
+
+    def _name_counts(self) -> dict[str, int]:
+        """How many features, targets and classes there are."""
+        task, outputs = self.head.name, math.prod(self.output_shape)
+        classes = 0 if task in ("regression", None) else max(outputs, 2)
+        counts = math.prod(self.input_shape), outputs * (task == "regression"), classes
+        return dict(zip(_NAMED, counts, strict=True))
 
     def _find(self, path: int | Path) -> tuple[Path, Layer]:
         wanted = path if isinstance(path, tuple) else (path,)
@@ -157,6 +200,11 @@ def as_network(net: Any) -> Network:
     if not isinstance(net, Network):
         raise InputError(f"Expected a Network, but got {type(net).__name__}. Make one with pfp.Network or pfp.load.")
     return net
+
+
+def as_inputs(x: Any, net: Network) -> np.ndarray | Gaussian:
+    """A checked batch for `net`. The columns of a data frame are matched to its feature names."""
+    return as_batch(by_name(x, net.feature_names), net.input_shape)
 
 
 def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:

@@ -36,5 +36,5 @@ def without_softmax(net: Network) -> Network:
 def giving_logits(net: Network) -> Network:
     """`net` with the same task, and with logits where it gave probabilities."""
     if isinstance(head := net.head, LabelsHead):
-        return with_adaptation(Network([*head.layers, BernoulliHead()], net.input_shape), net.adaptation)
+        return with_adaptation(net.with_layers([*head.layers, BernoulliHead()]), net.adaptation)
     return without_softmax(net)

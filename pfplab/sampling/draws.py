@@ -13,7 +13,7 @@ from pfplab.checks import Shape, as_int, check_size
 from pfplab.chunks import FITS_MEMORY, chunks, rows_at_once
 from pfplab.errors import InputError
 from pfplab.layers import Dropout
-from pfplab.network import Network, as_batch, as_network, chunk_rows, layer_inputs, run_forward
+from pfplab.network import Network, as_inputs, as_network, chunk_rows, layer_inputs, run_forward
 from pfplab.network.scale import warn_about_scale
 from pfplab.results.progress import progress_bar
 from pfplab.sampling.executors import as_executor, fill_on
@@ -70,7 +70,7 @@ def sample(
     ndarray of shape (n, batch, *net.output_shape)
     """
     head, n, noise = as_network(net).head, as_int(n, "n"), Noise(seed, method)
-    drawn, batch = reparameterised(net.body, local), as_batch(x, net.input_shape)
+    drawn, batch = reparameterised(net.body, local), as_inputs(x, net)
     warn_about_scale(net, batch)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
     executor, shape = as_executor(executor), (n, batch.shape[0], *drawn.output_shape)

@@ -13,7 +13,7 @@ from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.prediction.heads import Head
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import Inputs, fill_draws
@@ -87,7 +87,7 @@ class Hybrid:
         self, x: Any, run_pass: Callable[[Any], Gaussian], fill: Callable, dtype: Any = np.float64
     ) -> np.ndarray | Mixture:
         """`run_pass` propagates `self.propagated`, and ``fill(noise, inputs, out)`` draws from `self.sampled`."""
-        batch = as_batch(x, self.net.input_shape)
+        batch = as_inputs(x, self.net)
         check_size((self.n, batch.shape[0], *self._shape), "The array of draws", np.dtype(dtype).itemsize)
         fill = functools.partial(fill, self.noise)
         if self.first == "sample":

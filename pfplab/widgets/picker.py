@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from pfplab import compiler, plots
 from pfplab.checks import as_int
 from pfplab.errors import InputError
-from pfplab.network import Network, as_batch
+from pfplab.network import Network, as_inputs
 from pfplab.network.tasks import classifier_logits
 from pfplab.plots.theme import PFP, SAMPLING
 from pfplab.prediction.classes import predict_classes
@@ -44,7 +44,7 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
             "pick_image takes a classifier from images to logits, but the network maps "
             f"shape {net.input_shape} to {net.output_shape}."
         )
-    batches = _as_batches(images, net)
+    batches = _as_inputses(images, net)
     model, sampler = compiler.compile(net, covariance=covariance, strategy="pass"), compiler.compile_sampler(net)
 
     def draw(figure: Figure, data: str, index: int) -> None:
@@ -63,10 +63,10 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
     return LiveFigure(draw, _controls({name: len(batch) for name, batch in batches.items()}), size=(10, 3.8))
 
 
-def _as_batches(images: Any, net: Network) -> dict[str, np.ndarray]:
+def _as_inputses(images: Any, net: Network) -> dict[str, np.ndarray]:
     batches = {}
     for name, value in (images if isinstance(images, Mapping) else {"Image": images}).items():
-        batch = as_batch(value, net.input_shape)
+        batch = as_inputs(value, net)
         if not isinstance(batch, np.ndarray) or not len(batch):
             raise InputError(f"The batch {name!r} must be an array of at least one image.")
         batches[str(name)] = batch

@@ -15,7 +15,7 @@ from pfplab.fidelity.reference import Reference
 from pfplab.fidelity.worth import Worth, worth
 from pfplab.layers import MaxPool2d
 from pfplab.layers.maximum import MAX_RULES
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.plots.timings import plain_log_ticks
 from pfplab.prediction.heads import predict
 from pfplab.results.timing import time_calls
@@ -57,7 +57,7 @@ def explore_repairs(net: Network, x: Any, *, n: int = 2000, seconds: float = 0.2
     LiveFigure
         Its controls are "covariance" and, for a pooling layer at the path (3,), "rule 3".
     """
-    batch, seconds = as_batch(x, as_network(net).input_shape), as_number(seconds, "seconds", minimum=0)
+    batch, seconds = as_inputs(x, as_network(net)), as_number(seconds, "seconds", minimum=0)
     n, bar = as_int(n, "n", minimum=2), StepBar()
     pools = {"rule " + ".".join(map(str, path)): path for path, layer in net.walk() if isinstance(layer, MaxPool2d)}
     tried: dict[Setting, _Point] = {}

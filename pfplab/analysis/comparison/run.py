@@ -20,7 +20,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch
 from pfplab.fidelity.evidence import Evidence
-from pfplab.network import Network, as_batch
+from pfplab.network import Network, as_inputs
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction.heads import TaskHead
@@ -151,7 +151,7 @@ def compare_blocks(
 def as_data(x: Any, net: Network, what: str) -> Batch:
     """`x` as a batch for `net` that is not empty."""
     try:
-        batch = as_batch(x, net.input_shape)
+        batch = as_inputs(x, net)
     except InputError as error:
         raise InputError(f"In {what}: {error}") from None
     if not batch.shape[0]:

@@ -19,7 +19,7 @@ from pfplab.errors import InputError
 from pfplab.layers import Dense, Layer, MaxPool1d, MaxPool2d, Softmax
 from pfplab.layers.containers import Container
 from pfplab.layers.linear import Linear
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.tasks import without_softmax
 from pfplab.propagation import propagate
 from pfplab.results.progress import progress_bar
@@ -68,7 +68,7 @@ def diagnose(
     """
     logits, covariance = without_softmax(as_network(net)), as_mode(covariance)
     net = logits if logits is net else _before_softmax(net)
-    batch, steps = as_batch(x, net.input_shape), steps_of(net)
+    batch, steps = as_inputs(x, net), steps_of(net)
     examples = batch.shape[0]
     if not (examples and steps):
         raise InputError(f"A diagnosis needs a layer and an example, but got {len(steps)} and {examples}.")

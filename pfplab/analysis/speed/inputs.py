@@ -9,7 +9,7 @@ from pfplab.checks import as_choice, as_shape, check_size
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, PfpError
-from pfplab.network import Network, as_batch
+from pfplab.network import Network, as_inputs
 
 #: The most examples on which a method is checked.
 CHECKED_EXAMPLES = 32
@@ -36,7 +36,7 @@ def examples(net: Network, x: Any, count: int | None) -> np.ndarray:
     check_size(shape, "The batch", 4, "Choose a smaller batch size.")
     if x is None:
         return np.random.default_rng(0).random(shape, np.float32)
-    batch = as_batch(x, net.input_shape)
+    batch = as_inputs(x, net)
     if isinstance(batch, Gaussian) or not len(batch):
         raise InputError("x must be an array with at least one example.")
     return as_operand(batch if count is None else np.resize(batch[:count], shape), "float32")

@@ -21,7 +21,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.layers import Normalize
-from pfplab.network import Network, as_batch, as_network
+from pfplab.network import Network, as_inputs, as_network
 
 
 def export(
@@ -108,7 +108,7 @@ def _noise(net: Network, count: int) -> np.ndarray:
 
 
 def _checked_examples(net: Network, x: Any) -> np.ndarray:
-    batch = as_batch(x, net.input_shape)
+    batch = as_inputs(x, net)
     if isinstance(batch, Gaussian) or not len(batch):
         raise InputError("x must be an array of at least one example: an export takes no Gaussian input.")
     return as_operand(batch, "float32")
