@@ -18,7 +18,10 @@ def channels_last(net: Network) -> Network:
     if len(as_network(net).input_shape) != 3:
         raise InputError(f"NHWC is a layout for images, but the network takes shape {net.input_shape}.")
     channels, height, width = net.input_shape
-    permuted = Network([Permute((0, 3, 1, 2)), *net.layers], (height, width, channels))
+    permuted = net.with_layers([Permute((0, 3, 1, 2)), *net.layers], (height, width, channels))
+    if net.feature_names:
+        names = np.reshape(net.feature_names, net.input_shape)
+        permuted = permuted.with_names(features=names.transpose(1, 2, 0).ravel())
     return with_adaptation(permuted, net.adaptation and net.adaptation.after_one_more_layer())
 
 

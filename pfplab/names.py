@@ -35,11 +35,13 @@ def as_names(values: Any, count: int, what: str) -> Names:
 
 def column_names(table: Any) -> Names | None:
     """The names of a data frame's columns, or of one row's entries. As in scikit-learn, only text counts as names."""
-    labels: Any = getattr(table, "columns", None)
-    labels = getattr(table, "index", None) if labels is None else labels
-    if not np.iterable(labels) or not len(labels) or not all(isinstance(label, str) for label in labels):
-        return None
-    return tuple(map(as_name, labels))
+    labels = _labels(table)
+    return tuple(map(as_name, labels)) if labels and all(isinstance(label, str) for label in labels) else None
+
+
+def _labels(table: Any) -> list[Any]:
+    labels: Any = table.columns if hasattr(table, "columns") else getattr(table, "index", None)
+    return list(labels) if np.iterable(labels) else []
 
 
 def positions_of(names: Sequence[str], columns: Sequence[str], source: str = "The table") -> list[int]:
@@ -58,10 +60,45 @@ def positions_of(names: Sequence[str], columns: Sequence[str], source: str = "Th
 
 def by_name(table: Any, names: Names | None) -> Any:
     """The columns of a data frame that have these `names`, in their order. Anything else is returned as it is."""
-    if names is None or (columns := column_names(table)) is None:
+    if names is None:
         return table
-    labels = list(table.columns if hasattr(table, "columns") else table.index)
-    return table[[labels[position] for position in positions_of(names, columns)]]
+    labels = _labels(table)
+    columns = [as_name(label) for label in labels]
+    if not any(isinstance(label, str) for label in labels) and not set(names) <= set(columns):
+        return table  # numbered columns have no names, unless the network's names are those numbers
+    positions = positions_of(names, columns)
+    if not hasattr(table, "columns"):
+        return table.iloc[positions]
+    return table[[labels[position] for position in positions]]
+
+
+def targets_by_name(y: Any, names: Names | None) -> Any:
+    """`by_name` for targets or labels, where a series is a column, and its index names examples."""
+    return by_name(y, names) if hasattr(y, "columns") else y
+
+
+def class_numbers(y: Any, names: Names | None) -> Any:
+    """Text or categorical labels as their positions among the class `names`. Numbers are positions already."""
+    if hasattr(y, "detach"):  # a torch tensor
+        return y
+    labels = y if isinstance(y, np.ndarray) else np.asarray(y, object)
+    if labels.dtype.kind not in "OUT":
+        return y
+    given, positions = labels.ravel().tolist(), {name: position for position, name in enumerate(names or ())}
+    is_text = any(isinstance(label, str) for label in given)
+    if not is_text and str(getattr(y, "dtype", "")) != "category":
+        return y
+    unknown = [name for name in dict.fromkeys(map(as_name, given)) if name not in positions]
+    if not unknown:
+        return np.reshape([positions[as_name(label)] for label in given], labels.shape)
+    if not is_text:
+        return y
+    if names is None:
+        raise InputError(
+            f"The labels are text ({quoted(unknown)}), but the names of the classes are not known. "
+            "Give class numbers, or name the network's classes with net.with_names(classes=[...])."
+        )
+    raise InputError(f"The labels hold {quoted(unknown)}, but the classes are {quoted(names)}. Correct those labels.")
 
 
 def quoted(names: Sequence[str]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler.choosing.choice import PASS, Choice, choose
 from pfplab.compiler.lowering import lower_draws, lower_moments
@@ -16,7 +18,8 @@ from pfplab.covariance import as_mode, describe_mode, mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layouts import channels_last
-from pfplab.network import Network, as_inputs, as_network
+from pfplab.network import Network, as_inputs, as_network, in_order
+from pfplab.network.randomness import is_certain, warn_if_certain
 from pfplab.prediction.classes import Prediction, warn_if_unresolved
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
@@ -94,6 +97,7 @@ class CompiledModel:
     def __init__(self, net: Network, covariance: str, threads: int, options: Options, choice: Choice = PASS) -> None:
         self.net, self.covariance, self.threads, self.strategy = net, covariance, threads, choice.strategy
         self._options, self._body, self._choice = options, net.body, choice
+        self._is_certain, self._class_names = is_certain(net), net.class_names
         self._passes: dict[tuple[bool, bool, bool], Pass] = {}
         # These go by whether the input is a Gaussian.
         self._heads = [net.head if choice.takes_draws(g) else head_of_pass(net, covariance, g) for g in (False, True)]
@@ -104,18 +108,26 @@ class CompiledModel:
 
     def __call__(self, x: Any) -> Gaussian:
         """The output's moments, for a batch or one example. They keep any draws or random scale for `predict`."""
-        if isinstance(x, Gaussian):
-            return self._result_for(True)(*self._pass_for(x, False).run(x))
+        if self._is_certain:
+            warn_if_certain(self.net, x)
+        if type(x) is not np.ndarray:
+            if isinstance(x, Gaussian):
+                return self._result_for(True)(*self._pass_for(x, False).run(x))
+            x = in_order(x, self.net)
         return self._result(*self._run(x))
 
     def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
         """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
+        if self._is_certain:
+            warn_if_certain(self.net, x)
+        x = x if type(x) is np.ndarray else in_order(x, self.net)
         if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))
         *fields, unresolved = self._pass_for(x, True).run(x)
         warn_if_unresolved(unresolved)
-        prediction = Prediction(*fields)
-        return prediction if unresolved.ndim == 1 else LabelPrediction.of(prediction, unresolved.shape[1])
+        decisions = Prediction(*fields)
+        prediction = decisions if unresolved.ndim == 1 else LabelPrediction.of(decisions, unresolved.shape[1])
+        return prediction._named(self._class_names) if self._class_names else prediction
 
     @property
     def tuned(self) -> bool:

@@ -11,7 +11,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.network import Network, as_network
+from pfplab.network import Network, as_network, in_order
 
 
 def compile_twin(net: Network, threads: int = 1) -> Callable[[Any], np.ndarray]:
@@ -34,7 +34,9 @@ class CompiledTwin:
         self._run = Pass(*lower_forward(Tracer(), net, Options()), threads).run
 
     def __call__(self, x: Any) -> np.ndarray:
-        return self._run(x.mean if isinstance(x, Gaussian) else x)[0]
+        if type(x) is np.ndarray:
+            return self._run(x)[0]
+        return self._run(x.mean if isinstance(x, Gaussian) else in_order(x, self.net))[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledTwin, (self.net, self.threads)

@@ -10,17 +10,19 @@ import numpy as np
 from pfplab.backend import Parameter
 from pfplab.distributions.base import Distribution, varies
 from pfplab.network import Network
+from pfplab.network.randomness import is_random
 from pfplab.results.base import Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_SHOWN = 12
+_NOTHING_RANDOM = "nothing is random"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ImportReport(Result):
-    """How a network was imported. It is the network's ``report``.
+    """How a network was imported. It is the network's ``report``, which training and other changes leave as it is.
 
     Attributes
     ----------
@@ -56,9 +58,24 @@ class ImportReport(Result):
     warnings: tuple[str, ...] = ()
     _table_options: ClassVar = {"float_format": "{:.3g}".format}
 
+    @classmethod
+    def of(cls, **fields: Any) -> "ImportReport":
+        """A report of these `fields`, which may be lists."""
+        kept: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+        return cls(**kept)
+
+    def warnings_about(self, net: Network) -> list[str]:
+        """The `warnings`, to be repeated about `net`, which may have been trained or changed since."""
+        standing = [warning for warning in self.warnings if not (_NOTHING_RANDOM in warning and is_random(net))]
+        return [f"From the import, before any later change: {warning}" for warning in standing]
+
     def _heading(self) -> list[str]:
         convention = self.convention + (f", variance = {self.formula}" if self.formula else "")
-        return ["Import report", *_titled("Warning", self.warnings), f"Convention: {convention}"]
+        return [
+            "Import report: the network before any later change",
+            *_titled("Warning", self.warnings),
+            f"Convention: {convention}",
+        ]
 
     def _formatted(self) -> "pd.DataFrame":
         import pandas as pd
@@ -79,7 +96,7 @@ class ImportReport(Result):
 
 
 def with_report(net: Network, parameters: Mapping[str, Parameter], **fields: Any) -> Network:
-    """`net` with an `ImportReport` of these `fields`. Call it last, since a changed network has no report.
+    """`net` with an `ImportReport` of these `fields`.
 
     `parameters` are the network's weights and biases under their names in the source, such as "fc1.weight".
     """
@@ -91,10 +108,9 @@ def with_report(net: Network, parameters: Mapping[str, Parameter], **fields: Any
         else:
             deterministic.append(name)
     medians = {layer: float(np.median(np.concatenate(parts))) for layer, parts in stds.items()}
-    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-    fields["notes"] = tuple(dict.fromkeys(fields.get("notes", ()) + fields.get("warnings", ())))
+    fields["notes"] = list(dict.fromkeys([*fields.get("notes", ()), *fields.get("warnings", ())]))
     reported = net.with_layers(net.layers)
-    vars(reported)["report"] = ImportReport(median_std=medians, deterministic=tuple(deterministic), **fields)
+    vars(reported)["report"] = ImportReport.of(median_std=medians, deterministic=deterministic, **fields)
     return reported
 
 

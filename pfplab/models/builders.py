@@ -13,6 +13,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.paper import MNIST_STATISTICS
 from pfplab.layers import Layer
+from pfplab.names import column_names
 from pfplab.network import Network
 
 __all__ = ["lenet5", "mlp", "regressor", "resnet"]
@@ -95,12 +96,14 @@ def regressor(
     ----------
     x : array_like, shape (examples, features)
     y : array_like, shape (examples,) or (examples, targets)
-        The training data. Only each column's mean and standard deviation are kept, to standardise it.
+        The training data. Only each column's mean and standard deviation are kept, to standardise it, and its name
+        if it has one.
     noise : {"constant", "aleatoric"}
         One learned noise level for each target, or further outputs that give it for each input.
     widths, activation, seed
         As for `mlp`.
     """
+    features, targets = column_names(x), column_names(y.to_frame() if hasattr(y, "to_frame") else y)
     x, y = as_array(x, "The input"), as_array(y, "The array of targets")
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y) or not (x.size and y.size):
         raise InputError(
@@ -112,7 +115,8 @@ def regressor(
     net = mlp(
         widths=widths, activation=activation, input_shape=x.shape[1:], classes=outputs, normalize=_scale(x), seed=seed
     )
-    return _extended(net, layers.GaussianHead(np.zeros(y.shape[1], np.float32) if is_constant else None, *_scale(y)))
+    head = layers.GaussianHead(np.zeros(y.shape[1], np.float32) if is_constant else None, *_scale(y))
+    return _extended(net, head).with_names(features=features, targets=targets)
 
 
 def resnet(

@@ -18,7 +18,7 @@ from pfplab.layers.base import Elementwise, shapes_through
 from pfplab.layers.batch_norm import pooled_axes
 from pfplab.layers.linear import Conv, Linear
 from pfplab.moments import Accumulator
-from pfplab.network import Network, Path, as_batch, as_network, chunk_rows, run_forward
+from pfplab.network import Network, Path, as_batch, as_network, chunk_rows, in_order, run_forward
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.structure import walk
 
@@ -56,7 +56,7 @@ def discretize(net: Network, weights: str = "ternary", *, activation: Layer | No
         raise InputError("The network has no weights to make discrete. It needs a dense or a convolution layer.")
     activation = copy.copy(activation)  # so that it is told from a last one of the network's own
     real = net.map_parameters(lambda _, __, parameter: mean_of(parameter))
-    return Network(_discretized(real.layers, net.input_shape, values, activation, False), net.input_shape)
+    return net.with_layers(_discretized(real.layers, net.input_shape, values, activation, False))
 
 
 def most_probable(net: Network, x: Any) -> Network:
@@ -72,7 +72,7 @@ def most_probable(net: Network, x: Any) -> Network:
     """
     net = as_network(net).map_parameters(lambda _, __, p: p.mode if isinstance(p, Discrete) else mean_of(p))
     net = net.map_layers(lambda _, layer: layer.with_fields({"p": 0}) if isinstance(layer, layers.Dropout) else layer)
-    x = as_batch(as_array(x, "The input"), net.input_shape)
+    x = as_batch(as_array(in_order(x, net), "The input"), net.input_shape)
     warn_about_scale(net, x)
     for path in [path for path, layer in net.walk() if isinstance(layer, BatchNorm)]:
         if len(x) < 2:

@@ -16,13 +16,15 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.envelope import Arrays, has_header, read_envelope, write_envelope
 from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage
+from pfplab.importers.report import ImportReport
 from pfplab.layers.stand_ins import Correction
 from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 
-#: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, and 4 the adaptation's `repairs`. A network
-#: is written in the oldest version that holds it, so that older releases read it where they can.
-FORMAT_VERSION = 4
+#: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, and 5 the
+#: names and the import's report. A network is written in the oldest version that holds it, so that older releases read
+#: it where they can.
+FORMAT_VERSION = 5
 HEADER_KEY = "pfplab"
 
 _NEWER_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
@@ -38,14 +40,18 @@ def save(net: Network, path: PathLike) -> None:
     Parameters
     ----------
     net : Network
-        It may hold only the layers of `pfplab.layers`. Its `adaptation` is saved with it.
+        It may hold only the layers of `pfplab.layers`. Its names, its `report` and its `adaptation` are saved with it.
     path : str or Path
     """
     net, path = as_network(net), as_path(path)
     arrays: Arrays = {}
-    network = {"input_shape": list(net.input_shape), "layers": _encode(net.layers, "layers", arrays)}
+    network: dict[str, Any] = {"input_shape": list(net.input_shape), "layers": _encode(net.layers, "layers", arrays)}
     if net.adaptation:
         network["adaptation"] = _encode_adaptation(net.adaptation, arrays)
+    if names := net.names:
+        network["names"] = names
+    if net.report:
+        network["report"] = dataclasses.asdict(net.report)
     write_envelope(path, HEADER_KEY, _version(net), "network", network, arrays)
 
 
@@ -58,10 +64,15 @@ def read_network(path: PathLike) -> Network:
             raise FormatError(f"{path} holds tensors but no architecture, so pfp.save did not write it.")
         network, arrays = read_envelope(path, HEADER_KEY, FORMAT_VERSION, "network")
         net, fit = Network(_decode(network["layers"], arrays, path), network["input_shape"]), network.get("adaptation")
+        net = net.with_names(**network.get("names", {}))
+        if report := network.get("report"):
+            vars(net)["report"] = ImportReport.of(**report)
         return with_adaptation(net, fit and _decode_adaptation(fit, arrays, path))
 
 
 def _version(net: Network) -> int:
+    if net.names or net.report:
+        return 5
     if net.adaptation and net.adaptation.repairs:
         return 4
     kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}

@@ -69,6 +69,8 @@ def _parts(value: Any) -> Iterator[bytes]:
     elif isinstance(value, Network) and (fit := value.adaptation):
         parts = value.unadapted, fit.start, fit.corrections, fit.factors, sorted(fit.shortcuts)
         yield from _parts((*parts, *fit.repairs.items()))
+    elif isinstance(value, Network):  # its names and its report change no number
+        yield from _parts({"layers": value.layers, "input_shape": value.input_shape})
     elif dataclasses.is_dataclass(value):
         yield from _parts({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     else:

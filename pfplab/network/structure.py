@@ -65,7 +65,8 @@ class Network:
     @property
     def head(self) -> Head:
         """The task. Its ``name`` is "classes", "binary", "multilabel", "regression" or None, by the last layer."""
-        return head_for(self.layers, self.shapes)
+        head, names = head_for(self.layers, self.shapes), self.target_names or self.class_names
+        return dataclasses.replace(head, names=names) if names else head
 
     @property
     def body(self) -> "Network":
@@ -91,6 +92,11 @@ class Network:
     def unadapted(self) -> "Network":
         """The network without its `adaptation`."""
         return with_adaptation(self, None)
+
+    @property
+    def names(self) -> dict[str, Names]:
+        """The names that are known, as `with_names` takes them."""
+        return {kind: names for field, kind in _NAMED.items() if (names := getattr(self, field))}
 
     def with_names(self, *, features: Any = None, targets: Any = None, classes: Any = None) -> "Network":
         """A network that knows these names. Those that are not given stay as they are.
@@ -151,7 +157,7 @@ class Network:
         return self.map_layers(change_layer)
 
     def rescale(self, factor: float) -> "Network":
-        """A network with the variance of every parameter multiplied by `factor`."""
+        """A network with the variance of every parameter multiplied by `factor`. Dropout stays as it is."""
         factor = as_number(factor, "The variance factor", minimum=0)
         if factor == 1 and self.adaptation:
             return self
@@ -204,7 +210,13 @@ def as_network(net: Any) -> Network:
 
 def as_inputs(x: Any, net: Network) -> np.ndarray | Gaussian:
     """A checked batch for `net`. The columns of a data frame are matched to its feature names."""
-    return as_batch(by_name(x, net.feature_names), net.input_shape)
+    return as_batch(in_order(x, net), net.input_shape)
+
+
+def in_order(x: Any, net: Network) -> Any:
+    """A data frame or one of its rows as a batch of the features of `net`. Anything else is returned as it is."""
+    columns = by_name(x, net.feature_names)
+    return x if columns is x else as_array(columns, "The input").reshape(-1, *net.input_shape)
 
 
 def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:

@@ -5,12 +5,13 @@ from typing import Any
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead
 from pfplab.network.structure import Network, as_network, with_adaptation
-from pfplab.prediction.heads import TO_LABELS, TO_REGRESSION, LabelsHead, TaskHead
+from pfplab.prediction.heads import TO_LABELS, TO_REGRESSION, Head, LabelsHead, PositiveHead, TaskHead
+from pfplab.prediction.outputs import NO_LOGITS
 
 
 def task_head(net: Any, tool: str) -> TaskHead:
     """The head of `net`, for a `tool` that serves every task."""
-    if not isinstance(head := as_network(net).head, TaskHead):
+    if not isinstance(head := _head(net, tool), TaskHead):
         raise InputError(
             f"{tool} needs a task, such as a classifier with a logit for each of two or more classes, but the output "
             f"has shape {head.shape}. End a classifier with Flatten() and a Dense layer. {TO_REGRESSION} "
@@ -21,11 +22,17 @@ def task_head(net: Any, tool: str) -> TaskHead:
 
 def classifier_logits(net: Any, tool: str) -> Network:
     """The body of `net`, for a `tool` that serves classifiers only."""
-    if (head := as_network(net).head).name != "classes":
+    if (head := _head(net, tool)).name != "classes":
         kind = "is a regressor" if head.name == "regression" else f"has the task {head.name!r}"
         found = f"{kind}, which pfp.compare and pfp.predict take" if head.name else f"gives shape {head.shape}"
         raise InputError(f"{tool} is for classifiers with a logit for at least 2 classes, but this network {found}.")
     return net.body
+
+
+def _head(net: Any, tool: str) -> Head:
+    if isinstance(head := as_network(net).head, PositiveHead):
+        raise InputError(f"{tool} needs a task. {NO_LOGITS}")
+    return head
 
 
 def without_softmax(net: Network) -> Network:

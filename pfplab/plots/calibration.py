@@ -9,22 +9,26 @@ from matplotlib.axes import Axes
 from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
-from pfplab.plots.theme import SAMPLING, color, legend, shown_classes, style
+from pfplab.plots.theme import SAMPLING, class_labels, color, legend, shown_classes, style
+
+_CHARACTERS_ACROSS = 45  # what fits under a panel
 
 
-def probabilities(probs: Mapping[str, Any], *, ax: Axes) -> Axes:
+def probabilities(probs: Mapping[str, Any], *, ax: Axes, classes: Any = None) -> Axes:
     """One example's class probabilities as bars. ``probs[method]`` has shape (k,).
 
-    Of more than ten classes, the ten most probable are shown.
+    Of more than ten classes, the ten most probable are shown. `classes` lists the names of all k.
     """
     rows = as_array(list(probs.values()), "The array of probabilities")
     if rows.ndim != 2:
         raise InputError(f"The plot takes one example: probabilities of shape (k,), but got shape {rows.shape[1:]}.")
-    classes, width = shown_classes(rows.max(axis=0)), 0.8 / len(rows)
-    places = np.arange(len(classes))
+    shown, width = shown_classes(rows.max(axis=0)), 0.8 / len(rows)
+    places, labels = np.arange(len(shown)), class_labels(shown, classes, rows.shape[1])
     for i, (method, row) in enumerate(zip(probs, rows, strict=True)):
-        ax.bar(places - 0.4 + (i + 0.5) * width, row[classes], width, color=color(method), label=method)
-    ax.set_xticks(places, [str(k) for k in classes])
+        ax.bar(places - 0.4 + (i + 0.5) * width, row[shown], width, color=color(method), label=method)
+    is_crowded = max(map(len, labels), default=0) * len(labels) > _CHARACTERS_ACROSS
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    ax.set_xticks(places, labels, parse_math=False, **slant)
     style(ax, xlabel="Class", ylabel="Probability", ylim=(0, 1.12), yticks=np.linspace(0, 1, 6))
     ax.grid(False, axis="x")
     if len(rows) > 1:

@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from pfplab.checks import as_array
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.plots.theme import PFP, SAMPLING, color, legend, shown_classes, style
+from pfplab.plots.theme import PFP, SAMPLING, class_labels, color, legend, shown_classes, style
 
 _ROW_HEIGHT = 0.88
 _SMALLEST_NATS = 1e-6
 _ROUNDING = 1e-4  # of the draws' range: closer ones count as equal
 
 
-def logits(mean: Any, var: Any, draws: Any, *, ax: Axes) -> Axes:
+def logits(mean: Any, var: Any, draws: Any, *, ax: Axes, classes: Any = None) -> Axes:
     """One example's logits: the Gaussians of the pass over histograms of the draws.
 
     Both are densities on one scale within a row. Of more than ten classes, the ten largest are shown.
@@ -27,6 +27,8 @@ def logits(mean: Any, var: Any, draws: Any, *, ax: Axes) -> Axes:
     mean, var : array_like of shape (k,)
     draws : array_like of shape (n, k)
     ax : Axes
+    classes : sequence of str, optional
+        The names of all k.
     """
     gaussian, draws = Gaussian(mean, var), as_array(draws, "The array of draws").astype(np.float64)
     if draws.ndim != 2 or draws.shape[1:] != gaussian.shape or not draws.size:
@@ -34,10 +36,10 @@ def logits(mean: Any, var: Any, draws: Any, *, ax: Axes) -> Axes:
             f"The plot takes one example: a mean of shape (k,) and draws of shape (n, k), "
             f"but the shapes are {gaussian.shape} and {draws.shape}."
         )
-    classes = shown_classes(gaussian.mean)
-    for row, k in enumerate(classes):
+    shown = shown_classes(gaussian.mean)
+    for row, k in enumerate(shown):
         _logit_row(ax, -row, float(gaussian.mean[k]), float(gaussian.std[k]), draws[:, k], labelled=row == 0)
-    return _finish_rows(ax, [str(k) for k in classes], xlabel="Logit (nats)", ylabel="Class")
+    return _finish_rows(ax, class_labels(shown, classes, draws.shape[1]), xlabel="Logit (nats)", ylabel="Class")
 
 
 def uncertainty(scores: Mapping[str, Mapping[str, Any]], *, ax: Axes, label: str = "Mutual information") -> Axes:

@@ -10,6 +10,7 @@ from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, as_target, as_targets
+from pfplab.names import as_name, column_names, quoted, targets_by_name
 from pfplab.plots.theme import PFP, SAMPLING, color, legend, style
 
 # A band is broken where neighbours lie this much of the range, and this many typical steps, apart.
@@ -17,7 +18,14 @@ _GAP_OF_RANGE, _GAP_IN_STEPS = 0.05, 20
 
 
 def fit(
-    prediction: Any, x: Any = None, y: Any = None, *, ax: Axes, level: float = 0.95, target: int = 0, method: str = PFP
+    prediction: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    ax: Axes,
+    level: float = 0.95,
+    target: int | str = 0,
+    method: str = PFP,
 ) -> Axes:
     """The predicted mean, the interval of the noise-free value (epistemic), and that of the target (with noise).
 
@@ -25,18 +33,25 @@ def fit(
     ----------
     prediction : RegressionPrediction
     x : array_like, optional
-        One number for each example. Without it, the examples are ranked by their predicted mean.
+        One number for each example. A series or a data frame names the axis. Without it, the examples are ranked by
+        their predicted mean.
     y : array_like, optional
         The true targets, drawn as dots.
     ax : Axes
     level : float
-    target : int
-        Which of several targets to draw.
+    target : int or str
+        Which of several targets to draw: its number or its name.
     method : str
         Sets the colour.
     """
     size, targets = as_prediction(prediction).mean.shape
-    mean = prediction.mean[:, as_target(target, targets)]
+    names = prediction.target_names
+    if isinstance(target, str) and names:
+        if as_name(target) not in names:
+            raise InputError(f"There is no target {target!r}. The targets are {quoted(names)}.")
+        target = names.index(as_name(target))
+    target = as_target(target, targets)
+    mean = prediction.mean[:, target]
     places = np.argsort(np.argsort(mean)) if x is None else as_array(x, "x")
     if places.size != size:
         raise InputError(f"x must be one number for each of {size} examples, but has shape {places.shape}.")
@@ -55,12 +70,19 @@ def fit(
         ax.fill_between(broken(places), low, high, color=color(method), alpha=alpha, linewidth=0, label=label)
     ax.plot(broken(places), broken(mean[order]), color=color(method), linewidth=1.5, label="Mean")
     if y is not None:
-        ax.plot(places, as_targets(y, (size, targets))[order, target], ".", color="0.2", markersize=2.5, label="Data")
-    xlabel = "Examples, ranked by predicted mean" if x is None else "Input"
-    style(ax, xlabel=xlabel, ylabel="Target" if targets == 1 else f"Target {target}")
+        y = as_targets(targets_by_name(y, names), (size, targets))
+        ax.plot(places, y[order, target], ".", color="0.2", markersize=2.5, label="Data")
+    style(ax)
+    ax.set_xlabel("Examples, ranked by predicted mean" if x is None else _input_name(x), parse_math=False)
+    ax.set_ylabel(names[target] if names else "Target" if targets == 1 else f"Target {target}", parse_math=False)
     ax.margins(y=0.2)
     legend(ax, "upper left")
     return ax
+
+
+def _input_name(x: Any) -> str:
+    name = (column_names(x) or [None])[0] if hasattr(x, "columns") else getattr(x, "name", None)
+    return name if isinstance(name, str) else "Input"
 
 
 def interval_calibration(predictions: Mapping[str, Any], y: Any, *, ax: Axes) -> Axes:

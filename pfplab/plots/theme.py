@@ -11,10 +11,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
+from pfplab.errors import InputError
+
 PFP, SAMPLING, DIAGONAL, MOST_PROBABLE = "PFP", "Sampling", "Diagonal PFP", "Most probable network"
 
 #: More rows or groups of bars than this cannot be read in one panel.
 MAX_SHOWN = 10
+_LONGEST_NAME = 24
 
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, _BROWN, _PINK, _GREY, _, _SKY = sns.color_palette("colorblind").as_hex()
 _ALIASES = {"auto": PFP, "Rule": PFP, DIAGONAL: "diagonal"}  # other names of one method
@@ -109,6 +112,17 @@ def legend(ax: Axes, loc: Any = "upper right", columns: int = 2, **options: Any)
     look: dict[str, Any] = {"fontsize": 9, "frameon": False, "borderaxespad": 0.2, **options}
     for text in ax.legend(loc=loc, ncols=columns, **look).get_texts():
         text.set_parse_math(False)
+
+
+def class_labels(shown: np.ndarray, names: Any, count: int) -> list[str]:
+    """The tick labels of the `shown` classes of `count`: their `names`, cut to fit, or else their numbers."""
+    if names is None:
+        return [str(k) for k in shown]
+    if isinstance(names, str) or len(names := list(names)) != count:
+        raise InputError(f"classes must list a name for each of the {count} classes.")
+    whole = [" ".join(str(names[k]).split()) for k in shown]
+    half = _LONGEST_NAME // 2  # names often differ only at one end
+    return [name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}" for name in whole]
 
 
 def shown_classes(weights: np.ndarray) -> np.ndarray:

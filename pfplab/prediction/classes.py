@@ -2,8 +2,8 @@
 
 import functools
 import warnings
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import task_of
+from pfplab.names import Names
 from pfplab.prediction.closed_forms import CLOSED_FORMS
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_softmax
-from pfplab.prediction.outputs import ScaledGaussian
-from pfplab.results.base import Result
+from pfplab.prediction.outputs import ScaledGaussian, check_logits, names_of
+from pfplab.prediction.rows import Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,9 +31,24 @@ _SUM_TOLERANCE = 1e-3
 _OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
 
 
+class ClassRows(Rows):
+    """A dataclass of arrays with a row for each example, which may know the names of its classes."""
+
+    class_names: Names | None = None
+
+    def _named(self, names: Names | None) -> Self:
+        """For a prediction that has just been made."""
+        vars(self)["class_names"] = names
+        return self
+
+    def _take(self, rows: Any) -> Self:
+        arrays = (getattr(self, field.name)[rows] for field in fields(self))  # type: ignore[arg-type]
+        return type(self)(*arrays)._named(self.class_names)
+
+
 @dataclass(frozen=True, eq=False, init=False)
-class Prediction(Result):
-    """Class probabilities and their uncertainty, in nats. `predict` makes one.
+class Prediction(ClassRows):
+    """Class probabilities and their uncertainty, in nats. `predict` makes one. Indexing selects examples.
 
     Attributes
     ----------
@@ -44,6 +60,8 @@ class Prediction(Result):
         The mean entropy of a single draw's probabilities: noise in the data.
     mutual_information : ndarray of shape (batch,)
         How much the draws disagree: what the model does not know.
+    class_names : tuple of str or None
+        Those of the network.
     """
 
     log_probs: np.ndarray
@@ -68,16 +86,17 @@ class Prediction(Result):
 
     @property
     def labels(self) -> np.ndarray:
-        """The most probable class of each example."""
+        """The number of each example's most probable class."""
         return self.log_probs.argmax(axis=1)
 
     @property
     def table(self) -> "pd.DataFrame":
-        """One row for each example."""
+        """One row for each example. The label is the name of its class, where that is known."""
         import pandas as pd
 
         uncertainties = {name: getattr(self, name) for name in ("entropy", "aleatoric", "mutual_information")}
-        return pd.DataFrame({"label": self.labels, "probability": self.probs.max(axis=1), **uncertainties})
+        labels = self.labels if self.class_names is None else np.array(self.class_names)[self.labels]
+        return pd.DataFrame({"label": labels, "probability": self.probs.max(axis=1), **uncertainties})
 
     def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
         """Draw one example's class probabilities. Returns `ax`, or without one a new figure."""
@@ -87,7 +106,7 @@ class Prediction(Result):
         if as_int(index, "index", minimum=0) >= len(self):
             raise InputError(f"There is no example {index}: the prediction has {len(self)}.")
         (target,), drawn = axes_for(ax)
-        plots.probabilities({"Prediction": self.probs[index]}, ax=target)
+        plots.probabilities({"Prediction": self.probs[index]}, ax=target, classes=self.class_names)
         split = f"aleatoric {self.aleatoric[index]:.2g} nats,\nmutual information {self.mutual_information[index]:.2g}"
         shown = f"entropy {self.entropy[index]:.2g}" if np.isnan(self.aleatoric[index]) else split
         target.set_title(f"Example {index}: {shown} nats")
@@ -108,12 +127,13 @@ class Prediction(Result):
 
 def predict_classes(logits: Any, *, points: int = POINTS, link: str = "sobol") -> Prediction:
     """`predict` for callers that need a classifier."""
-    logits, points = _as_logits(logits), as_point_count(points)
+    result, logits, points = logits, _as_logits(logits), as_point_count(points)
+    names = names_of(result, logits.shape[-1])
     if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
-        return _closed_form(logits, link)
-    *fields, unresolved = _average_in_chunks(logits, points)
+        return _closed_form(logits, link)._named(names)
+    *arrays, unresolved = _average_in_chunks(logits, points)
     warn_if_unresolved(unresolved, stacklevel=5)
-    return Prediction(*fields)
+    return Prediction(*arrays)._named(names)
 
 
 def _average_in_chunks(logits: Gaussian | np.ndarray, points: int) -> SoftmaxAverage:
@@ -121,18 +141,18 @@ def _average_in_chunks(logits: Gaussian | np.ndarray, points: int) -> SoftmaxAve
     size, classes = logits.shape[-2:]
     # A Gaussian has about four times as many arrays alive as draws have.
     width = 4 * max(points, classes) if isinstance(logits, Gaussian) else len(logits)
-    fields = SoftmaxAverage(np.empty((size, classes)), *(np.empty(size) for _ in range(4)))
+    arrays = SoftmaxAverage(np.empty((size, classes)), *(np.empty(size) for _ in range(4)))
     for rows in chunks_within(size, width * classes, FITS_CACHE):
         with np.errstate(all="ignore"):
             if isinstance(logits, Gaussian):
                 values = _integrate(logits[rows], points)
             else:
                 values = _average(np.ascontiguousarray(logits[:, rows].transpose(1, 2, 0), np.float64))
-        for field, value in zip(fields, values, strict=True):
+        for array, value in zip(arrays, values, strict=True):
             if not np.isfinite(value).all():
                 raise InputError(_OVERFLOW)
-            field[rows] = value
-    return fields
+            array[rows] = value
+    return arrays
 
 
 class RoughInformationWarning(UserWarning):
@@ -165,6 +185,7 @@ def _closed_form(logits: Gaussian | np.ndarray, link: str) -> Prediction:
 
 def _as_logits(result: Any) -> Gaussian | np.ndarray:
     """Checked logits, from a classifier's result or from plain values, which may turn out to be probabilities."""
+    check_logits(result)
     if (task := task_of(result)) == "regression":
         raise InputError("This takes a classifier's logits, but the network ends in GaussianHead.")
     if task == "multilabel":
@@ -199,6 +220,7 @@ def _as_logits(result: Any) -> Gaussian | np.ndarray:
 
 def label_logits(result: Any) -> Gaussian | np.ndarray:
     """Checked logits of labels, from a network's result or from plain values."""
+    check_logits(result, of_labels=True)
     return _checked(result._logits() if task_of(result) else result, fewest=1)
 
 

@@ -56,8 +56,11 @@ def average_softmax(ops: Backend, mean: Tensor, cov: Tensor, offsets: Tensor) ->
     rivals_sum = ops.matmul(ops.exp(moves.shifts), ops.store(powers * rivals[:, :, None]))
     total = rivals_sum + ops.exp(moves.leader_shift)[:, :, None] * ops.exp(-top)[:, None]
     log_leader = (moves.leader_shift[:, :, None] - top[:, None]) - ops.log(total)
-    own_gap = gaps + (ops.diagonal(moves.shifts) - moves.leader_shift)
-    log_own = offsets + log_leader  # log p of the row's own class, less `own_gap`
+    # A gap would round small offsets away, so it is kept apart from them. Large ones must cancel `top` exactly.
+    apart = ops.store(ops.where(ops.diagonal(cov) < 1, gaps, 0.0))
+    own_gap = apart + (ops.diagonal(moves.shifts) - moves.leader_shift)
+    behind_top = ((gaps - apart)[:, :, None] + offsets) - top[:, None]
+    log_own = behind_top + (moves.leader_shift[:, :, None] - ops.log(total))  # the row's own log p, less `own_gap`
 
     log_mass = log_own + moves.log_weights
     peak = ops.max(log_mass, (2,))

@@ -5,7 +5,7 @@ A new task is one more `TaskHead`, with a case in `head_for` and a row in `_HEAD
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,17 +16,20 @@ from pfplab.backend.points import POINTS, sobol_points
 from pfplab.checks import Shape, as_array, as_choice
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
-from pfplab.layers import BernoulliHead, GaussianHead, Layer, Reshape, Sigmoid, Softmax
+from pfplab.layers import BernoulliHead, GaussianHead, Layer, Normalize, Reshape, Sigmoid, Softmax, Softplus
 from pfplab.layers.overrides import overridden
 from pfplab.layers.shape import Reshaping
 from pfplab.metrics.arguments import as_targets, task_of
 from pfplab.metrics.classes import as_label_sets, as_labels
+from pfplab.names import Names, class_numbers, column_names, targets_by_name
 from pfplab.prediction.classes import Prediction, label_logits, predict_classes, two_classes
 from pfplab.prediction.labels import LabelPrediction, predict_labels
 from pfplab.prediction.outputs import (
     DrawnGaussian,
     LabelDraws,
     LabelGaussian,
+    PositiveDraws,
+    PositiveGaussian,
     ScaledGaussian,
     SigmoidDraws,
     SigmoidGaussian,
@@ -34,6 +37,9 @@ from pfplab.prediction.outputs import (
     SoftmaxGaussian,
     TargetDraws,
     TargetGaussian,
+    check_logits,
+    named,
+    names_of,
 )
 from pfplab.prediction.regression import RegressionPrediction, predict_targets
 
@@ -59,23 +65,43 @@ class Head:
         The network's body: the layers before the head, which applies a final Softmax, Sigmoid or head layer itself.
     shape : tuple of int
         The shape of one example's result.
+    names : tuple of str or None
+        Those of the classes, labels or targets. Its results carry them.
     """
 
     name: ClassVar[str | None] = None
 
     layers: tuple[Layer, ...]
     shape: Shape
+    names: Names | None = field(default=None, kw_only=True)
 
     def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
         """The network's result, from the moments of its body."""
-        return unchecked(mean, var, cov)
+        result = self._gaussian(mean, var, cov)
+        return named(result, self.names) if self.names else result
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         """The network's result, from draws of its body."""
+        return named(self._draws(values), self.names) if self.names else self._draws(values)
+
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+        return unchecked(mean, var, cov)
+
+    def _draws(self, values: np.ndarray) -> np.ndarray:
         return values
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r}, shape={self.shape})"
+
+
+class PositiveHead(Head):
+    """No task, for outputs that cannot be negative, such as evidence. `predict` refuses to take them for logits."""
+
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+        return PositiveGaussian(mean, var, cov)
+
+    def _draws(self, values: np.ndarray) -> np.ndarray:
+        return PositiveDraws._pair(values)
 
 
 class TaskHead(Head, ABC):
@@ -91,7 +117,7 @@ class TaskHead(Head, ABC):
 
     @abstractmethod
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        """`y`, checked to hold a label or a target for each example."""
+        """`y`, checked to hold a label or a target for each example. Text and columns are matched to the `names`."""
 
     @staticmethod
     @abstractmethod
@@ -124,7 +150,7 @@ class ClassesHead(TaskHead):
 
     scale_share: float = 0.0
 
-    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
         if self.scale_share and cov is not None:
             return ScaledGaussian(mean, var, cov, self.scale_share)
         return unchecked(mean, var, cov)
@@ -134,7 +160,7 @@ class ClassesHead(TaskHead):
         return predict_classes(result, points=points, link=link)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        values = as_array(y, "The array of labels")
+        values = as_array(class_numbers(_label_columns(y, self.names), self.names), "The array of labels")
         if values.shape == (examples, *self.shape) and not np.isin(values, (0, 1)).all():
             raise InputError(f"The network counts as a classifier, but y has a number for each output. {TO_REGRESSION}")
         if values.shape == (examples, *self.shape) and (values.sum(axis=1) != 1).any():
@@ -166,10 +192,10 @@ class ClassesHead(TaskHead):
 class SoftmaxHead(ClassesHead):
     """Classes, from a network that ends in Softmax. Its results are probabilities that keep their logits."""
 
-    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
-        return SoftmaxGaussian(super().gaussian(mean, var, cov))
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+        return SoftmaxGaussian(super()._gaussian(mean, var, cov))
 
-    def draws(self, values: np.ndarray) -> np.ndarray:
+    def _draws(self, values: np.ndarray) -> np.ndarray:
         return SoftmaxDraws.of(values)
 
 
@@ -181,19 +207,20 @@ class LabelsHead(TaskHead):
 
     sigmoid: Sigmoid | None = None
 
-    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
         return (
             SigmoidGaussian(self.sigmoid, unchecked(mean, var, cov)) if self.sigmoid else LabelGaussian(mean, var, cov)
         )
 
-    def draws(self, values: np.ndarray) -> np.ndarray:
-        return SigmoidDraws.of(values) if self.sigmoid else values.view(LabelDraws)
+    def _draws(self, values: np.ndarray) -> np.ndarray:
+        return SigmoidDraws.of(values) if self.sigmoid else LabelDraws._pair(values)
 
     @staticmethod
     def predict(result: Any, points: int = POINTS, link: str = "sobol", noise: Any = None) -> Any:
         return predict_labels(result, points, link)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
+        y = class_numbers(_label_columns(y, self.names), self.names)
         if np.size(y) == examples and self.shape[0] > 1:  # the number of each example's only label
             return np.eye(self.shape[0], dtype=np.intp)[as_labels(y, examples, self.shape[0], TO_REGRESSION)]
         return as_label_sets(y, (examples, *self.shape), TO_REGRESSION)
@@ -222,10 +249,10 @@ class BinaryHead(LabelsHead):
 
     @staticmethod
     def predict(result: Any, points: int = POINTS, link: str = "sobol", noise: Any = None) -> Prediction:
-        return predict_classes(two_classes(label_logits(result)), points=points, link=link)
+        return predict_classes(two_classes(label_logits(result)), points=points, link=link)._named(names_of(result, 2))
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        return as_labels(y, examples, 2, TO_REGRESSION)
+        return as_labels(class_numbers(y, self.names), examples, 2, TO_REGRESSION)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,10 +263,10 @@ class RegressionHead(TaskHead):
 
     layer: GaussianHead
 
-    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+    def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
         return TargetGaussian(self.layer, mean, var, cov)
 
-    def draws(self, values: np.ndarray) -> np.ndarray:
+    def _draws(self, values: np.ndarray) -> np.ndarray:
         return TargetDraws.of(self.layer, values)
 
     @staticmethod
@@ -249,7 +276,7 @@ class RegressionHead(TaskHead):
         return predict_targets(result, noise)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        return as_targets(y, (examples, *self.shape))
+        return as_targets(targets_by_name(y, self.names), (examples, *self.shape))
 
     @staticmethod
     def scores(prediction: Any, y: np.ndarray) -> dict[str, float]:
@@ -284,6 +311,11 @@ class RegressionHead(TaskHead):
         return math.sqrt(mean_score)
 
 
+def _label_columns(y: Any, names: Names | None) -> Any:
+    """A table with a column for each class or label, in the order of `names`. A single column holds the labels."""
+    return targets_by_name(y, names) if len(column_names(y) or ()) > 1 else y
+
+
 def head_for(layers: tuple[Layer, ...], shapes: list[Shape]) -> Head:
     """The head that a network's layers imply, given the shape before each and after the last."""
     shape = shapes[-1]
@@ -300,11 +332,23 @@ def head_for(layers: tuple[Layer, ...], shapes: list[Shape]) -> Head:
             return Head(layers, shape)
         # An identity takes its place, so that each mode keeps as much covariance as it would with the Sigmoid.
         return labels((*layers[:at], Reshape(shapes[at]), *layers[at + 1 :]), shape, sigmoid)
+    if _is_positive(layers):
+        return PositiveHead(layers, shape)
     if shape[0] < 2:
         return Head(layers, shape)
     if at is not None and isinstance(softmax := layers[at], Softmax) and shape == (softmax.classes(shapes[at]),):
-        return SoftmaxHead(layers[:at] + layers[at + 1 :], shape)
+        body = layers[:at] + layers[at + 1 :]
+        # An identity after a Softplus keeps the body a classifier.
+        return SoftmaxHead((*body, Normalize(0.0, 1.0)) if _is_positive(body) else body, shape)
     return ClassesHead(layers, shape)
+
+
+def _is_positive(layers: tuple[Layer, ...]) -> bool:
+    """Whether `layers` end in Softplus, or add a positive number to it."""
+    for layer in reversed(layers):
+        if not (isinstance(layer, Reshaping) or (isinstance(layer, Normalize) and (layer.mean < 0).all())):
+            return isinstance(layer, Softplus)
+    return False
 
 
 _HEADS: dict[str, type[TaskHead]] = {
@@ -354,6 +398,7 @@ def predict(
     if isinstance(logits, DrawnGaussian):
         logits = logits.unedited_draws()[:, None] if len(logits.shape) == 1 else logits.unedited_draws()
         if link != "sobol" and head is not RegressionHead:  # a closed form takes the moments of the logits
+            check_logits(logits)
             moments = DrawnGaussian(logits._logits() if known else logits)
-            logits = unchecked(moments.mean, moments.var, moments.cov)
+            logits = named(unchecked(moments.mean, moments.var, moments.cov), getattr(logits, "_names", None))
     return head.predict(logits, points, link, noise)

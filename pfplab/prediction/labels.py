@@ -10,8 +10,8 @@ from pfplab.backend.points import POINTS
 from pfplab.checks import as_int
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
-from pfplab.prediction.classes import Prediction, label_logits, predict_classes, two_classes
-from pfplab.results.base import Result
+from pfplab.prediction.classes import ClassRows, Prediction, label_logits, predict_classes, two_classes
+from pfplab.prediction.outputs import names_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LabelPrediction(Result):
+class LabelPrediction(ClassRows):
     """The probability of each of several labels, and its uncertainty in nats. `predict` makes one.
 
     `entropy`, `aleatoric` and `mutual_information` are as in `Prediction`, summed over an example's labels.
+    Indexing selects examples.
 
     Attributes
     ----------
@@ -30,6 +31,8 @@ class LabelPrediction(Result):
         The logit of `probs`, which is finite even where they round to 0 or 1.
     label_entropy, label_aleatoric, label_information : ndarray of shape (batch, k)
         The uncertainties of each label alone.
+    class_names : tuple of str or None
+        The network's names for the labels.
     """
 
     log_odds: np.ndarray
@@ -80,11 +83,13 @@ class LabelPrediction(Result):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """One row for each example, with the numbers of the labels that are predicted as text."""
+        """One row for each example, with the names or else the numbers of the predicted labels, as text."""
         import pandas as pd
 
         uncertainties = {name: getattr(self, name) for name in ("entropy", "aleatoric", "mutual_information")}
-        return pd.DataFrame({"labels": [" ".join(map(str, np.flatnonzero(r))) for r in self.labels], **uncertainties})
+        names = np.array(self.class_names or range(self.log_odds.shape[1])).astype(str)
+        labels = [(", " if self.class_names else " ").join(names[present]) for present in self.log_odds > 0]
+        return pd.DataFrame({"labels": labels, **uncertainties})
 
     def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
         """Draw one example's probabilities. Returns `ax`, or without one a new figure."""
@@ -94,7 +99,7 @@ class LabelPrediction(Result):
         if as_int(index, "index", minimum=0) >= len(self):
             raise InputError(f"There is no example {index}: the prediction has {len(self)}.")
         (target,), drawn = axes_for(ax)
-        plots.probabilities({"Prediction": self.probs[index]}, ax=target).set_xlabel("Label")
+        plots.probabilities({"Prediction": self.probs[index]}, ax=target, classes=self.class_names).set_xlabel("Label")
         target.set_title(f"Example {index}: mutual information {self.mutual_information[index]:.2g} nats")
         return drawn
 
@@ -118,7 +123,8 @@ def predict_labels(result: Any, points: int = POINTS, link: str = "sobol") -> La
         rows: Any = unchecked(logits.mean.reshape(-1, 1), logits.var.reshape(-1, 1))
     else:
         rows = logits.reshape(len(logits), -1, 1)
-    return LabelPrediction.of(predict_classes(two_classes(rows), points=points, link=link), logits.shape[-1])
+    decisions, labels = predict_classes(two_classes(rows), points=points, link=link), logits.shape[-1]
+    return LabelPrediction.of(decisions, labels)._named(names_of(result, labels))
 
 
 def as_outcomes(logits: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The results that keep more than their moments, because `predict` needs it.
 
 A network runs without a final Softmax, Sigmoid or head layer, and its `Head` wraps the outputs. Those types name their
-task in ``_task``, which `task_of` reads.
+task in ``_task``, which `task_of` reads, and their classes or targets in ``_names``.
 """
 
 import copy
@@ -22,6 +22,7 @@ from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Sigmoid
 from pfplab.layers.softmax import softmax_moments
 from pfplab.metrics.arguments import task_of
+from pfplab.names import Names
 from pfplab.prediction.random_scale import scaled_offsets
 
 _NOT_WHOLE = (
@@ -33,15 +34,18 @@ _Draws = TypeVar("_Draws", bound="PairedDraws")
 
 
 class PairedDraws(np.ndarray):
-    """Draws with a second array of the same shape, which indexing, pickling and the `copy` module keep."""
+    """Draws with names or a second array of the same shape, which indexing, pickling and the `copy` module keep."""
 
     _paired: np.ndarray | None = None
+    _names: Names | None = None
     _read_only: ClassVar[bool] = False
 
     @classmethod
-    def _pair(cls: type[_Draws], values: np.ndarray, paired: np.ndarray | None) -> _Draws:
-        draws = values.view(cls)
-        draws._paired = paired
+    def _pair(
+        cls: type[_Draws], values: np.ndarray, paired: np.ndarray | None = None, names: Names | None = None
+    ) -> _Draws:
+        draws = values.view(cls).view(cls)  # only a view of a view remains the `base` of ``np.asarray(draws)``
+        draws._paired, draws._names = paired, names
         if cls._read_only:
             draws.flags.writeable = False
         return draws
@@ -50,22 +54,80 @@ class PairedDraws(np.ndarray):
         part = super().__getitem__(index)
         if isinstance(part, PairedDraws) and self._paired is not None and self._paired.shape == self.shape:
             part._paired = self._paired[index]
+        if isinstance(part, PairedDraws) and self._names:
+            part._names = _selected(self._names, self.shape, index)
         return part
 
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        """Arithmetic gives a plain array."""
+        return array[()] if return_scalar else array
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._pair, (np.asarray(self), self._paired)
+        return self._pair, (np.asarray(self), self._paired, self._names)
 
     def __copy__(self) -> "PairedDraws":
-        return self._pair(np.array(self), self._paired)
+        return self._pair(np.array(self), self._paired, self._names)
 
     def __deepcopy__(self, memo: Any) -> "PairedDraws":
-        return self._pair(np.array(self), copy.deepcopy(self._paired, memo))
+        return self._pair(np.array(self), copy.deepcopy(self._paired, memo), self._names)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
 
-class ScaledGaussian(Gaussian):
+class OutputGaussian(Gaussian):
+    """Moments that may know the names of their columns, which indexing keeps."""
+
+    _names: Names | None = None
+
+    def __init__(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> None:
+        """Takes the arrays, unchecked."""
+        vars(self).update(mean=mean, var=var, cov=cov)
+
+    def __getitem__(self, index: Any) -> Gaussian:
+        part = self._part(index)
+        return named(part, _selected(self._names, self.shape, index)) if self._names else part
+
+    def _part(self, index: Any) -> Gaussian:
+        return type(self)(**vars(super().__getitem__(index)))
+
+
+def named(result: Any, names: Names | None) -> Any:
+    """A new result, Gaussian or draws, with the `names` of its classes or targets."""
+    if type(result) is Gaussian:
+        result = OutputGaussian(**vars(result))
+    elif type(result) is np.ndarray:
+        result = PairedDraws._pair(result)
+    vars(result)["_names"] = names
+    return result
+
+
+def names_of(result: Any, count: int) -> Names | None:
+    """The names of a result's `count` classes or targets, if it knows them."""
+    names = getattr(result, "_names", None)
+    return names if names and len(names) == count else None
+
+
+def _selected(names: Names, shape: Shape, index: Any) -> Names | None:
+    """The names of the columns that `index` leaves of an array of `shape`."""
+    if shape[-1:] != (len(names),):  # the two classes of one logit
+        return names
+    columns = np.broadcast_to(np.arange(len(names), dtype=np.min_scalar_type(len(names))), shape)[index]
+    if not columns.ndim or not columns.size:
+        return None
+    first = columns[(0,) * (columns.ndim - 1)].tolist()
+    return tuple(names[k] for k in first) if len(set(first)) == len(first) else None
+
+
+class PositiveGaussian(OutputGaussian):
+    """The moments of outputs that cannot be negative, and so are no logits."""
+
+
+class PositiveDraws(PairedDraws):
+    """Draws of outputs that cannot be negative, and so are no logits."""
+
+
+class ScaledGaussian(OutputGaussian):
     """The moments of logits that have a random scale, which `predict` takes into account.
 
     Attributes
@@ -80,8 +142,8 @@ class ScaledGaussian(Gaussian):
         """Takes the logits' arrays, unchecked."""
         vars(self).update(mean=mean, var=var, cov=cov, scale_share=scale_share)
 
-    def __getitem__(self, index: Any) -> Gaussian:
-        part = super().__getitem__(index)
+    def _part(self, index: Any) -> Gaussian:
+        part = Gaussian.__getitem__(self, index)
         return part if part.cov is None else ScaledGaussian(part.mean, part.var, part.cov, self.scale_share)
 
     def offsets(self, offsets_of: Callable[[Gaussian], np.ndarray]) -> np.ndarray:
@@ -147,7 +209,7 @@ class DrawnGaussian(Gaussian):
         return self.draws
 
 
-class SoftmaxGaussian(Gaussian):
+class SoftmaxGaussian(OutputGaussian):
     """The moments of the softmax of Gaussian logits. They are computed when first read: `predict` needs none."""
 
     _task = "classes"
@@ -176,7 +238,7 @@ class SoftmaxGaussian(Gaussian):
     def var(self) -> np.ndarray:  # type: ignore[override]
         return self._moments.var
 
-    def __getitem__(self, index: Any) -> Gaussian:
+    def _part(self, index: Any) -> Gaussian:
         part = object.__new__(SoftmaxGaussian)
         vars(part).update(_source=self._source[index], _moments=self._moments[index], cov=None)
         return part
@@ -188,7 +250,7 @@ class SoftmaxGaussian(Gaussian):
 
 
 class SoftmaxDraws(PairedDraws):
-    """Sampled probabilities, paired with their logits. Arithmetic gives a plain array."""
+    """Sampled probabilities, paired with their logits."""
 
     _task = "classes"
 
@@ -198,16 +260,13 @@ class SoftmaxDraws(PairedDraws):
         with np.errstate(over="ignore", under="ignore"):
             return cls._pair(softmax(logits, axis=-1), logits)
 
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
-
     def _logits(self) -> np.ndarray | None:
         if self._paired is not None and not (self.ndim and np.allclose(self, self.of(self._paired))):
             raise InputError(_NOT_WHOLE)
         return self._paired
 
 
-class TargetGaussian(Gaussian):
+class TargetGaussian(OutputGaussian):
     """The moments of the noise-free targets, in float64: their offset may dwarf their spread."""
 
     _task = "regression"
@@ -232,10 +291,10 @@ class TargetGaussian(Gaussian):
             _cross=cross,
         )
 
-    def __getitem__(self, index: Any) -> Gaussian:
+    def _part(self, index: Any) -> Gaussian:
         part = object.__new__(TargetGaussian)
         vars(part).update(
-            vars(super().__getitem__(index)), _log_noise=self._log_noise[index], _cross=self._cross[index]
+            vars(Gaussian.__getitem__(self, index)), _log_noise=self._log_noise[index], _cross=self._cross[index]
         )
         return part
 
@@ -255,7 +314,7 @@ class _LastingDraws(PairedDraws):
 
     def _still_draws(self, value: Any) -> Any:
         is_plain = type(value) is np.ndarray and value.ndim == 3 and value.dtype.kind == "f"
-        return value.view(type(self)) if is_plain else value
+        return value.view(type(self)).view(type(self)) if is_plain else value
 
 
 class TargetDraws(_LastingDraws):
@@ -278,19 +337,12 @@ class TargetDraws(_LastingDraws):
         return self._paired, 0.0, 0.0
 
 
-class LabelGaussian(Gaussian):
+class LabelGaussian(OutputGaussian):
     """The logits of labels that are each present or absent."""
-
-    def __init__(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> None:
-        """Takes the logits' arrays, unchecked."""
-        vars(self).update(mean=mean, var=var, cov=cov)
 
     @property
     def _task(self) -> str:
         return label_task(self._logits().shape)
-
-    def __getitem__(self, index: Any) -> Gaussian:
-        return LabelGaussian(**vars(super().__getitem__(index)))
 
     def _logits(self) -> Gaussian:
         return unchecked(self.mean, self.var, self.cov)
@@ -321,7 +373,7 @@ class SigmoidGaussian(LabelGaussian):
     var = property(lambda self: self._moments["var"])
     cov = property(lambda self: self._moments.get("cov"))
 
-    def __getitem__(self, index: Any) -> Gaussian:
+    def _part(self, index: Any) -> Gaussian:
         part = SigmoidGaussian(self._layer, self._source[index])
         moments = vars(Gaussian.__getitem__(self, index))
         vars(part).update(_moments={name: values for name, values in moments.items() if values is not None})
@@ -363,6 +415,26 @@ class SigmoidDraws(LabelDraws):
             raise InputError("These draws come from a network that ends in Sigmoid, but no longer lie between 0 and 1.")
         limits = np.finfo(probs.dtype)
         return logit(probs.clip(limits.tiny, 1 - limits.epsneg))
+
+
+#: Why a network that ends in Softplus has no task.
+NO_LOGITS = (
+    "The network ends in Softplus, so its outputs cannot be negative and are no logits. Evidential heads are not "
+    "supported. If the outputs were trained as logits, add Softmax() or BernoulliHead(); for targets, GaussianHead."
+)
+
+
+def check_logits(result: Any, of_labels: bool = False) -> None:
+    """Refuse a result that names no task, but is known to hold no logits of classes, or none `of_labels`."""
+    source = result.base if type(result) is np.ndarray else getattr(result, "_stacked", result)
+    if isinstance(source, PositiveGaussian | PositiveDraws):
+        raise InputError(NO_LOGITS)
+    is_wrong = TargetDraws | SigmoidDraws if of_labels else TargetDraws | LabelDraws
+    if type(result) is np.ndarray and isinstance(source, is_wrong):
+        raise InputError(
+            f"This array was made from the draws of a network for {task_of(source)!r}, and holds no logits of "
+            f"{'labels' if of_labels else 'classes'}. Pass the draws as they are, without np.asarray."
+        )
 
 
 def _are_probabilities(values: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
 """From a regressor's results to a distribution of its targets."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from pfplab.checks import as_array
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_level, as_targets, task_of
-from pfplab.prediction.outputs import SigmoidDraws, SigmoidGaussian, TargetDraws
+from pfplab.names import Names, targets_by_name
+from pfplab.prediction.outputs import SigmoidDraws, SigmoidGaussian, TargetDraws, names_of
 from pfplab.prediction.predictive import Normals, Predictive
-from pfplab.results.base import Result
+from pfplab.prediction.rows import Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +23,10 @@ __all__ = ["RegressionPrediction"]
 _MOST_WIDTHS = 100
 
 
-class RegressionPrediction(Result):
+class RegressionPrediction(Rows):
     """The distribution of a regressor's targets, in their units. `pfplab.predict` makes one.
 
-    Intervals and scores use the whole distribution of each target, which need not be normal.
+    Intervals and scores use the whole distribution of each target, which need not be normal. Indexing selects examples.
 
     Attributes
     ----------
@@ -34,12 +35,16 @@ class RegressionPrediction(Result):
         The variance of the noise-free value: what the model does not know.
     aleatoric_var : ndarray of shape (batch, targets)
         The mean variance of the noise in the data.
+    target_names : tuple of str or None
+        Those of the network. The columns of a data frame `y` are matched to them.
     """
 
+    target_names: Names | None = None
     _table_options: ClassVar = {"float_format": "{:.5g}".format}
 
-    def __init__(self, predictive: Predictive) -> None:
+    def __init__(self, predictive: Predictive, target_names: Names | None = None) -> None:
         self._predictive = p = predictive
+        self.target_names = target_names
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             self.mean = p.f_mean.mean(axis=0)
             self.epistemic_var = p.f_var.mean(axis=0) + p.f_mean.var(axis=0)
@@ -73,30 +78,30 @@ class RegressionPrediction(Result):
 
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that each target is at most its `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.cdf, as_targets(y, self.mean.shape))
+        return self._predictive.apply(Normals.cdf, self._targets(y))
 
     def log_density(self, y: Any) -> np.ndarray:
         """The logarithm of each target's own density at its `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.log_density, as_targets(y, self.mean.shape))
+        return self._predictive.apply(Normals.log_density, self._targets(y))
 
     def crps(self, y: Any) -> np.ndarray:
         """The continuous ranked probability score of each `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.crps, as_targets(y, self.mean.shape))
+        return self._predictive.apply(Normals.crps, self._targets(y))
 
     @property
     def table(self) -> "pd.DataFrame":
-        """One row for each example. With several targets, each column's name ends in the target's number."""
+        """One row for each example. With several targets, each column's name ends in the target's name or number."""
         import pandas as pd
 
         columns = {"mean": self.mean, "std": self.std}
         columns |= {"epistemic_std": np.sqrt(self.epistemic_var), "aleatoric_std": np.sqrt(self.aleatoric_var)}
         columns |= dict(zip(("low_95", "high_95"), self.interval(0.95), strict=True))
         targets = self.mean.shape[1]
-        suffixes = [f"_{k}" if targets > 1 else "" for k in range(targets)]
+        suffixes = [f"_{k}" if targets > 1 else "" for k in self.target_names or range(targets)]
         return pd.DataFrame({n + end: v[:, k] for k, end in enumerate(suffixes) for n, v in columns.items()})
 
     def plot(
-        self, x: Any = None, y: Any = None, *, level: float = 0.95, target: int = 0, ax: "Axes | None" = None
+        self, x: Any = None, y: Any = None, *, level: float = 0.95, target: int | str = 0, ax: "Axes | None" = None
     ) -> Any:
         """Draw the mean with both intervals, as `plots.fit` does. Returns `ax`, or without one a new figure."""
         from pfplab import plots
@@ -122,8 +127,12 @@ class RegressionPrediction(Result):
         low, high = self._take(slice(None, None, -(-len(self) // _MOST_WIDTHS))).interval(0.95)
         return high - low
 
-    def _take(self, rows: Any) -> "RegressionPrediction":
-        return RegressionPrediction(Predictive(*(field[:, rows] for field in vars(self._predictive).values())))
+    def _take(self, rows: Any) -> Self:
+        fields = (field[:, rows] for field in vars(self._predictive).values())
+        return type(self)(Predictive(*fields), self.target_names)
+
+    def _targets(self, y: Any) -> np.ndarray:
+        return as_targets(targets_by_name(y, self.target_names), self.mean.shape)
 
     def _notes(self) -> list[str]:
         return [f"{self!r}{', the first ten' if len(self) > 10 else ''}"]
@@ -154,7 +163,7 @@ def predict_targets(result: Any, noise: Any = None) -> RegressionPrediction:
         )
     log_noise = log_noise or (2 * np.log(_as_noise(noise, shape[1:])), 0.0, 0.0)
     fields = (np.broadcast_to(np.array(field, np.float64), mean.shape) for field in (mean, var, *log_noise))
-    return RegressionPrediction(Predictive(*(field.reshape(shape) for field in fields)))
+    return RegressionPrediction(Predictive(*(field.reshape(shape) for field in fields)), names_of(source, shape[2]))
 
 
 def _as_noise(noise: Any, shape: tuple[int, ...]) -> np.ndarray:

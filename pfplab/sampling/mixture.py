@@ -6,6 +6,7 @@ from pfplab.checks import Shape, check_size
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import task_of
+from pfplab.names import Names
 from pfplab.sampling.noise import Noise
 
 # `predict` sees at least this many points in all, and this many of each component.
@@ -54,6 +55,10 @@ class Mixture:
     @property
     def _task(self) -> str:
         return task_of(self._stacked) or "classes"
+
+    @property
+    def _names(self) -> Names | None:
+        return getattr(self._stacked, "_names", None)
 
     @property
     def _source(self) -> Gaussian:

@@ -12,6 +12,7 @@ from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.measure import TRUSTED
 from pfplab.metrics.arguments import task_of
+from pfplab.names import Names
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
 from pfplab.prediction.regression import RegressionPrediction
 
@@ -48,8 +49,9 @@ def logits(name: str, results: Evaluations, index: int, ax: Axes) -> None:
             f"index must be below {draws.shape[1]}, the number of {name} examples whose draws were kept, "
             f"but is {index}. Compare a later example on its own."
         )
-    moments = results[PFP].logits[index]
-    plots.logits(moments.mean, moments.var, draws[:, index], ax=ax)
+    moments, names = results[PFP].logits[index], results[PFP].prediction.class_names
+    classes = names and names[-draws.shape[2] :]  # a binary task's one logit is that of the second class
+    plots.logits(moments.mean, moments.var, draws[:, index], ax=ax, classes=classes)
     if task_of(results[PFP].logits) in ("binary", "multilabel"):
         ax.set_ylabel("Label")
     ax.set_title(f"Logits of {name} example {index}", parse_math=False)
@@ -75,8 +77,18 @@ def _nats(data_sets: Mapping[str, Evaluations]) -> dict[str, dict[str, np.ndarra
     }
 
 
-def fit(name: str, prediction: RegressionPrediction, x: np.ndarray, y: Any, target: int, ax: Axes) -> None:
+def fit(
+    name: str,
+    prediction: RegressionPrediction,
+    x: np.ndarray,
+    y: Any,
+    target: int,
+    ax: Axes,
+    features: Names | None = None,
+) -> None:
     plots.fit(prediction, x if x[0].size == 1 else None, y, target=target, ax=ax)
+    if features and len(features) == 1:
+        ax.set_xlabel(features[0], parse_math=False)
     ax.set_title(f"One pass on {len(x):,} {name} examples", parse_math=False)
 
 
@@ -94,5 +106,6 @@ def deviations(names: tuple[str, str], familiar: Predictions, unfamiliar: Predic
     limits = (0, 1.05 * max(ax.dataLim.x1, ax.dataLim.y1))
     ax.plot(limits, limits, color="0.5", linewidth=1, linestyle="--", zorder=1)
     plots.style(ax, xlabel="Standard deviation by sampling", ylabel="By one pass", xlim=limits, ylim=limits)
-    ax.set_title("Both kinds of uncertainty")
+    targets = familiar[PFP].target_names
+    ax.set_title("Both kinds of uncertainty" + (f": {targets[target]}" if targets else ""), parse_math=False)
     legend(ax, "upper left", columns=1)

@@ -8,7 +8,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.remote.runner import RemotePass, RemoteRunner
 from pfplab.errors import InputError
-from pfplab.network import Network
+from pfplab.network import Network, in_order
 from pfplab.results.timing import Timer
 
 
@@ -25,7 +25,7 @@ class RemoteModel(CompiledModel):
     def _timer(self, x: Any) -> Timer:
         """By the board's clock, which leaves out the transfers."""
         loaded: Any = self._pass_for(x, False)
-        return loaded.timer(x)
+        return loaded.timer(in_order(x, self.net))
 
     def __copy__(self) -> "RemoteModel":
         """A model that shares the connection, since the board takes one client."""
