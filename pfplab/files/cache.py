@@ -43,7 +43,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     The temporary files that killed writers have left in the same folder are removed.
     """
     target = Path(path).expanduser().resolve()
-    temporary = target.parent / f".pfplab-{_machine()}-{os.getpid()}-{uuid.uuid4().hex[-16:]}{target.suffix}"
+    temporary = target.parent / (_temporary_name() + target.suffix)
     try:
         if target.exists() and not target.is_file():
             raise UnavailableError(f"Cannot write {target}: it is a folder or a device. Name a file.")
@@ -62,6 +62,22 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise UnavailableError(f"Cannot write {target}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """Yield a temporary folder in `parent`, on the same disk for renaming. A later write removes an abandoned one."""
+    staging = parent / _temporary_name()
+    _remove_abandoned(parent)
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _temporary_name() -> str:
+    return f".pfplab-{_machine()}-{os.getpid()}-{uuid.uuid4().hex[-16:]}"
+
+
 def _machine() -> str:
     return f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 
@@ -74,7 +90,7 @@ def _remove_abandoned(folder: Path) -> None:
                 path = folder / match[0]
                 has_ended = match["machine"] == _machine() and not _is_running(int(match["process"]))
                 if has_ended or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    path.unlink()
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _is_running(process: int) -> bool:
