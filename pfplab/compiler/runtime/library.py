@@ -1,9 +1,11 @@
 """Machine code for a program, from the cache on disk or else from TVM."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib.metadata
+import itertools
 import os
 import platform
 import shlex
@@ -33,21 +35,27 @@ class Library(NamedTuple):
 
 
 def load(program: Program, cached: bool = True) -> Library:
-    """The compiled program. It needs TVM only if the cache lacks it, or if no C compiler links it."""
+    """The compiled program. It needs TVM only if the cache has none that loads, or if no C compiler links it."""
     key = hashlib.sha256(repr((program, _code_version())).encode()).hexdigest()[:32]
-
-    def fetch(suffix: str, make: Callable[[Program], bytes]) -> bytes:
-        entry = cache_dir("kernels") / f"{key}.{suffix}"
-        if cached and (code := _read(entry)):
-            return code
-        if (code := make(program)) and cached:
-            _write(entry, code)
-        return code
-
+    pointers, folder = 2 + len(program.inputs) + len(program.outputs), cache_dir("kernels")
     with _building:
-        if shared := fetch("bin", _shared_library):
-            return _open_shared(shared, 2 + len(program.inputs) + len(program.outputs))
-        return _open_llvm(fetch("ir", _llvm_ir))
+        # Machines that share the cache may not load each other's libraries, so a new one goes beside those.
+        for variant in itertools.count():
+            entry = folder / f"{key}-{variant}.bin"
+            if not (cached and (code := _read(entry))):
+                break
+            with contextlib.suppress(CompileError):
+                return _open_shared(code, pointers)
+        if code := _shared_library(program):
+            library = _open_shared(code, pointers)
+        else:
+            entry = folder / f"{key}.ir"
+            if cached and (code := _read(entry)):
+                return _open_llvm(code)
+            library = _open_llvm(code := _llvm_ir(program))
+        if cached:
+            _write(entry, code)
+        return library
 
 
 def _read(entry: Path) -> bytes | None:
@@ -99,11 +107,12 @@ def _open_shared(code: bytes, pointers: int) -> Library:
         (folder / "kernel.so").write_bytes(code)
         try:
             library = ctypes.CDLL(str(folder / "kernel.so"))
-        except OSError as error:
+            run, repeat = library.pfp_run, library.pfp_repeat
+        except (OSError, AttributeError) as error:
             raise CompileError(
                 f"Cannot load compiled code: {error}. Set TMPDIR to a folder that may run it."
             ) from error
-    for function, counts in ((library.pfp_run, 1), (library.pfp_repeat, 4)):
+    for function, counts in ((run, 1), (repeat, 4)):
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * counts
         function.restype = None
 
@@ -111,7 +120,7 @@ def _open_shared(code: bytes, pointers: int) -> Library:
         unchecked = library["pfp_run"]  # a fresh function without argtypes converts nothing
         return functools.partial(unchecked, *map(ctypes.c_void_p, args[:-1]), ctypes.c_int64(args[-1]))
 
-    return Library(library.pfp_run, library.pfp_repeat, bind)
+    return Library(run, repeat, bind)
 
 
 @functools.cache

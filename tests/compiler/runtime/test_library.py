@@ -1,9 +1,11 @@
 """Where machine code comes from: the cache, a C compiler, or TVM's own loader."""
 
+import ctypes
 import os
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,6 +102,40 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 print(pfp.compile(net, "diagonal")(np.ones(3)).var[0, 0])
 """)
     assert printed.split() == ["True"] * 5 + ["1.5"]
+
+
+@on_posix
+def test_machines_that_cannot_load_each_others_libraries_share_a_cache(monkeypatch, tmp_path):
+    """Each machine marks the libraries that it links, and its loader refuses those of the other."""
+    link, load, builds = library._shared_library, ctypes.CDLL, []
+
+    def refusing_others(path):
+        if not Path(path).read_bytes().endswith(machine):
+            raise OSError("version `GLIBC_2.38' not found")
+        return load(path)
+
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
+    monkeypatch.setattr(library, "_shared_library", lambda program: builds.append(machine) or link(program) + machine)
+    monkeypatch.setattr(library, "_open_shared", library._open_shared.__wrapped__)
+    monkeypatch.setattr(library, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": refusing_others}))
+    for machine in (b"new", b"old") * 2:  # noqa: B007 (the stand-ins read it)
+        assert_allclose(pfp.compile(NET, strategy="pass")(np.ones((1, 3))).var, 1.5)
+    assert builds == [b"new", b"old"]
+
+
+@on_posix
+@pytest.mark.parametrize("damage", ["truncated", "no library"])
+def test_a_cached_library_that_does_not_load_is_rebuilt(monkeypatch, tmp_path, damage):
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
+    pfp.compile(NET, strategy="pass")
+    (entry,) = tmp_path.glob("kernels/*")
+    if damage == "truncated":
+        entry.write_bytes(entry.read_bytes()[:5000])
+    else:
+        library._write(entry, b"\x7fELF of another machine")
+    assert_allclose(pfp.compile(NET, strategy="pass")(np.ones((1, 3))).var, 1.5)
+    monkeypatch.delattr(library, "_shared_library")  # the new one was kept
+    assert_allclose(pfp.compile(NET, strategy="pass")(np.ones((1, 3))).var, 1.5)
 
 
 def test_a_cache_that_cannot_be_written_costs_a_warning(monkeypatch, tmp_path):
