@@ -1,7 +1,9 @@
 """Share the draws of a run among the workers of a `concurrent.futures.Executor`."""
 
+import uuid
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -18,6 +20,17 @@ _TASKS = 64
 _TASK_BYTES = 1 << 24
 # The inputs and results of the tasks that are under way.
 _PENDING_BYTES = 1 << 29
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A task with a name of its own. Dask answers a call that it has seen with what it gave then, even an error."""
+
+    task: Callable[[Any, range], np.ndarray]
+    name: str
+
+    def __call__(self, x: Any, draws: range) -> np.ndarray:
+        return self.task(x, draws)
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -49,18 +62,22 @@ def fill_on(
     most = max(2, _PENDING_BYTES // (out[:step].nbytes + sum(a.nbytes for a in arrays if a is not None)))
     pending: dict[Future[np.ndarray], range] = {}
     retried: set[range] = set()
+
+    def submit(draws: range) -> None:
+        pending[executor.submit(_Attempt(task, uuid.uuid4().hex), x, draws)] = draws
+
     try:
         with progress_bar("Sampling", n, "draw", progress) as bar:
             while True:
                 for draws in islice(waiting, most - len(pending)):
-                    pending[executor.submit(task, x, draws)] = draws
+                    submit(draws)
                 if not pending:
                     return
                 for future in wait(pending, return_when=FIRST_COMPLETED).done:
                     draws = pending.pop(future)
                     if _may_be_chance(future.exception()) and draws not in retried:
                         retried.add(draws)
-                        pending[executor.submit(task, x, draws)] = draws
+                        submit(draws)
                     else:
                         out[draws.start : draws.stop] = future.result()
                         bar.update(len(draws))

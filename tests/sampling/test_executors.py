@@ -2,6 +2,7 @@ import os
 import signal
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
+import distributed
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -102,7 +103,6 @@ def test_other_things_are_refused(run):
 
 @pytest.fixture(scope="module")
 def client():
-    distributed = pytest.importorskip("distributed")
     loopback = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -121,6 +121,17 @@ def test_a_dask_cluster_gives_the_serial_draws(client):
     assert_array_equal(pfp.sample(NET, X, executor=client.get_executor(), **options), pfp.sample(NET, X, **options))
     with pytest.raises(pfp.PfpError, match=r"client\.get_executor"):
         pfp.sample(NET, X, executor=client)
+
+
+def test_a_dask_task_that_fails_once_recovers(client, tmp_path):
+    def task(x, draws):
+        if not (mark := tmp_path / str(draws.start)).exists():
+            mark.touch()
+            raise OSError("a passing fault")
+        return np.array(draws)[:, None]
+
+    executors.fill_on(client.get_executor(), task, np.zeros(1), out := np.empty((10, 1)), progress=False)
+    assert out.ravel().tolist() == list(range(10))
 
 
 def test_a_dask_worker_may_be_killed_midway(client, tmp_path):
