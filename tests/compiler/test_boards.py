@@ -1,6 +1,7 @@
 """Naming a board, and the code for it under emulation."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -74,7 +75,7 @@ def test_a_bad_target_is_refused(bad, message):
 def test_a_rule_and_its_clock_hold_under_emulation(board, layer, tmp_path):
     compiler, emulator = TOOLS[board]
     if not (shutil.which(compiler) and shutil.which(emulator)):
-        pytest.skip(f"needs {compiler} and {emulator}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {compiler} and {emulator}")
     mean, var = np.meshgrid(np.linspace(-6, 6, 37), np.float32([0, 1e-12, 1e-4, 0.5, 1, 30, 1e6]))
     x, net = pfp.Gaussian(mean.astype(np.float32), var), pfp.Network([layer], (37,))
     program, weights = lower_moments(net, "diagonal", Options(target=BOARDS[board], timed=True), uncertain=True)

@@ -6,13 +6,13 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
+import torch
 
 import pfplab as pfp
 from pfplab.datasets import ambiguous
 
 
 def test_each_image_comes_once_for_each_label(tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
     monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "*")
     images, labels = torch.linspace(0, 1, 4 * 784).reshape(4, 1, 28, 28), torch.arange(40).reshape(4, 10) % 7

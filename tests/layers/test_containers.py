@@ -95,7 +95,6 @@ def test_containers_compile(nested, images):
 
 
 def test_containers_have_twins(nested, images):
-    pytest.importorskip("onnxruntime")
     ordinary = nested.replace((1, "branch2", 1), layers.Dropout(0)).rescale(0)
     assert_allclose(onnx_session(nested)(images), pfp.propagate(ordinary, images).mean, atol=1e-5)
 

@@ -1,12 +1,11 @@
 """The devices that tests run on, and a check for tensors on the wrong one."""
 
-import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+# Without a GPU, one skip in test_devices.py stands for all the cases that are left out.
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
 class only_on(TorchDispatchMode):

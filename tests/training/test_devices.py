@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from pfplab.training import train
 from pfplab.training.run import Run
 from pfplab.training.settings import METHODS, Settings
 from tests.support import small_cnn
-from tests.training.devices import needs_cuda, only_on
+from tests.training.devices import DEVICES, only_on
 from tests.training.test_run import NET, SETTINGS, X, Y, interrupt
 
 
@@ -41,13 +43,12 @@ def test_a_step_leaves_no_tensor_on_the_cpu(method, ending):
     assert all(parameter.grad.is_meta for parameter in run.posterior.parameters())
 
 
-@needs_cuda
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_run_on_any_devices_is_the_run_on_the_cpu(tmp_path, method, first, second):
-    settings = {"method": method, "validation": (X, Y)}
-    interrupt(tmp_path / "run", 4, device=first, **settings)
-    resumed = train(NET, X, Y, checkpoint=tmp_path / "run", device=second, **SETTINGS, **settings)
-    whole = train(NET, X, Y, **SETTINGS, **settings)
-    pd.testing.assert_frame_equal(resumed.history, whole.history, rtol=1e-4)
-    np.testing.assert_allclose(resumed.network[0].weight.mean, whole.network[0].weight.mean, atol=1e-4)
+@pytest.mark.skipif("cuda" not in DEVICES, reason="needs a CUDA GPU, as do the cases that test_module.py leaves out")
+def test_a_run_on_any_devices_is_the_run_on_the_cpu(tmp_path):
+    for method, first, second in itertools.product(METHODS, DEVICES, DEVICES):
+        settings, path = {"method": method, "validation": (X, Y)}, tmp_path / f"{method}-{first}-{second}"
+        interrupt(path, 4, device=first, **settings)
+        resumed = train(NET, X, Y, checkpoint=path, device=second, **SETTINGS, **settings)
+        whole = train(NET, X, Y, **SETTINGS, **settings)
+        pd.testing.assert_frame_equal(resumed.history, whole.history, rtol=1e-4, obj=path.name)
+        np.testing.assert_allclose(resumed.network[0].weight.mean, whole.network[0].weight.mean, atol=1e-4)
