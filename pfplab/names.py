@@ -60,7 +60,7 @@ def positions_of(names: Sequence[str], columns: Sequence[str], source: str = "Th
 
 def by_name(table: Any, names: Names | None) -> Any:
     """The columns of a data frame that have these `names`, in their order. Anything else is returned as it is."""
-    if names is None:
+    if names is None or not hasattr(table, "__getitem__"):
         return table
     labels = _labels(table)
     columns = [as_name(label) for label in labels]

@@ -25,6 +25,7 @@ from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.metrics.classes import as_labels
 from pfplab.models.named import load
+from pfplab.names import Names, class_numbers, quoted
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
@@ -246,17 +247,27 @@ class Study:
             found = sets.images(name, not self.quick, self.download)
         if not isinstance(found, Dataset):
             raise InputError(f"{role} must be a pfp.figures.Dataset(name, x, y) or a name, not {type(found).__name__}.")
-        for net in self._models.values():
-            x = as_inputs(found.x, net)
+        x, class_names = found.x, self._names("classes")
+        first = [net for net in self._models.values() if net.feature_names == self._names("features")][:1]
+        for net in (*first, *self._models.values()):  # one that knows the features puts a table's columns in order
+            x = as_inputs(x, net)
         if isinstance(x, Gaussian) or not len(x):
             raise InputError(f"{found.name} must hold an array of at least one example.")
         warn_about_scale(net, x, found.name)
         y = found.y if role != "unfamiliar" and all(map(_classifies, self._models.values())) else None
         classes = min(math.prod(net.output_shape) for net in self._models.values())
-        names = None if role == "unfamiliar" else sets.class_names(found, classes)
-        return replace(
-            found, x=x.astype(np.float32), y=None if y is None else as_labels(y, len(x), classes), classes=names
-        )
+        names = None if role == "unfamiliar" else sets.class_names(found, classes) or class_names
+        if names and class_names and names != class_names and set(names) == set(class_names):
+            raise InputError(f"{found.name} must list its classes in the model's order: {quoted(class_names)}.")
+        y = None if y is None else as_labels(class_numbers(y, class_names or names), len(x), classes)
+        return replace(found, x=x.astype(np.float32), y=y, classes=names)
+
+    def _names(self, kind: str) -> Names | None:
+        """The names of the features or the classes, on which the models that have them must agree."""
+        found = {net.names[kind] for net in self._models.values() if kind in net.names}
+        if len(found) > 1:
+            raise InputError(f"The models differ in the names or the order of their {kind}. Give each its own study.")
+        return next(iter(found), None)
 
     def _set_of_baseline(self, role: str, stored: bool) -> Dataset:
         if stored and role == "ambiguous" and role not in self._given:

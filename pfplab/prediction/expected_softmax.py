@@ -39,28 +39,30 @@ class SoftmaxAverage(NamedTuple):
 
 def average_softmax(ops: Backend, mean: Tensor, cov: Tensor, offsets: Tensor) -> SoftmaxAverage:
     """Average over N(mean, cov), given its equally likely points as their `offsets` from the mean."""
-    # Logits are measured from the leader's. That keeps every small quantity accurate relative to itself.
+    # The winner is seldom below this floor. Measured from there, the contenders keep their differences in float32.
+    floor = ops.max(mean - 4 * ops.sqrt(ops.maximum(ops.diagonal(cov), 0.0)), (1,))
+    logits = ops.store(ops.store(mean - floor[:, None])[:, :, None] + offsets)
+    log_powers = ops.store(logits - ops.max(logits, (1,))[:, None])
+
+    # All else is measured from the leader. That keeps every small quantity accurate relative to itself.
     gaps = mean - ops.max(mean, (1,))[:, None]
     leader = _first_zero(ops, gaps)
     rivals = 1 - leader
     offsets = ops.store(offsets - ops.matmul(leader[:, None], offsets))
     cov = cov - ops.matmul(leader[:, None], cov)
     cov = ops.store(cov - ops.matmul(cov, leader[:, :, None]))
-
-    logits = gaps[:, :, None] + offsets
-    top = ops.max(logits, (1,))
-    powers = ops.exp(logits - top[:, None])
+    top, powers = -ops.matmul(leader[:, None], log_powers)[:, 0], ops.exp(log_powers)
     moves = _moves(ops, gaps, cov, offsets, powers, top)
 
     # From here on, row c holds the points as class c has moved them.
     rivals_sum = ops.matmul(ops.exp(moves.shifts), ops.store(powers * rivals[:, :, None]))
     total = rivals_sum + ops.exp(moves.leader_shift)[:, :, None] * ops.exp(-top)[:, None]
     log_leader = (moves.leader_shift[:, :, None] - top[:, None]) - ops.log(total)
-    # A gap would round small offsets away, so it is kept apart from them. Large ones must cancel `top` exactly.
-    apart = ops.store(ops.where(ops.diagonal(cov) < 1, gaps, 0.0))
-    own_gap = apart + (ops.diagonal(moves.shifts) - moves.leader_shift)
-    behind_top = ((gaps - apart)[:, :, None] + offsets) - top[:, None]
-    log_own = behind_top + (moves.leader_shift[:, :, None] - ops.log(total))  # the row's own log p, less `own_gap`
+    # `log_own` is log p of the row's own class, less `own_gap`. That holds the gap where it would round the offsets.
+    is_narrow = ops.diagonal(cov) < 1
+    own_gap = ops.where(is_narrow, gaps, 0.0) + (ops.diagonal(moves.shifts) - moves.leader_shift)
+    log_own = ops.where(is_narrow[:, :, None], offsets - top[:, None], log_powers)
+    log_own = log_own + (moves.leader_shift[:, :, None] - ops.log(total))
 
     log_mass = log_own + moves.log_weights
     peak = ops.max(log_mass, (2,))

@@ -52,10 +52,11 @@ class PairedDraws(np.ndarray):
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
-        if isinstance(part, PairedDraws) and self._paired is not None and self._paired.shape == self.shape:
-            part._paired = self._paired[index]
-        if isinstance(part, PairedDraws) and self._names:
-            part._names = _selected(self._names, self.shape, index)
+        if isinstance(part, PairedDraws):
+            part = part.view()  # as in `_pair`
+            if self._paired is not None and self._paired.shape == self.shape:
+                part._paired = self._paired[index]
+            part._names = self._names and _selected(self._names, self.shape, index)
         return part
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
@@ -426,7 +427,9 @@ NO_LOGITS = (
 
 def check_logits(result: Any, of_labels: bool = False) -> None:
     """Refuse a result that names no task, but is known to hold no logits of classes, or none `of_labels`."""
-    source = result.base if type(result) is np.ndarray else getattr(result, "_stacked", result)
+    source = getattr(result, "_stacked", result)  # the components of a Mixture
+    while type(source) is np.ndarray:
+        source = source.base
     if isinstance(source, PositiveGaussian | PositiveDraws):
         raise InputError(NO_LOGITS)
     is_wrong = TargetDraws | SigmoidDraws if of_labels else TargetDraws | LabelDraws

@@ -44,7 +44,7 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
             "pick_image takes a classifier from images to logits, but the network maps "
             f"shape {net.input_shape} to {net.output_shape}."
         )
-    batches = _as_inputses(images, net)
+    batches = _as_batches(images, net)
     model, sampler = compiler.compile(net, covariance=covariance, strategy="pass"), compiler.compile_sampler(net)
 
     def draw(figure: Figure, data: str, index: int) -> None:
@@ -56,14 +56,17 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
         left.set_title(f"{data} {index}", parse_math=False)
         lines = [f"{method}: {found.mutual_information[0]:.2g} nats" for method, found in predictions.items()]
         left.set_xlabel("\n".join(["Mutual information", *lines]))
-        plots.logits(logits.mean[0], logits.var[0], draws[:, 0], ax=middle).set_title(f"One pass over {n:,} draws")
-        plots.probabilities({method: found.probs[0] for method, found in predictions.items()}, ax=right)
+        plots.logits(logits.mean[0], logits.var[0], draws[:, 0], ax=middle, classes=net.class_names)
+        middle.set_title(f"One pass over {n:,} draws")
+        plots.probabilities(
+            {method: found.probs[0] for method, found in predictions.items()}, ax=right, classes=net.class_names
+        )
         right.set_title("Prediction")
 
     return LiveFigure(draw, _controls({name: len(batch) for name, batch in batches.items()}), size=(10, 3.8))
 
 
-def _as_inputses(images: Any, net: Network) -> dict[str, np.ndarray]:
+def _as_batches(images: Any, net: Network) -> dict[str, np.ndarray]:
     batches = {}
     for name, value in (images if isinstance(images, Mapping) else {"Image": images}).items():
         batch = as_inputs(value, net)

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.importers.report import with_report
 from pfplab.models import storage
 from tests.random_networks import with_random_fit
 from tests.support import small_cnn
@@ -84,6 +85,21 @@ def test_version_4_loads_with_its_repairs_and_its_strategy():
     np.testing.assert_allclose(pfp.compile(net).predict(x).probs[0], [0.315861, 0.209681, 0.474458], rtol=1e-4)
 
 
+def named_network():
+    net = pfp.Network([layers.Dense(pfp.Gaussian([[1.0, 2.0], [3.0, 4.0]], 0.25))], (2,))
+    fields = {"convention": "bayesian-torch", "unused": ["step"], "warnings": ["Mind <this>."], "verification": 1e-7}
+    net = with_report(net, {"fc.weight": net[0].weight, "fc.bias": np.zeros(2)}, **fields)
+    return net.with_names(features=["größe", "$x$"], classes=["no", "yes"])
+
+
+def test_version_5_loads_with_its_names_and_its_report(path):
+    pfp.save(named_network(), path)
+    for net in map(pfp.load, (path, VERSION_1.with_name("network-v5.safetensors"))):
+        assert (net.feature_names, net.target_names, net.class_names) == (("größe", "$x$"), None, ("no", "yes"))
+        assert net.report == named_network().report
+        assert (net.report.warnings, net.report.median_std) == (("Mind <this>.",), {"fc": 0.5})
+
+
 def test_a_network_is_written_in_the_oldest_version_that_holds_it(path):
     def version():
         with safetensors.safe_open(path, "numpy") as file:
@@ -94,6 +110,9 @@ def test_a_network_is_written_in_the_oldest_version_that_holds_it(path):
     assert version() == 2
     pfp.save(pfp.load(VERSION_1.with_name("network-v4.safetensors")), path)
     assert version() == 4
+    pfp.save(pfp.load(path).with_names(classes=map(str, range(*pfp.load(path).output_shape))), path)
+    assert version() == 5
+    assert pfp.load(path).adaptation.repairs
 
 
 def test_a_new_exported_layer_needs_no_change_here(path, monkeypatch):

@@ -415,6 +415,24 @@ def test_columns_are_found_by_name_in_uploads_and_in_later_batches():
         read_upload("mine.csv", turned.rename(columns={"b": "d"}).to_csv(index=False).encode(), inputs)
 
 
+def test_the_network_s_names_match_batches_and_uploads_and_label_the_picture():
+    table = pd.DataFrame(RNG.normal(size=(3, 3)).round(2), columns=["a", "b", "c"])
+    turned = table[["b", "c", "a"]].assign(kind=["dog", "cat", "dog"])
+    net = pfp.Network([random_dense(RNG, 3, 2)], (3,)).with_names(features=table, classes=["dog", "cat"])
+    turned.to_csv("pets.csv", index=False)
+    batches = {"frame": (turned, turned["kind"]), "file": pfp.datasets.read("pets.csv", target="kind")}
+    widget = pfp.widgets.explore(net, batches, n=10)
+    for source in widget._inputs.sources.values():
+        np.testing.assert_allclose(source.x, table, rtol=1e-6)
+        assert source.y.tolist() == [0, 1, 0]
+    assert {"a", "dog", "cat"} <= {text.get_text() for text in widget.figure.texts}
+    inputs = Inputs(net, None, None, 0, None)
+    x, _, _ = read_upload("mine.csv", turned.to_csv(index=False).encode(), inputs)
+    np.testing.assert_allclose(x, table, rtol=1e-6)
+    with pytest.raises(pfp.PfpError, match=r"mine\.csv lacks the network's columns 'a', 'b', 'c'"):
+        read_upload("mine.csv", table.set_axis([*"xyz"], axis=1).to_csv(index=False).encode(), inputs)
+
+
 def test_discrete_weights_and_signs():
     def ternary(*shape):
         return layers.Dense(pfp.Discrete([-1, 0, 1], RNG.dirichlet([1, 1, 1], shape)))

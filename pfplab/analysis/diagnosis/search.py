@@ -97,7 +97,7 @@ def diagnose(
 def _before_softmax(net: Network) -> Network:
     """Cut the network before its final Softmax. The remaining layers keep their paths."""
     last = max(position for position, layer in enumerate(net.layers) if isinstance(layer, Softmax))
-    return Network(net.layers[:last], net.input_shape)
+    return net.with_layers(net.layers[:last])
 
 
 def _default_draws(net: Network, sizes: list[int], examples: int) -> int:

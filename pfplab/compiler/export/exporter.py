@@ -1,5 +1,6 @@
 """From a network to a folder."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from pfplab.errors import InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.layers import Normalize
 from pfplab.network import Network, as_inputs, as_network
+from pfplab.network.randomness import warn_if_certain
 
 
 def export(
@@ -71,6 +73,7 @@ def export(
     if not isinstance(name, str):
         raise InputError(f"name must be text, but is {name!r}.")
     options = Options(target=cpu, tuned=as_flag(tuned, "tuned"))
+    warn_if_certain(net, None)
     given = None if x is None else _checked_examples(net, x)
     choice = choose(net, covariance, strategy, n, seed)
     units = lower_units(net, covariance, options, draws := choice.draws(net.body))
@@ -93,9 +96,14 @@ def export(
         "summary": summary(head, "predict" in units),
         "input_shape": net.input_shape,
         "outputs": outputs,
+        "feature_names": net.feature_names,
+        "target_names": net.target_names,
+        "class_names": net.class_names,
+        "report": net.report and dataclasses.asdict(net.report),
         "fingerprint": digest(b"".join(contents.values())),
     }
-    write_folder(folder, contents | source_files(description, units, len(examples)), description)
+    warnings = net.report.warnings_about(net) if net.report else []
+    write_folder(folder, contents | source_files(description, units, len(examples), warnings), description)
     return folder
 
 

@@ -22,6 +22,11 @@ _COPIED = ("pfp_model.c", "pfp_model.py", "selftest.c", "bench.c")
 _FILLED = ("pfp_model.h", "internal.h", "Makefile", "README.md")
 # The benchmark files its times under the method "pfp", so its name for the model has to say what ran.
 _NOT_THE_PASS = {"hybrid": " (a hybrid, not one pass)", "draws": " (fixed draws, not one pass)"}
+_NAMES = {
+    "feature_names": "The features, in the order of the input",
+    "target_names": "The targets, in the order of the outputs",
+    "class_names": "The classes or labels, in the order of their probabilities",
+}
 _MEANINGS = {
     "mean": "the mean of each output",
     "var": "its variance",
@@ -69,8 +74,10 @@ def summary(head: Head, predicts: bool) -> str:
     )
 
 
-def source_files(description: dict[str, Any], units: dict[str, Unit], examples: int) -> dict[str, bytes]:
-    """The sources, for a self-test of so many `examples`. The user's name for the model is quoted wherever it goes."""
+def source_files(
+    description: dict[str, Any], units: dict[str, Unit], examples: int, warnings: list[str]
+) -> dict[str, bytes]:
+    """The sources, for a self-test of so many `examples`. Users' text is quoted wherever it goes."""
     outputs, ports = description["outputs"], units["pass"].program.outputs
     predicted = [name for name in outputs if name not in ports]
     reads = units.get("predict", units["pass"]).program.inputs
@@ -118,6 +125,12 @@ def source_files(description: dict[str, Any], units: dict[str, Unit], examples: 
         "predict_arguments": ", ".join(map(argument, (*reads, *predicted))),
         "predicted_size": len(predicted),
         "predicted_given": " + ".join(f"!!(out)->{n}" for n in predicted) or "0",
+        "names": "".join(
+            _listing(title, [f"{k}: {name!r}" for k, name in enumerate(description[key] or ())])
+            for key, title in _NAMES.items()
+        ),
+        "warnings": _listing("Warnings", list(map(repr, warnings))),
+        **{key: "".join(f"{_c_string(name)}, " for name in description[key] or ()) + "NULL" for key in _NAMES},
         "model_files": " ".join(f"{n}.o {n}.bin" for n in units if n != "twin"),
     }
     folder = files(__package__) / "templates"
@@ -129,6 +142,12 @@ def _shape(shape: list[int]) -> str:
     return f"({', '.join(['examples', *map(str, shape)])})"
 
 
+def _listing(title: str, lines: list[str]) -> str:
+    """A block of code in Markdown, in which a line is mere text."""
+    return f"\n{title}:\n\n" + "".join(f"    {line}\n" for line in lines) if lines else ""
+
+
 def _c_string(text: str) -> str:
-    """A literal for ASCII text. Octal escapes leave no quote, trigraph or comment in it."""
-    return '"' + "".join(c if c.isalnum() or c in " .,:-_{}" else f"\\{ord(c):03o}" for c in text) + '"'
+    """A literal in UTF-8. Octal escapes leave no quote, trigraph or comment in it."""
+    codes = text.encode(errors="replace")
+    return '"' + "".join(chr(c) if bytes([c]).isalnum() or c in b" .,:-_{}" else f"\\{c:03o}" for c in codes) + '"'

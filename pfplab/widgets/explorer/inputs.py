@@ -13,7 +13,8 @@ from pfplab.checks import Shape
 from pfplab.datasets.images import CLASSES
 from pfplab.errors import InputError
 from pfplab.layers import AvgPool1d, Conv1d, MaxPool1d, Normalize
-from pfplab.network import Network, as_batch
+from pfplab.names import as_name, positions_of
+from pfplab.network import Network, as_inputs
 from pfplab.network.tasks import task_head
 
 _BUNDLED = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist"}
@@ -55,6 +56,8 @@ class Inputs:
     sources : dict of str to Source
     uploads : dict of str to Source
         Those of them that were uploaded.
+    features : tuple of str or None
+        The network's feature names.
     kind : {"picture", "signal", "table"}
     picture_shape : tuple of int or None
         One example as (channels, height, width), if it is an image.
@@ -63,7 +66,7 @@ class Inputs:
     def __init__(
         self, net: Network, images: Any, labels: Any, seed: int, classify: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        self._net, self.seed = net, seed
+        self._net, self.seed, self.features = net, seed, net.feature_names
         self.shape = shape = net.input_shape
         self.channels_last = len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
         is_signal = len(shape) < 3 and any(isinstance(a, Conv1d | MaxPool1d | AvgPool1d) for _, a in net.walk())
@@ -96,7 +99,7 @@ class Inputs:
     @functools.cached_property
     def columns(self) -> list[str]:
         """The names of a table's columns."""
-        return list(self.first.columns or (f"Column {i}" for i in range(math.prod(self.shape))))
+        return list(self.features or self.first.columns or (f"Column {i}" for i in range(math.prod(self.shape))))
 
     @functools.cached_property
     def spread(self) -> np.ndarray:
@@ -111,6 +114,13 @@ class Inputs:
     def add(self, name: str, x: np.ndarray, is_photo: bool, notes: tuple[str, ...] = ()) -> None:
         """Offer an upload."""
         self.sources[name] = self.uploads[name] = Source(name, x, is_photo=is_photo, notes=notes)
+
+    def matched(self, data: datasets.Data, where: str) -> np.ndarray:
+        """The examples of `data`. If it and the network both name their columns, those are matched."""
+        if not (self.features and data.columns):
+            return data.x
+        order = positions_of(self.features, [as_name(column) for column in data.columns], where)
+        return data.x.reshape(len(data.x), -1)[:, order].reshape(-1, *self.shape)
 
     def picture(self, x: np.ndarray) -> np.ndarray:
         """One example with its channels first. What is no image stays as it is."""
@@ -140,10 +150,12 @@ class Inputs:
     def _source(self, name: str, x: Any, y: Any) -> Source:
         own_y, classes, columns = None, None, getattr(x, "columns", None)
         if isinstance(x, datasets.Data):
-            x, own_y, classes = x.x, x.y, x.classes
+            x, own_y, classes = self.matched(x, f"The batch {name!r}"), x.y, x.classes
+            if classes and self._net.class_names and np.ndim(own_y) == 1:
+                own_y = np.array(classes)[own_y]  # the file may number its classes in another way
         elif isinstance(x, tuple) and len(x) == 2 and np.ndim(x[0]) > len(self.shape):  # as `datasets.load` gives
             (x, own_y), columns = x, getattr(x[0], "columns", None)
-        x, y = as_batch(x, self.shape), own_y if y is None else y
+        x, y, columns = as_inputs(x, self._net), own_y if y is None else y, self.features or columns
         if not isinstance(x, np.ndarray) or not len(x):
             raise InputError(f"The batch {name!r} must be an array of at least one example.")
         y = None if y is None else task_head(self._net, "explore").targets(y, len(x))

@@ -71,11 +71,15 @@ def _example(source: Source, index: int) -> str:
 
 @functools.cache  # the code that is on show is written again at every move of a control
 def _bundled_names() -> dict[str, str]:
-    return {digest(load(name)): name for name in model_names() if name not in PAPER_MODELS}
+    return {_key(load(name)): name for name in model_names() if name not in PAPER_MODELS}
+
+
+def _key(net: Network) -> str:
+    return digest(net, net.names)
 
 
 def _network(net: Network) -> str:
-    key = digest(net)
+    key = _key(net)
     if name := _bundled_names().get(key):
         return f"pfp.load({name!r})"
     path = keeping.FOLDER / f"model-{key[:10]}.safetensors"

@@ -56,7 +56,7 @@ def explore(
     labels : array_like, or mapping of str to array_like, optional
         The true labels or targets of the first batch, or of each by name.
     classes : sequence of str, optional
-        The name of each class, label or target.
+        The name of each class, label or target. The default is the network's own.
     n : int
         The number of draws at the start.
     seed : int
@@ -97,7 +97,7 @@ class Explorer(LiveFigure):
         with progress_bar("Starting", _SLOW_STEPS, "step") as self._first_bar:
             self._experiment = experiment = Experiment(net, images, labels, seed, covariance, self._announce)
             self._inputs = inputs = experiment.inputs
-            self._view = view_of(net, inputs.first.classes if classes is None else classes)
+            self._view = view_of(net, (net.head.names or inputs.first.classes) if classes is None else classes)
             self._screen, self._surveys, self._surveyed = (
                 Screen(experiment, self._view),
                 Surveys(experiment),

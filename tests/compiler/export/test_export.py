@@ -1,3 +1,4 @@
+import ctypes
 import functools
 import importlib.util
 import json
@@ -8,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pfplab as pfp
@@ -274,3 +276,23 @@ def test_the_random_scale_is_exported(tmp_path):
     make(folder, "libpfp_model.so")
     expected = pfp.predict(pfp.propagate(net, x)).mutual_information
     np.testing.assert_allclose(model_in(folder).predict(x)["mutual_information"], expected, rtol=1e-3)
+
+
+def test_names_reach_the_manifest_the_readme_c_and_python(tmp_path):
+    net = dense(2).with_names(features=["a", NAME, "c"], classes=["no", "<b>yes</b>"])
+    table = pd.DataFrame(np.random.default_rng(0).random((4, 3)), columns=net.feature_names)
+    turned = table.iloc[:, ::-1].assign(note="text")
+    folder = pfp.export(net, tmp_path, x=turned, strategy="pass")
+    assert (folder / "reference.bin").read_bytes().startswith(table.to_numpy("<f4").tobytes())
+    assert f"\n    1: {NAME!r}\n" in (folder / "README.md").read_text(encoding="utf-8")
+    make(folder, "libpfp_model.so")
+    model = model_in(folder)
+    assert (model.feature_names, model.target_names, model.class_names) == (net.feature_names, None, net.class_names)
+    for key, names in (("feature", net.feature_names), ("target", ()), ("class", net.class_names)):
+        in_c = (ctypes.c_char_p * (len(names) + 1)).in_dll(model._library, f"pfp_{key}_names")
+        assert list(in_c) == [*(name.encode() for name in names), None]
+    expected = table.to_numpy() @ net[0].weight.mean.T
+    np.testing.assert_allclose(model.predict(turned)["mean"], expected, atol=1e-6)
+    np.testing.assert_allclose(model.predict(turned.iloc[2])["mean"], expected[2:3], atol=1e-6)
+    with pytest.raises(ValueError, match=r"features \['c'\]"):
+        model.predict(turned.drop(columns="c"))

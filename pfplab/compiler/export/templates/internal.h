@@ -7,6 +7,9 @@
 #define VERSIONS_JSON @@versions_in_c
 #define TUNED_JSON "@@tuned"
 #define FINGERPRINT "@@fingerprint"
+#define FEATURE_NAMES @@feature_names
+#define TARGET_NAMES @@target_names
+#define CLASS_NAMES @@class_names
 #define WEIGHT_BYTES @@weight_bytes
 #define WEIGHT_CRC32 @@{checksum}u
 

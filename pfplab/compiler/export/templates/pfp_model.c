@@ -5,6 +5,10 @@ EMBED(unsigned char, pfp_pass_weights, "pass.bin");
 EMBED(unsigned char, pfp_predict_weights, "predict.bin");
 #endif
 
+const char *const pfp_feature_names[] = {FEATURE_NAMES};
+const char *const pfp_target_names[] = {TARGET_NAMES};
+const char *const pfp_class_names[] = {CLASS_NAMES};
+
 static int run(const float *x, size_t examples, const pfp_outputs *out, void *workspace, int predicts) {
     if (!x || !out || !workspace || !out->mean || !out->var) return PFP_NULL_POINTER;
 #if PFP_HAS_COV

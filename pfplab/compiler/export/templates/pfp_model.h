@@ -38,6 +38,10 @@ int pfp_predict(const float *x, size_t examples, const pfp_outputs *out, void *w
 /* The same for the moments alone. Pointers other than mean, var and cov are not read. */
 int pfp_moments(const float *x, size_t examples, const pfp_outputs *out, void *workspace);
 
+/* The names of the inputs, of a regressor's targets, and of the classes or labels, in order and in UTF-8.
+   Each list ends with NULL, which is all it holds if the network has no such names. */
+extern const char *const pfp_feature_names[], *const pfp_target_names[], *const pfp_class_names[];
+
 /* For other languages: PFP_WORKSPACE_BYTES, and the "fingerprint" of model.json. */
 size_t pfp_workspace_bytes(void);
 const char *pfp_fingerprint(void);

@@ -6,6 +6,8 @@ import ctypes
 import json
 import platform
 import struct
+import unicodedata
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +27,16 @@ class Model:
     name, summary : str
         The summary says what the outputs mean.
     input_shape : tuple of int
+    feature_names, target_names, class_names : tuple of str or None
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
         folder = Path(folder or Path(__file__).parent).resolve()
         about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
         self.name, self.summary, self.input_shape = about["name"], about["summary"], tuple(about["input_shape"])
+        self.feature_names, self.target_names, self.class_names = (
+            tuple(about.get(key) or ()) or None for key in ("feature_names", "target_names", "class_names")
+        )
         self._shapes = about["outputs"]
         self._library = library = _load(folder)
         library.pfp_fingerprint.restype = ctypes.c_char_p
@@ -40,8 +46,11 @@ class Model:
             raise OSError(f"The library is of another export. Run `make clean all` in {folder}, and restart Python.")
 
     def predict(self, x: Any) -> dict[str, np.ndarray]:
-        """A new float32 array for each output, with a batch axis, for a batch or one example."""
-        x = np.asarray(x)
+        """A new float32 array for each output, with a batch axis, for a batch or one example.
+
+        The columns of a data frame, or the entries of one of its rows, are found by `feature_names`.
+        """
+        x = np.asarray(self._in_order(x))
         if x.dtype.kind not in "biuf":
             raise ValueError(f"The input must hold real numbers, but has the type {x.dtype}.")
         if x.shape == self.input_shape:
@@ -57,6 +66,20 @@ class Model:
         if status:
             raise ValueError(_ERRORS[status])
         return outputs
+
+    def _in_order(self, x: Any) -> Any:
+        labels: Any = getattr(x, "columns", getattr(x, "index", None))
+        if self.feature_names is None or not np.iterable(labels):
+            return x
+        columns = [unicodedata.normalize("NFC", str(label)) for label in labels]
+        counts = Counter(columns)
+        if wrong := [name for name in self.feature_names if counts[name] != 1]:
+            if not any(isinstance(label, str) for label in labels):  # numbered columns have no names
+                return x
+            raise ValueError(f"The table must have exactly one column for each of the features {wrong}.")
+        label_of = {column: labels[position] for position, column in enumerate(columns)}
+        wanted = [label_of[name] for name in self.feature_names]
+        return np.asarray(x[wanted], np.float64).reshape(-1, *self.input_shape)
 
 
 def _load(folder: Path) -> ctypes.CDLL:
