@@ -32,7 +32,7 @@ def adapt(
     """Find the cheapest way to predict like sampling, from a few unlabelled inputs, and save the model."""
     out = own.output_path(out, model, inputs)
     net = open_model(model, architecture, normalize, convention, rescale, task, noise)
-    data = own.Reader(net, ignore, None, resize, divide_by, decimal, header)(inputs)
+    data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
     adapted = pfplab.adapt(net, data.x, n=draws, seed=seed)
     typer.echo(adapted.adaptation)
     pfplab.save(adapted, out)

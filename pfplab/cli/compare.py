@@ -77,9 +77,11 @@ def compare(
     if inputs is not None:
         if (data, split, fold) != (None, None, None):
             raise InputError("--data, --split and --fold choose a built-in set. Leave them out, or leave out INPUTS.")
-        read = own.Reader(net, ignore, own.class_names(classes, net), resize, divide_by, decimal, header)
-        sets = read(inputs, target, labels), None if unfamiliar is None else read(unfamiliar)
-        report_on_files(net, f"{title} on {inputs}", out, *sets, most=images, n=draws, **options)
+        net = own.with_classes(net, classes)
+        read = own.Reader(net, ignore, resize, divide_by, decimal, header)
+        familiar = read(inputs, target, labels)
+        other = None if unfamiliar is None else read.matching(familiar)(unfamiliar)
+        report_on_files(net, f"{title} on {inputs}", out, familiar, other, most=images, n=draws, **options)
         return
     if any((labels, target, unfamiliar, ignore, classes, resize, decimal, divide_by != 1, header is not None)):
         raise InputError("These options describe your own data. Name them too: pfplab compare MODEL INPUTS.")

@@ -1,15 +1,18 @@
 """The options that describe the user's data files."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from pfplab.checks import as_number
 from pfplab.datasets import Data, read
+from pfplab.datasets.labels import with_class_names
 from pfplab.errors import InputError
 from pfplab.files.paths import as_path
+from pfplab.names import quoted
 from pfplab.network import Network
 from pfplab.network.scale import scale_problem
 
@@ -19,7 +22,9 @@ Target = Annotated[
     str | None, typer.Option(help="The column or .npz array that holds the labels or targets; several columns as a,b.")
 ]
 Ignore = Annotated[list[str] | None, typer.Option(help="A column that is no input. Repeat it for more.")]
-Classes = Annotated[str | None, typer.Option(help="The names of class 0, 1, ..., joined by commas.")]
+Classes = Annotated[
+    str | None, typer.Option(help="The names of class 0, 1, ..., joined by commas, if the model lacks them.")
+]
 Resize = Annotated[bool, typer.Option("--resize", help="Stretch images of another size to the model's.")]
 DivideBy = Annotated[float, typer.Option(help="A divisor for the inputs: 255 for an array of pixels in 0..255.")]
 Decimal = Annotated[str | None, typer.Option(help="A table's decimal mark, if the file leaves it open.")]
@@ -32,21 +37,20 @@ class Reader:
 
     net: Network
     ignore: list[str] | None
-    classes: list[str] | None
     resize: bool
     divide_by: float
     decimal: str | None
     header: bool | None
 
-    def __call__(self, path: str, target: str | None = None, labels: str | None = None) -> Data:
+    def __call__(self, path: str, target: str | None = None, labels: str | Literal[False] | None = False) -> Data:
+        """The inputs alone, unless `labels` is a file, or None for those that come with the inputs."""
         if as_number(self.divide_by, "--divide-by") <= 0:
             raise InputError(f"--divide-by must be positive, but is {self.divide_by:g}.")
         data = read(
             path,
-            self.net.input_shape,
+            self.net,
             target=target,
             labels=labels,
-            classes=self.classes,
             ignore=self.ignore or (),
             resize=self.resize,
             decimal=self.decimal,
@@ -60,6 +64,12 @@ class Reader:
             typer.echo(f"Warning: {path} {problem}{remedy}", err=True)
         return data
 
+    def matching(self, data: Data) -> "Reader":
+        """A reader that finds the columns of `data` by name in other tables, though the network has no names."""
+        if self.net.feature_names or not data.columns or len(set(data.columns)) != math.prod(self.net.input_shape):
+            return self
+        return replace(self, net=self.net.with_names(features=data.columns))
+
 
 def output_path(out: Path, model: str, inputs: str) -> Path:
     """`out`, unless it is a file that the command reads."""
@@ -69,19 +79,11 @@ def output_path(out: Path, model: str, inputs: str) -> Path:
     return out
 
 
-def class_names(text: str | None, net: Network) -> list[str] | None:
-    """The names that --classes gives, one for each output."""
+def with_classes(net: Network, text: str | None) -> Network:
+    """`net` with the names that --classes gives."""
     if text is None:
-        return None
-    names = [name.strip() for name in text.split(",")]
-    if (len(names),) != class_shape(net) or len(set(names)) < len(names):
-        raise InputError(
-            f"--classes needs a different name for each output, or two for a binary task, "
-            f"and the model's shape is {net.output_shape}."
-        )
-    return names
-
-
-def class_shape(net: Network) -> tuple[int, ...]:
-    """The shape of one example's probabilities."""
-    return (2,) if net.head.name == "binary" else net.output_shape
+        return net
+    named = with_class_names(net, [name.strip() for name in text.split(",")])
+    if net.class_names not in (None, named.class_names):
+        typer.echo(f"Note: --classes renames the model's classes {quoted(net.class_names or ())}.", err=True)
+    return named

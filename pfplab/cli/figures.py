@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,14 +79,13 @@ def figures(
         check_available(name, download)
         shown = title if rescale == 1 else f"{title} (variances × {rescale:g})"
         models[shown] = open_model(name, architecture, normalize, convention, rescale)
-    net = next(iter(models.values()))
-    class_names = own.class_names(classes, net)
-    read = own.Reader(net, ignore, class_names, resize, divide_by, decimal, header)
+    net = own.with_classes(max(models.values(), key=lambda net: len(net.names)), classes)
+    read = own.Reader(net, ignore, resize, divide_by, decimal, header)
     for role, path in paths.items():
         # The subfolders of unfamiliar images are not the model's classes.
-        reader = replace(read, classes=None) if role == "unfamiliar" else read
-        found = reader(path, target, labels) if role == "familiar" else reader(path)
-        shown_classes = class_names or found.classes or ()
+        found = read(path, *{"familiar": (target, labels), "ambiguous": (None, None), "unfamiliar": ()}[role])
+        read = read.matching(found)
+        shown_classes = net.class_names or found.classes or ()
         fits = net.head.name == "classes" and (len(shown_classes),) == net.output_shape
         sets[role] = Dataset(Path(path).name or path, found.x, found.y, classes=shown_classes if fits else None)
     with warnings.catch_warnings(action="ignore", category=ScaleWarning):  # the reader has printed it

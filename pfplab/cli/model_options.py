@@ -15,7 +15,7 @@ from pfplab.files.paths import as_path
 from pfplab.importers import CONVENTIONS
 from pfplab.importers.architectures import ARCHITECTURES
 from pfplab.importers.paper import MNIST_STATISTICS
-from pfplab.importers.tasks import ALEATORIC, check_task, with_task
+from pfplab.importers.tasks import NOISE_MEANINGS, check_task, with_task
 from pfplab.layers import Normalize
 from pfplab.models.storage import HEADER_KEY
 from pfplab.network import Network, warn_of_dropped_adaptation
@@ -40,7 +40,10 @@ Rescale = Annotated[float, typer.Option(help="A factor for the variance of every
 Task = Annotated[str | None, typer.Option(help=f"What the outputs predict: {', '.join(TASKS)}.")]
 Noise = Annotated[
     str | None,
-    typer.Option(help="For --task regression: the targets' standard deviation about the model, or aleatoric."),
+    typer.Option(
+        help="For --task regression: the targets' standard deviation about the model, or what the model's second "
+        f"output is: {', '.join(NOISE_MEANINGS)}."
+    ),
 ]
 DEFAULT_DATA = "mnist; for resnet fashion-mnist; for sine sine"
 
@@ -81,7 +84,7 @@ def open_model(
         net = pfplab.import_checkpoint(model, layers, convention=convention, rescale=rescale, task=task, noise=std)
         report, rescale = net.report, 1.0
         if is_model and isinstance(net.layers[0], Normalize):  # that was the other model's preprocessing
-            net = Network(net.layers[1:], net.input_shape)
+            net = net.with_layers(net.layers[1:])
         if normalize is None:
             raise InputError(
                 "A checkpoint does not record its preprocessing, and the wrong one ruins every score. "
@@ -96,6 +99,10 @@ def open_model(
         )
     else:
         net = _for_task(pfplab.load(model), task, std)
+        for warning in net.report.warnings if net.report else ():
+            typer.echo(
+                f"Warning from the import of {model}: {warning if warning.isprintable() else repr(warning)}", err=True
+            )
     if any(isinstance(layer, Normalize) for layer in net.layers):
         if normalize is not None:
             raise InputError(f"{model} standardises its input itself. Leave out --normalize.")
@@ -103,7 +110,7 @@ def open_model(
         typer.echo(f"Note: {model} has no Normalize layer and gets pixels in 0..1. --normalize adds one.", err=True)
     if preprocessing:
         warn_of_dropped_adaptation(net)
-        net = Network([*preprocessing, *net.layers], net.input_shape)
+        net = net.with_layers([*preprocessing, *net.layers])
     return net.rescale(rescale)
 
 
@@ -118,9 +125,11 @@ def _for_task(net: Network, task: str | None, noise: str | list[float] | None) -
 
 def _parse_noise(text: str | None) -> str | list[float] | None:
     try:
-        return text if text in (None, ALEATORIC) else [float(part) for part in str(text).split(",")]
+        return text if text is None or text in NOISE_MEANINGS else [float(part) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"Cannot read --noise {text!r}. Give a number, one for each target, or {ALEATORIC}.") from None
+        raise InputError(
+            f"Cannot read --noise {text!r}. Give a number, one for each target, or one of {', '.join(NOISE_MEANINGS)}."
+        ) from None
 
 
 def _is_checkpoint(model: str) -> bool:

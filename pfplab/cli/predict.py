@@ -1,7 +1,6 @@
 """``pfplab predict``: one row of results for each input."""
 
 import csv
-from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +23,6 @@ from pfplab.cli.model_options import (
 )
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
-from pfplab.prediction.classes import Prediction
 from pfplab.prediction.regression import RegressionPrediction
 
 
@@ -50,20 +48,20 @@ def predict(
 ) -> None:
     """Write each input's prediction and its uncertainty to a CSV file."""
     out = own.output_path(out, model, inputs)
-    net = open_model(model, architecture, normalize, convention, rescale, task, noise)
-    names = own.class_names(classes, net)
-    data = own.Reader(net, ignore, None, resize, divide_by, decimal, header)(inputs)
+    net = own.with_classes(open_model(model, architecture, normalize, convention, rescale, task, noise), classes)
+    data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
     fast = pfplab.compile(net, covariance=covariance, strategy=strategy, n=draws)
     prediction = fast.predict(data.x)
     table = prediction.table.reset_index(drop=True)
     if not isinstance(prediction, RegressionPrediction):
-        for name, probs in zip(names or range(prediction.probs.shape[1]), prediction.probs.T, strict=True):
+        for name, probs in zip(net.class_names or range(prediction.probs.shape[1]), prediction.probs.T, strict=True):
             table[f"p_{name}"] = probs
-        if names and isinstance(prediction, Prediction):
-            table["label"] = [as_text(names[label]) for label in prediction.labels]
-        elif names:
-            table["labels"] = [as_text(", ".join(compress(names, row))) for row in prediction.labels]
-    table.insert(0, "input", range(len(table)) if data.names is None else list(map(as_text, data.names)))
+    elif net.target_names and len(net.target_names) == 1:  # several name their own columns
+        table.insert(0, "target", net.target_names[0])
+    table.insert(0, "input", range(len(table)) if data.names is None else data.names)
+    for column in table.select_dtypes(exclude="number"):
+        table[column] = table[column].map(as_text)
+    table = table.rename(columns=as_text)
     with atomic_write(out) as temporary:
         table.to_csv(temporary, index=False, quoting=csv.QUOTE_NONNUMERIC, errors="backslashreplace")
     typer.echo(f"Wrote {len(table):,} rows to {out}")

@@ -9,7 +9,6 @@ import typer
 
 import pfplab
 from pfplab.checks import as_choice
-from pfplab.cli.data_options import class_shape
 from pfplab.covariance import as_mode
 from pfplab.datasets import Data, ScaleWarning
 from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
@@ -86,7 +85,7 @@ def report_on_files(
 ) -> None:
     """`report` on the first `most` examples of the user's data. `options` go to `pfplab.compare`."""
     task_head(net, "compare")
-    if data.classes is not None and (len(data.classes),) != class_shape(net):
+    if data.classes is not None and len(data.classes) != max(net.output_shape[0], 2):
         raise InputError(
             f"The labels name {len(data.classes)} classes, but the model's output has shape {net.output_shape}. "
             "List all the classes in the model's order with --classes."

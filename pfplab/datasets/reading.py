@@ -5,27 +5,32 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from pfplab.checks import Shape, as_array, as_choice, as_flag, as_shape
-from pfplab.datasets.sources import Data, from_idx, from_npz, from_pictures, from_table, listed
+from pfplab.datasets.labels import Outputs, with_labels
+from pfplab.datasets.sources import Data, from_idx, from_npz, from_pictures
+from pfplab.datasets.tables import from_table, labels_from_table
 from pfplab.errors import InputError
 from pfplab.files import pictures
 from pfplab.files.delimited import read_table
 from pfplab.files.idx import read_idx
 from pfplab.files.numpy_files import read_npy
 from pfplab.files.paths import PathLike, as_path, open_content
+from pfplab.names import Names, as_name
+from pfplab.network import Network
 
 _SIGNATURES = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz", b"\0\0": "idx"}
 
 
 def read(
     path: PathLike,
-    shape: Iterable[int] | None = None,
+    shape: Network | Iterable[int] | None = None,
     *,
     target: str | None = None,
-    labels: PathLike | None = None,
+    labels: PathLike | Literal[False] | None = None,
     classes: Iterable[str] | None = None,
     ignore: Iterable[str] = (),
     resize: bool = False,
@@ -40,15 +45,17 @@ def read(
     ----------
     path : path
         ``"file.npz:key"`` names one array of several.
-    shape : tuple of int, optional
-        The shape of one example, such as ``net.input_shape``. Without it, the data keep theirs.
+    shape : Network or tuple of int, optional
+        The network that will get the data, or just the shape of one example. Without it, the data keep their shape.
+        A table's columns are matched to a network's feature and target names, and labels to its class names.
     target : str, optional
         The column of a table, or the array of a .npz file, that holds the labels or targets.
         A column may be given by number: "1" is the first and "-1" the last. Several are joined by commas.
-    labels : path, optional
-        A .npy, .npz, idx or CSV file of labels or targets, in the order of the inputs.
+    labels : path or False, optional
+        A .npy, .npz, idx or CSV file of labels or targets, in the order of the inputs. False reads the inputs alone.
     classes : sequence of str, optional
-        The text of label 0, 1, ... Without it, whole numbers stand for themselves, and other texts are sorted.
+        The name of class 0, 1, ..., which may be a number. Without these or a network's class names, whole numbers
+        stand for themselves, and texts are sorted.
     ignore : sequence of str
         Columns of a table that are no inputs.
     resize : bool
@@ -61,12 +68,16 @@ def read(
     Returns
     -------
     Data
-        With `x`, `y`, `names`, `classes` and `notes`.
+        With `x`, `y`, `names`, `classes`, `columns`, `target_columns` and `notes`.
     """
-    shape, resize = None if shape is None else as_shape(shape, "shape"), as_flag(resize, "resize")
+    net = shape if isinstance(shape, Network) else None
+    shape = net.input_shape if net else None if shape is None else as_shape(shape, "shape")
+    features = net and net.feature_names
+    outputs = Outputs.of(net, None if classes is None else _as_texts(classes, "classes"))
+    resize = as_flag(resize, "resize")
     decimal = None if decimal is None else as_choice(decimal, (".", ","), "decimal")
     header = None if header is None else as_flag(header, "header")
-    target, ignore = None if target is None else str(target), _as_texts(ignore, "ignore")
+    target, ignore = None if target is None else as_name(target), _as_texts(ignore, "ignore")
     if target is not None and labels is not None:
         raise InputError("The labels come from a column (target) or from a file (labels). Give one of the two.")
     path, key, kind = _locate(path)
@@ -82,18 +93,22 @@ def read(
         case "idx":
             data = from_idx(path)
         case _:
-            data = from_table(read_table(path, header=header, decimal=decimal), target, ignore, decimal)
+            features = features and tuple(name.strip() for name in features)  # as the cells are
+            table = read_table(path, header=header, decimal=decimal, names=features or ())
+            data = from_table(table, features, outputs, target, ignore, decimal)
     data = replace(data, x=_as_inputs(data, shape, path))
-    y = data.y if labels is None else _read_labels(labels, len(data.x), decimal)
-    if y is None:
-        return data
-    return _with_labels(data, y, None if classes is None else _as_texts(classes, "classes"), labels or path)
+    if labels is False:
+        return replace(data, y=None)
+    if labels is not None:
+        y, columns = _read_labels(labels, len(data.x), outputs, decimal)
+        return with_labels(replace(data, target_columns=columns), y, outputs, labels)
+    return data if data.y is None else with_labels(data, data.y, outputs, path, are_folders=kind == "pictures")
 
 
 def _as_texts(values: Iterable[str], what: str) -> list[str]:
     if not np.iterable(values):
         raise InputError(f"{what} must be a list of names, but is {values!r}.")
-    return [values] if isinstance(values, str) else [str(value) for value in values]
+    return [as_name(value) for value in ([values] if isinstance(values, str) else values)]
 
 
 def _locate(given: PathLike) -> tuple[Path, str | None, str]:
@@ -135,43 +150,16 @@ def _as_inputs(data: Data, shape: Shape | None, path: Path) -> np.ndarray:
     raise InputError(f"The examples in {path} have shape {x.shape[1:]}, but should have {shape}.{notes}{remedy}")
 
 
-def _read_labels(given: PathLike, count: int, decimal: str | None) -> np.ndarray:
+def _read_labels(given: PathLike, count: int, outputs: Outputs, decimal: str | None) -> tuple[np.ndarray, Names | None]:
+    """The labels or targets in a file of their own, and the names of their columns."""
     path, key, kind = _locate(given)
     match kind:
         case "pictures":
             raise InputError(f"Labels come from a .npy, .npz, idx or CSV file, and {path} is none of these.")
         case "npy":
-            return read_npy(path)
+            return read_npy(path), None
         case "npz":
-            return from_npz(path, key, None, wants_targets=True).x
+            return from_npz(path, key, None, wants_targets=True).x, None
         case "idx":
-            return read_idx(path)
-    table = read_table(path, decimal=decimal)
-    if len(table.rows) == count + 1 and table.rows[0].cells[-1] not in table.texts(-1)[1:] and not table.numeric[-1]:
-        table = read_table(path, decimal=decimal, header=True)  # among texts, only the count reveals a header
-    width = len(table.numeric)
-    if width > 2 or (width == 2 and (table.header is None or table.header[0])):  # pandas adds a nameless index
-        raise InputError(f"{path} has {width} columns, but a file of labels has one, in the order of the inputs.")
-    return table.numbers([width - 1], decimal) if table.numeric[-1] else np.array(table.texts(-1))
-
-
-def _with_labels(data: Data, y: np.ndarray, classes: list[str] | None, source: PathLike) -> Data:
-    if y.shape not in ((len(data.x),), (len(data.x), 1)) and (y.ndim != 2 or len(y) != len(data.x)):
-        raise InputError(f"There are {len(data.x):,} inputs, but the labels in {source} have shape {y.shape}.")
-    y = y.ravel() if y.size == len(y) else y
-    if y.dtype.kind != "U":
-        return replace(data, y=y.astype(np.int64) if y.dtype.kind in "biu" else as_array(y, str(source)))
-    texts = y.ravel().tolist()
-    if "" in texts:
-        raise InputError(f"Example {texts.index('') + 1} in {source} has no label. Add it, or remove the example.")
-    if classes is None and all(text.isdecimal() and len(text) < 10 for text in texts):
-        return replace(data, y=np.array([int(text) for text in texts], np.int64).reshape(y.shape))
-    classes = sorted(set(texts)) if classes is None else classes
-    numbers = {text: number for number, text in enumerate(classes)}
-    if len(numbers) < len(classes):
-        raise InputError(f"The classes must differ, but are {listed(classes)}.")
-    if unknown := sorted(set(texts) - numbers.keys()):
-        raise InputError(f"{source} has labels that are not among the classes: {listed(unknown)}.")
-    note = f"The labels are {listed([f'{number} for {text!r}' for text, number in numbers.items()])}."
-    y = np.array([numbers[text] for text in texts], np.int64).reshape(y.shape)
-    return replace(data, y=y, classes=tuple(classes), notes=(*data.notes, note))
+            return read_idx(path), None
+    return labels_from_table(path, count, outputs, decimal)

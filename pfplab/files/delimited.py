@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pfplab.errors import FormatError
+from pfplab.files.headers import is_header
 from pfplab.files.numerals import is_missing, is_number, parse_number
 from pfplab.files.paths import open_content, read_up_to
 from pfplab.files.summaries import first_summary
+from pfplab.names import as_name
 
 MAX_BYTES = 256 << 20
 
@@ -76,8 +79,19 @@ class Table:
         return f"{self.path}, line {line}, column {self.name(column)}: {cell[:40]!r}"
 
 
-def read_table(path: Path, *, header: bool | None = None, decimal: str | None = None) -> Table:
-    """Find the separator, the header and the rows of data. `header` says whether there is one, if that is unclear."""
+def read_table(
+    path: Path,
+    *,
+    header: bool | None = None,
+    decimal: str | None = None,
+    names: Sequence[str] = (),
+    count: int | None = None,
+) -> Table:
+    """Find the separator, the header and the rows of data.
+
+    Whether the first row is a header may be unclear. That is settled by `header`, by the `names` that it would hold,
+    or by the `count` of the rows of data.
+    """
     rows, separator = _split(_read_text(path), path, decimal)
     if not rows:
         raise FormatError(f"{path} holds no rows.")
@@ -87,14 +101,10 @@ def read_table(path: Path, *, header: bool | None = None, decimal: str | None = 
     body = rows[len(rows) // 2 :][:_SAMPLED_ROWS]
     width = max(Counter(len(row.cells) for row in body).items(), key=lambda item: item[::-1])[0]
     numeric = [any(any(map(is_number, row.cells[c : c + 1])) for row in body) for c in range(width)]
-    start = _first_data_row(rows, numeric, header)
-    above = [row for row in rows[:start] if len(row.cells) >= width and all(row.cells[1:width])]
-    # The names stand above a row of units, but below a title, which a single column cannot tell from them.
-    names = (above[0] if width > 1 else above[-1]) if above else None
-    if names is not None and len(names.cells) > width:
-        names = above[-1]
-        numeric += [True] * (len(names.cells) - width)
-    data = [_checked(row, len(numeric), path) for row in rows[start:] if names is None or row.cells != names.cells]
+    top, start = _find_header(rows, numeric, header, names, count, path)
+    numeric += [True] * (len(top.cells) - width if top else 0)
+    data = rows[start:] if top is None else _without_repeats(top, rows[start:], numeric)
+    data = [_checked(row, len(numeric), path) for row in data]
     if not data:
         raise FormatError(f"{path} has a header, but no rows of data.")
     if len(numeric) > 1 and (summary := first_summary([row.cells for row in data], numeric, decimal)) is not None:
@@ -103,8 +113,9 @@ def read_table(path: Path, *, header: bool | None = None, decimal: str | None = 
             f"{path}, line {line}: {next(filter(None, cells))!r} looks like a row of totals or averages. "
             "Remove it, or rename it if it is an example."
         )
-    skipped = [row.line for row in rows[:start] if row is not names]
-    return Table(path, None if names is None else names.cells, data, numeric, separator, skipped)
+    skipped = [row.line for row in rows[:start] if row is not top]
+    titles = None if top is None else _checked(top, len(numeric), path).cells
+    return Table(path, titles, data, numeric, separator, skipped)
 
 
 def _read_text(path: Path) -> str:
@@ -120,7 +131,7 @@ def _read_text(path: Path) -> str:
     is_named = str(decoded.original_encoding).startswith(("utf-", "cp1252"))
     if not is_named or decoded.contains_replacement_characters or re.search("[\0-\x08]", text):
         raise FormatError(f"{path} is not a .npy, .npz, idx, image or CSV file. Save a spreadsheet as CSV in UTF-8.")
-    return text
+    return as_name(text)
 
 
 def _split(text: str, path: Path, decimal: str | None) -> tuple[list[Row], str]:
@@ -168,12 +179,46 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _first_data_row(rows: list[Row], numeric: list[bool], header: bool | None) -> int:
+def _find_header(
+    rows: list[Row], numeric: list[bool], header: bool | None, names: Sequence[str], count: int | None, path: Path
+) -> tuple[Row | None, int]:
+    """The row that names the columns, if there is one, and the position of the first row of data."""
+    if header is False:
+        return None, 0
+    width, start = len(numeric), _first_data_row(rows, numeric) if any(numeric) else 0
+    if names and set(names) <= set(rows[start].cells):
+        return rows[start], start + 1
+    if named := [row for row in rows[:start] if set(names) & set(row.cells)]:
+        top = max(named, key=lambda row: (len(set(names) & set(row.cells)), len(row.cells)))
+        if len(top.cells) >= width:
+            return top, start
+        if not any(len(row.cells) >= width for row in rows[:start]):
+            raise FormatError(
+                f"{path}, line {top.line} names {len(top.cells)} columns, but the table has {width}. Name them all."
+            )
+    if not any(len(row.cells) >= width for row in rows[:start]):
+        first, *below = (row.cells for row in rows[start : start + _SAMPLED_ROWS])
+        header = header or is_header(first, below, numeric)
+        if header is None and count is None:
+            raise FormatError(
+                f"{path}, line {rows[start].line}: {', '.join(first)[:60]!r} may name the columns or be an example. "
+                "Say which: header=True or False (--header or --no-header on the command line)."
+            )
+        if header or (header is None and len(rows) - start - 1 == count):
+            return rows[start], start + 1
+    above = [row for row in rows[:start] if len(row.cells) >= width and all(row.cells[1:width])]
+    if not above:
+        return None, start
+    # The names stand above a row of units, but below a title, which a single column cannot tell from them.
+    return above[0] if width > 1 and len(above[0].cells) == width else above[-1], start
+
+
+def _first_data_row(rows: list[Row], numeric: list[bool]) -> int:
+    """The position of the first row with a number where the table has numbers."""
+
     def is_data(row: Row) -> bool:
         return any(is_number(c) or is_missing(c) for c, wanted in zip(row.cells, numeric, strict=False) if wanted)
 
-    if header is False or not any(numeric):
-        return int(bool(header))
     start = next(i for i, row in enumerate(rows) if is_data(row))
     # A title may hold a number, but is shorter than the header below it.
     for i, row in enumerate(rows[:_SAMPLED_ROWS]):
@@ -181,11 +226,14 @@ def _first_data_row(rows: list[Row], numeric: list[bool], header: bool | None) -
             if i > start and not is_data(row):
                 return next((j for j in range(i, len(rows)) if is_data(rows[j])), len(rows))
             break
-    if any(len(row.cells) >= len(numeric) for row in rows[:start]):
-        return start
-    first = rows[start].cells
-    counts = [cell for cell in first if cell] == [str(i) for i in range(sum(map(bool, first)))]
-    return start + bool(header or (counts and len(first) > 2))  # pandas names columns 0, 1, 2, ...
+    return start
+
+
+def _without_repeats(header: Row, rows: list[Row], numeric: list[bool]) -> list[Row]:
+    """Joined files repeat their header. But an example may equal a header of numbers."""
+    others = [row for row in rows if row.cells != header.cells]
+    sample = [row.cells for row in others[:_SAMPLED_ROWS]]
+    return others if not all(map(is_number, header.cells)) or is_header(header.cells, sample, numeric) else rows
 
 
 def _checked(row: Row, width: int, path: Path) -> Row:
@@ -199,4 +247,4 @@ def _checked(row: Row, width: int, path: Path) -> Row:
 
 def as_text(text: str) -> str:
     """`text` escaped for a CSV cell, so that a spreadsheet does not run it as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(text) else text

@@ -14,6 +14,8 @@ from pfplab.files.paths import open_file
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 #: The usual values of white in files of 16 or 32 bits, which do not record how many of the bits are used.
 WHITES = (255, 1023, 4095, 65535)
+#: Ends the kind of a TIFF whose stored numbers rise towards black.
+WHITE_IS_ZERO = " with white at zero"
 
 # Pillow goes by content, and would hand some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -43,14 +45,14 @@ def list_files(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: [natural_key(part) for part in file.parts])
 
 
-def read_picture(path: Path, *, dark_on_white: bool = False) -> tuple[np.ndarray, str | None]:
-    """The image, upright as its EXIF data say and laid on black, with one channel or three.
+def read_picture(path: Path, *, dark_on_white: bool = True) -> tuple[np.ndarray, str | None]:
+    """The image, upright as its EXIF data say, with one channel or three.
 
-    With `dark_on_white`, a dark drawing on a transparent background is laid on white.
+    A transparent background becomes white behind a dark drawing, and black behind a light one.
     Returns pixels from 0 to 1 and None. If the file does not record the value of white, returns the stored whole
     numbers and their kind, such as "16-bit integers".
     """
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     with open_file(path) as stream, warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
@@ -61,8 +63,11 @@ def read_picture(path: Path, *, dark_on_white: bool = False) -> tuple[np.ndarray
                 upright = ImageOps.exif_transpose(image)
                 if (image.format, image.mode) == ("PPM", "I"):  # it states its white, which Pillow has scaled to 65535
                     return np.asarray(upright, np.float32)[None] / 65535, None
-                is_deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
-                return _deep_pixels(upright, path) if is_deep else (_pixels(upright, path, dark_on_white), None)
+                if not image.mode.startswith(("I", "F")):  # converting these would clip them at 255
+                    return _pixels(upright), None
+                # Pillow inverts such a TIFF only up to 8 bits.
+                photometric = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
+                return _deep_pixels(upright, path, white_is_zero=photometric == 0)
         except FormatError:
             raise
         except Exception as error:  # Pillow's decoders raise a dozen kinds
@@ -85,26 +90,23 @@ def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.stack([np.asarray(plane) for plane in planes])
 
 
-def _deep_pixels(image: Any, path: Path) -> tuple[np.ndarray, str | None]:
+def _deep_pixels(image: Any, path: Path, white_is_zero: bool) -> tuple[np.ndarray, str | None]:
     pixels = np.asarray(image, np.float32)[None]
     low, high = pixels.min(), pixels.max()
     if image.mode == "F" and low >= 0 and high <= 1:
-        return pixels, None
+        return 1 - pixels if white_is_zero else pixels, None
     if not (low >= 0 and high <= WHITES[-1] and (pixels == pixels.round()).all()):
         raise FormatError(
             f"The pixels in {path} run from {low:g} to {high:g}, so black and white are unknown. "
             "Scale them yourself and save a .npy file."
         )
-    return pixels, {"F": "floats", "I": "32-bit integers"}.get(image.mode, "16-bit integers")
+    kind = {"F": "floats", "I": "32-bit integers"}.get(image.mode, "16-bit integers")
+    return pixels, kind + WHITE_IS_ZERO * white_is_zero
 
 
-def _pixels(image: Any, path: Path, dark_on_white: bool) -> np.ndarray:
+def _pixels(image: Any) -> np.ndarray:
     rgba = np.divide(image.convert("RGBA"), 255, dtype=np.float32).transpose(2, 0, 1)
     pixels = rgba[:3] * rgba[3]
-    if dark_on_white and pixels.mean() < rgba[3].mean() / 2:
+    if pixels.mean() < rgba[3].mean() / 2:
         pixels = pixels + (1 - rgba[3])
-    if np.ptp(rgba[3]) and not pixels.any():
-        raise FormatError(
-            f"{path} is black on a transparent background, which counts as black too. Save it with a background."
-        )
     return pixels[:1] if (pixels == pixels[0]).all() else pixels

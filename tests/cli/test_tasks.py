@@ -33,6 +33,14 @@ def test_several_labels_in_several_columns(run):
     assert ["wet" in labels for labels in written["labels"]] == (expected.labels[:, 1] == 1).tolist()
 
 
+@pytest.mark.parametrize(("meaning", "variance"), [("log_std", 0.25), ("log_var", 0.5), ("aleatoric", 0.5)])
+def test_noise_names_the_meaning_of_the_second_output(run, meaning, variance):
+    pfp.save(pfp.Network([pfp.layers.Dense(np.zeros((2, 2)), pfp.Gaussian([0, np.log(0.5)], [1, 0]))], (2,)), "net")
+    TABLE.to_csv("inputs.csv", index=False)
+    assert run("predict", "net", "inputs.csv", "--task", "regression", "--noise", meaning).code == 0
+    np.testing.assert_allclose(pd.read_csv("predictions.csv")["aleatoric_std"] ** 2, variance, rtol=1e-4)
+
+
 def test_regression_with_its_noise(run):
     out = saved(1)
     TABLE.to_csv("inputs.csv", index=False)

@@ -136,6 +136,24 @@ def test_images(tmp_path):
     assert data.y.tolist() == [7, 7]
 
 
+@pytest.mark.parametrize(("ink", "paper"), [("#212121", "white"), ("black", "white"), ("#e0e0e0", "black")])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_ink_stands_out_from_a_transparent_background(tmp_path, ink, paper, mode):
+    drawing = Image.new("RGBA", (3, 1), ink)
+    drawing.putalpha(Image.fromarray(np.uint8([[0, 128, 255]])))
+    drawing.convert(mode).save(tmp_path / "a.png")
+    expected = Image.alpha_composite(Image.new("RGBA", (3, 1), paper), drawing).convert("L")
+    np.testing.assert_allclose(255 * read(tmp_path / "a.png").x[0, 0], expected, atol=0.51)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("u2", 65535), ("u2", 4095), ("f4", 1)])
+def test_a_deep_tiff_with_white_at_zero_equals_its_8_bit_file(tmp_path, dtype, white):
+    pixels = np.uint8([[0, 51, 204]])
+    Image.fromarray(pixels).save(tmp_path / "8.tif", tiffinfo={262: 0})  # Pillow inverts these as it writes
+    Image.fromarray(((255 - pixels) / 255 * white).round(3).astype(dtype)).save(tmp_path / "16.tif", tiffinfo={262: 0})
+    np.testing.assert_allclose(read(tmp_path).x[:, 0], [pixels / 255] * 2, atol=1e-6)
+
+
 def test_scale():
     net, x = pfp.load("mlp"), pfp.datasets.load("mnist")[0]
     garments = pfp.datasets.load("fashion-mnist")[0]

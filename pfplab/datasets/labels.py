@@ -1,0 +1,132 @@
+"""From the labels in a file to the numbers of a network's classes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pfplab.checks import as_array
+from pfplab.datasets.sources import Data, listed
+from pfplab.errors import InputError
+from pfplab.files.numerals import parse_number
+from pfplab.files.paths import PathLike
+from pfplab.names import Names, as_name, as_names, quoted
+from pfplab.network import Network
+
+_GIVE_CLASSES = "List the classes in the network's order with classes (--classes on the command line)."
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What is known of the outputs that labels or targets are read for.
+
+    One column of labels chooses among the `classes`. `class_count` is None for a regressor, and 0 where unknown.
+    Targets, and the labels of a multi-label task, take `width` columns, which may be named `columns`.
+    """
+
+    classes: Names | None = None
+    class_count: int | None = 0
+    columns: Names | None = None
+    width: int = 1
+
+    @classmethod
+    def of(cls, net: Network | None, classes: Sequence[str] | None) -> "Outputs":
+        if net is None:
+            return cls() if classes is None else cls(as_names(classes, len(classes), "classes"), len(classes))
+        net, size = with_class_names(net, classes), math.prod(net.output_shape)
+        if net.head.name not in ("regression", "multilabel"):
+            return cls(net.class_names, max(net.output_shape[0], 2))
+        names = net.target_names or net.class_names
+        columns = names and tuple(name.strip() for name in names)  # as a table's cells are
+        return cls(net.class_names, None if net.head.name == "regression" else size, columns, size)
+
+
+def with_class_names(net: Network, classes: Sequence[str] | None) -> Network:
+    """`net` with these names for its classes. They may replace its own, but cannot move one to another class."""
+    named = net.with_names(classes=classes)
+    old, new = net.class_names or (), named.class_names or ()
+    only_count = new == tuple(map(str, range(len(new)))) and set(new) != set(old)  # for labels that are positions
+    if any(name in old and name != own for name, own in zip(new, old, strict=False)) and not only_count:
+        raise InputError(
+            f"The network's classes are {quoted(old)}, in this order, which {quoted(new)} contradicts. "
+            "Leave out classes (--classes), since labels are matched by name."
+        )
+    return named
+
+
+def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, are_folders: bool = False) -> Data:
+    """`data` with the targets `y`, or with the number of each label's class."""
+    if y.ndim not in (1, 2) or len(y) != len(data.x):
+        remedy = " If their first line is a header, make it a word." * (y.shape[:1] == (len(data.x) + 1,))
+        raise InputError(f"There are {len(data.x):,} inputs, but the labels in {source} have shape {y.shape}.{remedy}")
+    y = y.ravel() if y.size == len(y) else y
+    if y.dtype.kind != "U" and (outputs.classes is None or y.ndim > 1):
+        return replace(data, y=y.astype(np.int64) if y.dtype.kind in "biu" else as_array(y, str(source)))
+    if y.dtype.kind == "b" and "True" not in (outputs.classes or ()):
+        y = y.astype(np.int64)
+    texts = [as_name(label) for label in y.ravel()]
+    if "" in texts:
+        raise InputError(f"Example {texts.index('') + 1} in {source} has no label. Add it, or remove the example.")
+    labels, classes = sorted(set(texts)), outputs.classes
+    are_whole = all(label.isdecimal() and len(label) < 10 for label in labels)
+    if are_folders and are_whole and outputs.class_count is not None and not set(labels) & set(classes or ()):
+        data = replace(data, notes=(*data.notes, *_on_folder_order(labels, outputs.class_count, source)))
+    if classes is None and are_whole:
+        return replace(data, y=np.array([int(text) for text in texts], np.int64).reshape(y.shape))
+    classes = classes or _as_classes(labels, source)
+    numbers = _class_numbers(labels, classes, source)
+    note = f"The labels are {listed([f'{number} for {name!r}' for number, name in enumerate(classes)])}."
+    y = np.array([numbers[text] for text in texts], np.int64).reshape(y.shape)
+    return replace(data, y=y, classes=classes, notes=(*data.notes, note))
+
+
+def _value(text: str) -> float | None:
+    return parse_number(text, ".")
+
+
+def _class_numbers(labels: list[str], classes: Names, source: PathLike) -> dict[str, int]:
+    """Each label's class: by its name, or else by its value, so that 1.0 finds the class "1"."""
+    by_name = {name.strip(): number for number, name in enumerate(classes)}
+    by_name |= {name: number for number, name in enumerate(classes)}
+    values = [_value(name) for name in classes]
+    if all(value in (None, number) for number, value in enumerate(values)):  # no name speaks against counting from 0
+        values = list(range(len(classes)))
+    by_value = {value: number for number, value in enumerate(values) if value is not None and values.count(value) == 1}
+    found = {label: by_name.get(label, by_value.get(_value(label))) for label in labels}
+    if unknown := [label for label, number in found.items() if number is None]:
+        raise InputError(
+            f"{source} has labels that are not among the classes: {quoted(unknown)}. The classes are "
+            f"{quoted(classes)}. Correct the labels, or give the classes as the labels spell them (--classes)."
+        )
+    return {label: number for label, number in found.items() if number is not None}
+
+
+def _as_classes(labels: list[str], source: PathLike) -> Names:
+    """The labels, unless two seem to be spellings of one."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault("".join(label.casefold().split()), label)) != label:
+            raise InputError(
+                f"{source} has the labels {other!r} and {label!r}, which differ only in case or spacing. "
+                f"If they are one class, spell them alike. Otherwise: {_GIVE_CLASSES}"
+            )
+    return tuple(labels)
+
+
+def _on_folder_order(folders: list[str], class_count: int, source: PathLike) -> list[str]:
+    """Refuse numbered folders whose order depends on how they are sorted, and note where just their numbers do."""
+    numbers = sorted(map(int, folders))
+    could_lack_some = numbers[-1] < class_count and set(folders) == set(map(str, numbers))
+    as_text = sorted(map(str, range(class_count))) if could_lack_some else folders
+    as_numbers = sorted(as_text, key=int)
+    if any(a != b and a in folders for a, b in zip(as_text, as_numbers, strict=True)):
+        raise InputError(
+            f"The class folders in {source} have two orders: numeric ({listed(as_numbers)}) and that of "
+            f"torchvision's ImageFolder, which sorts them as text ({listed(as_text)}). {_GIVE_CLASSES}"
+        )
+    note = (
+        f"The class folders are taken as the numeric labels {listed(numbers)}, where torchvision's ImageFolder "
+        f"would number them {listed(list(range(len(numbers))))}. If that is how the network learnt: {_GIVE_CLASSES}"
+    )
+    return [note] * (numbers[-1] >= len(numbers))

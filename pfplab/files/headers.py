@@ -1,0 +1,64 @@
+"""Telling a header of numbers, such as wavelengths or pandas' 0, 1, 2, from the first example of a table."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pfplab.files.numerals import is_missing, is_number, parse_number
+
+_HEADING = re.compile(
+    r"(sample|subject|patient|file)([ _]?(id|name))?|id|index|name|unnamed: 0|labels?|class|targets?|category", re.I
+)
+_FEWEST_ROWS = 3  # with fewer, any first row stands apart
+_LONG_COUNT = 10  # no example counts this far by chance
+_FAR = 3  # in ranges of a column
+
+
+def is_header(first: Sequence[str], below: Sequence[Sequence[str]], numeric: Sequence[bool]) -> bool | None:
+    """Whether the `first` row, which holds numbers, names the columns of the rows `below`. None if it may be either."""
+    columns = [(cell, [row[c] for row in below if c < len(row)]) for c, cell in enumerate(first[: len(numeric)])]
+    numbers = [(cell, cells) for cell, cells in columns if is_number(cell)]
+    if not numbers or not below:
+        return False
+    words = sum(wanted and _is_word(cell) for cell, wanted in zip(first, numeric, strict=False))
+    has_words = words or any(_HEADING.fullmatch(cell) and cell not in cells for cell, cells in columns)
+    counts = [cell for cell, _ in numbers] == [str(c) for c in range(len(numbers))]
+    alone_whole = np.array([_is_whole(cell) and not any(map(_is_whole, cells)) for cell, cells in numbers])
+    is_grid, stands_out = _oddities(numbers, alone_whole)
+    if words > len(numbers) or ((has_words or not first[0]) and (counts or is_grid or stands_out)):
+        return True
+    if counts and is_grid and (alone_whole.any() or len(numbers) >= _LONG_COUNT):
+        return True
+    may_count = counts and (len(numbers) > 1 or (len(first) == 1 and alone_whole[0]))
+    return None if has_words or stands_out or may_count else False
+
+
+def _oddities(numbers: list[tuple[str, list[str]]], alone_whole: np.ndarray) -> tuple[bool, bool]:
+    """Whether only the first row is evenly spaced, and whether it stands out, by that or in most of its columns."""
+    values = np.array([_value(cell) for cell, _ in numbers])
+    others = np.array([[_value(cell) for cell in row] for row in zip(*(cells for _, cells in numbers), strict=False)])
+    with np.errstate(all="ignore"):
+        is_grid = _is_evenly_spaced(values) and not any(map(_is_evenly_spaced, others))
+        if len(others) < _FEWEST_ROWS or len(set(values)) == 1:
+            return is_grid, False
+        ranges = np.ptp(others, axis=0)
+        far_outside = (np.abs(values - others).min(axis=0) > _FAR * ranges) & (ranges > 0)
+    return is_grid, is_grid or 2 * np.sum(alone_whole | far_outside) > len(values)
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not is_number(cell) and not is_missing(cell)
+
+
+def _value(cell: str) -> float:
+    return next((value for mark in ".," if (value := parse_number(cell, mark)) is not None), np.nan)
+
+
+def _is_whole(cell: str) -> bool:
+    return cell.lstrip("-").isdecimal()
+
+
+def _is_evenly_spaced(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
