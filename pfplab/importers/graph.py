@@ -24,6 +24,8 @@ class Node:
     #: The module that ran it, and whether it depends on the network's input.
     place: str = ""
     has_input: bool = False
+    #: The axis of a log_softmax, which gets no layer.
+    axis: int | None = None
 
 
 def ancestry(output: Node, recorded: list[Node]) -> list[Node]:

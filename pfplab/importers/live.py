@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from pfplab.checks import as_flag
 from pfplab.errors import InputError, UnavailableError, how_to_install
+from pfplab.importers.noise import (
+    ALEATORIC,
+    ASK_FOR_MEANING,
+    MEANINGS,
+    Formula,
+    constant_deviation,
+    with_noise_at_the_mean,
+)
 from pfplab.importers.report import issue_warnings, with_report
 from pfplab.importers.tasks import (
-    ALEATORIC,
     as_logits_of_classes,
     check_task,
     likelihood_warnings,
@@ -16,10 +22,14 @@ from pfplab.importers.tasks import (
     with_task,
 )
 from pfplab.network import Network
-from pfplab.network.randomness import is_random
+from pfplab.network.randomness import has_dropout, is_random
 
 if TYPE_CHECKING:
     from pfplab.importers.posteriors import ModulePosterior
+    from pfplab.importers.results import Noise
+    from pfplab.importers.tracing import Trace
+
+_HETEROSCEDASTIC = "heteroscedastic_gaussian"
 
 
 def from_torch(
@@ -27,12 +37,12 @@ def from_torch(
     input_shape: Iterable[int],
     *,
     posterior: Any = None,
-    dropout: bool = False,
+    dropout: bool | None = None,
     task: str | None = None,
     noise: Any = None,
     layers: Mapping[type, Any] | None = None,
 ) -> Network:
-    """Trace a PyTorch module in eval mode, and verify the result against it. The module is left unchanged.
+    """Trace a PyTorch module, and verify the result against it. The module is left unchanged.
 
     Parameters
     ----------
@@ -45,14 +55,15 @@ def from_torch(
         laplace-torch that is diagonal or of the last layer, or a mapping from the names in
         ``module.named_parameters()`` to variances (or to distributions, to replace the means too). Parameters that it
         omits are deterministic.
-    dropout : bool
-        Keep dropout on, as Monte-Carlo dropout.
+    dropout : bool, optional
+        True keeps dropout on, as Monte-Carlo dropout: that in training mode, or all if none is. False reads the whole
+        module in eval mode. By default, only parts in training mode inside a module in eval mode stay in it.
     task : {"classes", "binary", "multilabel", "regression"}, optional
         What the outputs predict. Without it, a final Sigmoid gives labels, and any other vector classes.
-    noise : float, array_like or "aleatoric", optional
-        For regression, the standard deviation of each target about the model. "aleatoric" reads the second half of
-        the outputs as the logarithms of its variances. By default it comes from a result ``(mean, log_var)``, a Pyro
-        model's normal likelihood or a Laplace fit.
+    noise : float, array_like, or {"std", "var", "log_std", "log_var"}, optional
+        For regression. A number is the standard deviation of each target about the model. A word says what the
+        module's second result is, or the second half of its outputs: a standard deviation, a variance, or the
+        logarithm of either. It may be left out where a ``Normal``, a name such as "log_var" or the posterior shows it.
     layers : mapping, optional
         For a class of module: the layer that stands for it, or a function of the module that makes that layer.
 
@@ -69,11 +80,15 @@ def from_torch(
 
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"Expected a torch.nn.Module, but got {type(module).__name__}. import_checkpoint reads files.")
-    from pfplab.importers.bayesian_layers import core_of
+    from pfplab.importers.modules import core_of
     from pfplab.importers.posteriors import read_posterior
 
     check_task(task, noise)
-    module, layers = core_of(module), as_stand_ins(layers)
+    wrapper, module, layers = module, core_of(module), as_stand_ins(layers)
+    if isinstance(posterior, Mapping):  # a wrapper puts a prefix before the names
+        inner = {id(parameter): name for name, parameter in module.named_parameters()}
+        names = {name: inner.get(id(parameter), name) for name, parameter in wrapper.named_parameters()}
+        posterior = {names.get(name, name): value for name, value in posterior.items()}
     with as_pyro_runs(module, posterior) as warnings:
         fitted = read_posterior(module, posterior, needs_noise=task == "regression" and noise is None)
         return issue_warnings(convert(module, input_shape, fitted, task, noise, layers, dropout, warnings))
@@ -94,16 +109,16 @@ def convert(
     task: str | None,
     noise: Any,
     stand_ins: Mapping[type, Any],
-    dropout: bool = False,
+    dropout: bool | None = None,
     warnings: Sequence[str] = (),
 ) -> Network:
     """`from_torch` for a posterior that has been read. Warnings go into the report, and are not issued."""
     from pfplab.importers.recorder import Choices
     from pfplab.importers.tracing import trace
 
-    given, choices = fitted.parameters, Choices(dropout, stand_ins, task == "regression")
-    random = {name for name, value in given.items() if value.var.any()}
-    traced = trace(module, input_shape, choices, random=random, means={n: p.mean for n, p in given.items()})
+    given, dropout = fitted.parameters, None if dropout is None else as_flag(dropout, "dropout")
+    random, means = {name for name, value in given.items() if value.var.any()}, {n: p.mean for n, p in given.items()}
+    traced = trace(module, input_shape, Choices(stand_ins, task == "regression"), dropout, random, means)
     names = traced.names
     if twice := sorted(random - {*names.values(), *traced.unused}):
         raise InputError(f"{twice[0]} belongs to a Bayesian layer, which has its own posterior. Leave it out.")
@@ -113,48 +128,79 @@ def convert(
     parameters = {
         name: getattr(net[path], field) for (path, field), name in names.items() if field in ("weight", "bias")
     }
-    if traced.logarithmic and task not in (None, "classes"):
-        raise InputError(f"task={task!r} does not fit a module that ends in log_softmax, which gives classes.")
-    if traced.log_var is not None:
-        if noise is not None and not (traced.log_var is True and isinstance(noise, str)):
-            raise InputError("The module returns the logarithm of its noise variance itself. Leave out noise.")
-        noise = ALEATORIC if traced.log_var is True else np.exp(np.asarray(traced.log_var, float) / 2)
-    noise = fitted.noise if noise is None else noise
-    if traced.logarithmic and len(net.output_shape) == 1 and net.output_shape != (1,):
-        net, on_task, doubts = as_logits_of_classes(net), list[str](), list[str]()
-    else:
-        net, on_task = with_task(net, task, noise)
-        doubts = task_warnings(net)
-    doubts += likelihood_warnings(net, fitted.likelihood)
-    if noise is None and (unread := fitted.unread or traced.unread):
-        doubts.append(f"{unread} Intervals lack the noise unless noise= gives its standard deviation.")
+    try:
+        net, on_task, doubts = _with_task(net, traced, fitted, task, noise)
+    except InputError as error:
+        raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
     conventions = traced.libraries | ({fitted.convention: fitted.formula} if fitted.convention else {})
-    lacking = (
-        []
-        if conventions or (stand_ins and is_random(net))
-        else ["It has no known Bayesian layer and no posterior=, so no parameter is random."]
-    )
+    sources = [*conventions, *["Monte-Carlo dropout"] * has_dropout(net)] or ["layers="] * is_random(net)
+    lacking = ["It has no known Bayesian layer and no posterior=, so no parameter is random."] * (not sources)
     return with_report(
         net,
         parameters,
-        convention=", ".join(conventions) or "deterministic",
+        convention=", ".join(sources) or "deterministic",
         formula=", ".join(conventions.values()),
         unused=[*fitted.unused, *traced.unused],
         conflicts=traced.conflicts,
         notes=[*lacking, *fitted.notes, *traced.notes, *on_task],
         verification=traced.verification,
-        warnings=[*warnings, *traced.warnings, *doubts, *_dropout_warnings(module, net, dropout, traced.omits_dropout)],
+        warnings=[*warnings, *traced.warnings, *doubts, *_dropout_warnings(net, dropout, traced.omits_dropout)],
     )
 
 
-def _dropout_warnings(module: Any, net: Network, asked: bool, omitted: bool) -> list[str]:
-    remedy = "For Monte-Carlo dropout, import it with dropout=True."
-    if not is_random(net):
-        if omitted:
-            return [f"Dropout was left out, so nothing is random and the network has no model uncertainty. {remedy}"]
-        if asked:
-            return ["dropout=True found no dropout that runs in eval mode, so nothing is random."]
-    parts = [part for part in module.modules() if part.training and not any(part.children())]
-    if omitted and parts and not module.training and all("Dropout" in type(part).__name__ for part in parts):
-        return [f"Dropout was left out, although the module keeps it in training mode. {remedy}"]
-    return []
+def _with_task(
+    net: Network, traced: "Trace", fitted: "ModulePosterior", task: str | None, noise: Any
+) -> tuple[Network, list[str], list[str]]:
+    """`net` with its head, then notes and warnings for the report."""
+    if traced.softmax_axis is not None and task not in (None, "classes"):
+        raise InputError(f"task={task!r} does not fit a module that ends in log_softmax, which gives classes.")
+    is_heteroscedastic = task == "regression" and fitted.likelihood == _HETEROSCEDASTIC
+    if is_heteroscedastic and (noise is None or (isinstance(noise, str) and noise == ALEATORIC)):
+        noise = "var"
+    noise, notes = _chosen_noise(traced.noise, noise, fitted.noise)
+    if traced.softmax_axis is not None and sum(length > 1 for length in net.output_shape) == 1:
+        net, doubts = as_logits_of_classes(net), list[str]()
+    else:
+        net, on_task = with_task(net, task, noise)
+        notes, doubts = notes + on_task, task_warnings(net)
+    if any(isinstance(layer, Formula) for _, layer in net.walk()):
+        raise InputError(
+            "Unsupported: exp, log or a power. They may be only among the last, entrywise steps of a noise output. "
+            "For a positive target, let the module return its logarithm."
+        )
+    if is_heteroscedastic and isinstance(noise, str):
+        net = with_noise_at_the_mean(net)
+        notes.append("As in laplace-torch, the noise is computed with the mean weights.")
+    if noise is None and fitted.unread:
+        doubts.append(f"{fitted.unread} Intervals lack the noise unless noise= gives its standard deviation.")
+    return net, notes, doubts + likelihood_warnings(net, fitted.likelihood)
+
+
+def _chosen_noise(own: "Noise | None", given: Any, fitted: Any) -> tuple[Any, list[str]]:
+    """The `noise` of `with_task` and notes, from the module's `own` noise, the user's and that of the posterior."""
+    word = given if isinstance(given, str) else None
+    if own is None or (own.constant is not None and not word and not (given is None and fitted is None)):
+        return fitted if given is None else given, []
+    if given is not None and not word:
+        raise InputError(f"It computes its noise itself, so noise takes no number. {ASK_FOR_MEANING}")
+    meaning = word if word in MEANINGS else own.meaning or (word and "log_var")
+    if own.is_certain and meaning != own.meaning:
+        raise InputError(f"Its noise is the scale of a Normal, a standard deviation. Leave out noise={word!r}.")
+    if not meaning:
+        raise InputError(f"It returns a second result beside its mean, which may be its noise. {ASK_FOR_MEANING}")
+    if own.constant is None:
+        return meaning, []
+    std = constant_deviation(own.constant, meaning)
+    shown = ", ".join(f"{value:.6g}" for value in std)
+    return std, [f"The noise is the module's own {MEANINGS[meaning][0]}: a standard deviation of {shown}."]
+
+
+def _dropout_warnings(net: Network, asked: bool | None, omitted: bool) -> list[str]:
+    if is_random(net):
+        return []
+    if omitted:
+        return [
+            "Dropout was left out, so nothing is random and the network has no model uncertainty. "
+            "For Monte-Carlo dropout, import it with dropout=True."
+        ]
+    return ["dropout=True found no dropout that runs in the module's modes, so nothing is random."] * bool(asked)

@@ -1,6 +1,7 @@
-"""PyTorch's functions as layers. Each takes PyTorch's own arguments, with constants as NumPy arrays."""
+"""PyTorch's functions as layers. Each takes the arguments of a `Call`, with constants as NumPy arrays."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,14 @@ from pfplab import layers
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.graph import Join
+from pfplab.importers.noise import Formula
 from pfplab.layers import Layer
 
 #: Operations that keep the order of the entries, so that the shape of the result describes them.
-RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
-IDENTITIES = {"contiguous", "clone", "detach", "data", "to", "float", "double", "cpu"}
+RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel", "view_as", "reshape_as"}
+IDENTITIES = {"contiguous", "clone", "detach", "data", "to", "float", "double", "cpu", "type", "type_as", "positive"}
+#: Operations that repeat a tensor along its axes, which the shape of the result describes too.
+REPEATS = {"expand", "expand_as", "repeat", "tile", "broadcast_to", "broadcast_tensors"}
 #: Operations that cut a tensor into parts along one axis.
 SPLITS = {"chunk", "split", "tensor_split", "unbind"}
 #: The positions of the arguments that are fields of the layer, and so may have a posterior.
@@ -34,19 +38,40 @@ def _is_constant(value: Any) -> bool:
     return isinstance(value, int | float | np.ndarray)
 
 
-def _per_channel(value: Any, x: Any) -> np.ndarray:
-    shape = (1,) * (x.ndim - np.ndim(value)) + np.shape(value)
-    if len(shape) != x.ndim or (np.size(value) > 1 and not np.size(value) == shape[1] == x.shape[1]):
-        raise InputError("a constant must be one number, or one for each channel")
-    return np.squeeze(np.asarray(value, float))
+def _entrywise(x: Any, constant: Any, make: Callable[[np.ndarray], Layer]) -> Layer:
+    """The layer that `make` gives for one number or one for each channel, for any `constant` that examples share."""
+    values = np.asarray(constant, float)
+    if np.broadcast_shapes(values.shape, x.shape) != x.shape:
+        raise InputError("its constant is larger than the activation")
+    values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
+    for axis in range(x.ndim):  # a number may have been expanded, as a temperature is to the batch
+        values = first if (values == (first := values.take([0], axis))).all() else values
+    if len(values) > 1:
+        raise InputError("its constant differs between the examples of a batch")
+    if math.prod(values.shape[2:]) == 1:
+        return make(np.squeeze(values))
+    return _in_turn(layers.Flatten(), make(np.broadcast_to(values[0], x.shape[1:]).ravel()), reshaped(x.shape))
 
 
-def _add(a: Any, b: Any, alpha: float = 1) -> Layer | Join:
-    if _is_constant(b):
-        return layers.Normalize(-alpha * _per_channel(b, a), 1.0)
-    if _is_constant(a):
-        return _add(b, a) if alpha == 1 else _subtracted_from(_per_channel(a, b), -alpha)
-    if alpha == 1 and a.shape == b.shape:
+def reshaped(shape: Shape) -> Layer:
+    """The layer that gives a batch this `shape`. One number for each example has the shape (batch, 1)."""
+    return layers.Flatten() if len(shape) <= 2 else layers.Reshape(tuple(shape[1:]))
+
+
+def repeated(old: Shape, new: Shape) -> Layer | None:
+    """The layer for an operation in `REPEATS`."""
+    if len(old) != len(new):
+        raise InputError("it adds an axis before the batch")
+    copies = [layers.Concat(((),) * (new[at] // old[at]), at) for at in range(1, len(old)) if new[at] > old[at]]
+    return _in_turn(*copies) if len(copies) > 1 else next(iter(copies), None)
+
+
+def _add(x: Any, other: Any, alpha: float = 1) -> Layer | Join:
+    if _is_constant(other):
+        return _entrywise(x, other, lambda values: layers.Normalize(-alpha * values, 1.0))
+    if _is_constant(x):
+        return _add(other, x) if alpha == 1 else _entrywise(other, x, lambda values: _subtracted_from(values, -alpha))
+    if alpha == 1 and x.shape == other.shape:
         return lambda branches: _residual(*sorted(branches, key=len))
     return lambda branches: layers.Add(tuple(map(tuple, branches)), (1.0, alpha))
 
@@ -64,18 +89,37 @@ def _residual(shortcut: list[Layer], body: list[Layer]) -> Layer:
     return layers.Residual(tuple(body), tuple(shortcut) or None)
 
 
-def _mul(a: Any, b: Any) -> Layer:
-    x, factor = (b, a) if _is_constant(a) else (a, b)
+def _mul(x: Any, other: Any) -> Layer:
+    x, factor = (other, x) if _is_constant(x) else (x, other)
     if not _is_constant(factor):
         raise InputError("a product of two activations is not supported")
-    factor = _per_channel(factor, x)
-    return layers.Normalize(0.0, 1 / factor) if factor.ndim else layers.Add(((),), (float(factor),))
+    return _entrywise(x, factor, _times)
 
 
-def _div(x: Any, divisor: Any, rounding_mode: str | None = None) -> Layer:
-    if rounding_mode or not _is_constant(divisor):
-        raise InputError("only plain division by a constant is supported")
-    return layers.Normalize(0.0, _per_channel(divisor, x))
+def _times(factor: np.ndarray) -> Layer:
+    if not factor.ndim:
+        return layers.Add(((),), (float(factor),))
+    return layers.Normalize(0.0, 1 / factor) if (factor > 0).all() else layers.Scale(factor)
+
+
+def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Layer:
+    if _is_constant(x) and not rounding_mode:
+        return _in_turn(_power(other, -1), _mul(other, x))
+    if rounding_mode or not _is_constant(other) or not np.all(other):
+        raise InputError("only plain division by a constant other than zero is supported")
+    return _entrywise(x, other, lambda c: layers.Normalize(0.0, c) if (c > 0).all() else _times(1 / c))
+
+
+def _power(x: Any, exponent: Any) -> Layer:
+    if not _is_constant(exponent) or np.size(exponent) > 1:
+        raise InputError("its exponent must be one number")
+    return Formula((("log",), ("multiply", np.asarray(exponent, float).item()), ("exp",)))
+
+
+def _matmul(x: Any, other: Any) -> Layer:
+    if not _is_constant(other) or np.ndim(other) != 2:
+        raise InputError("only the product of an activation and a constant matrix is supported")
+    return layers.Dense(other.T)
 
 
 def _cat(tensors: Any, dim: int = 0) -> Join:
@@ -84,11 +128,20 @@ def _cat(tensors: Any, dim: int = 0) -> Join:
     return lambda branches: layers.Concat(tuple(map(tuple, branches)), dim)
 
 
+def _stack(tensors: Any, dim: int = 0) -> Join:
+    first = tensors[0]
+    if any(map(_is_constant, tensors)) or not (axis := dim % (first.ndim + 1)):
+        raise InputError("it stacks a constant, or stacks before the batch")
+    new_axis = reshaped((*first.shape[:axis], 1, *first.shape[axis:]))
+    return lambda branches: layers.Concat(tuple((*branch, new_axis) for branch in branches), axis)
+
+
 def _batch_norm(
     x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: bool, momentum: Any, eps: float
 ) -> Layer:
     if training or mean is None:
-        raise InputError("it uses no running statistics, so its output depends on the rest of the batch")
+        remedy = "" if mean is None else ". Call its eval()"
+        raise InputError(f"it uses no running statistics, so its output depends on the rest of the batch{remedy}")
     return layers.BatchNorm(weight, bias, mean, var, eps)
 
 
@@ -160,17 +213,38 @@ def _adaptive_pool(kind: Callable[..., Layer], x: Any, output_size: Any, return_
     return kind(tuple(old // (new or old) for old, new in sizes))
 
 
-def _reduce(op: str, x: Any, dim: Any = None, keepdim: bool = False, axis: Any = None) -> Layer:
-    dim = axis if dim is None else dim
+def _reduce(op: str, x: Any, dim: Any = None, keepdim: bool = False) -> Layer:
     if not isinstance(dim, int | tuple):
         raise InputError("it is supported only over axes of one activation")
     return layers.Reduce(op, tuple(np.atleast_1d(dim).tolist()), keepdim)
 
 
+def _extreme(op: str, x: Any, dim: Any = None, keepdim: bool = False, other: Any = None) -> Layer:
+    """``max`` or ``min``: over an axis, or against a constant."""
+    bound = dim if isinstance(dim, np.ndarray) else other
+    if bound is None:
+        return _reduce(op, x, dim, keepdim)
+    return _clamp(x, min=bound) if op == "max" else _clamp(x, max=bound)
+
+
+def _permute(x: Any, *axes: Any, dims: Any = ()) -> Layer:
+    return layers.Permute(tuple((np.ravel(axes or dims) % x.ndim).tolist()))
+
+
 def _transpose(x: Any, dim0: int, dim1: int) -> Layer:
     dims = list(range(x.ndim))
     dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
-    return layers.Permute(tuple(dims))
+    return _permute(x, dims)
+
+
+def _movedim(x: Any, source: Any, destination: Any) -> Layer:
+    return _permute(x, np.moveaxis(np.empty(range(x.ndim)), source, destination).shape)
+
+
+def _fill(x: Any, value: Any = 0.0) -> Layer:
+    if not _is_constant(value):
+        raise InputError("it fills with an activation")
+    return _in_turn(_times(np.zeros(())), _entrywise(x, value, lambda values: layers.Normalize(-values, 1.0)))
 
 
 def _getitem(x: Any, index: Any) -> Layer:
@@ -232,11 +306,11 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "relu6": lambda x, inplace=False: layers.ReLU6(),
     "hardtanh": _hardtanh,
     "clamp": _clamp,
-    "clip": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, max=max),
     "sigmoid": lambda x: layers.Sigmoid(),
     "tanh": lambda x: layers.Tanh(),
+    "abs": lambda x: layers.LeakyReLU(-1.0),
     "sign": lambda x: layers.Sign(),
     "softmax": lambda x, dim=None, _stacklevel=3, dtype=None: layers.Softmax(1 if dim is None else dim),
     "max_pool1d": functools.partial(_max_pool, layers.MaxPool1d),
@@ -250,21 +324,46 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "mean": functools.partial(_reduce, "mean"),
     "sum": functools.partial(_reduce, "sum"),
     "amax": functools.partial(_reduce, "max"),
-    "max": functools.partial(_reduce, "max"),
     "amin": functools.partial(_reduce, "min"),
-    "permute": lambda x, *axes, dims=(): layers.Permute(tuple(np.ravel(axes or dims).tolist())),
+    "max": functools.partial(_extreme, "max"),
+    "min": functools.partial(_extreme, "min"),
+    "permute": _permute,
     "transpose": _transpose,
+    "mT": lambda x: _transpose(x, -2, -1),
+    "movedim": _movedim,
     "getitem": _getitem,
     "select": lambda x, dim, index: _along(x, dim, index),
     "narrow": _narrow,
     "pad": _pad,
     "constant_pad_nd": lambda x, pad, value=0: _pad(x, pad, value=value),
     "add": _add,
-    "sub": lambda a, b, alpha=1: _add(a, b, -alpha),
-    "rsub": lambda a, b, alpha=1: _add(b, a, -alpha),
+    "sub": lambda x, other, alpha=1: _add(x, other, -alpha),
+    "rsub": lambda x, other, alpha=1: _add(other, x, -alpha),
     "neg": lambda x: _mul(x, -1),
     "mul": _mul,
     "div": _div,
+    "rdiv": lambda x, other: _div(other, x),
+    "matmul": _matmul,
     "cat": _cat,
-    "concat": _cat,
+    "hstack": lambda tensors: _cat(tensors, min(1, tensors[0].ndim - 1)),
+    "stack": _stack,
+    "fill": _fill,
+    "zero": _fill,
+    # Only a regressor's noise may go through these.
+    "exp": lambda x: Formula((("exp",),)),
+    "log": lambda x: Formula((("log",),)),
+    "log1p": lambda x: Formula((("add", 1.0), ("log",))),
+    "pow": _power,
+    "square": lambda x: _power(x, 2),
+    "sqrt": lambda x: _power(x, 0.5),
+    "rsqrt": lambda x: _power(x, -0.5),
+    "reciprocal": lambda x: _power(x, -1),
+}
+
+#: Families of operations that have no layer, by the start of their names.
+UNSUPPORTED = {
+    ("lstm", "gru", "rnn_"): "recurrent layers are not supported",
+    ("multi_head_attention", "scaled_dot_product", "native_multi_head", "transformer"): "attention is not supported",
+    ("conv_transpose",): "transposed convolutions are not supported",
+    ("interpolate", "upsample", "pixel_shuffle"): "upsampling is not supported",
 }

@@ -20,7 +20,7 @@ _SATURATED = 40.0
 def with_sigmoid_last(net: Network) -> Network:
     """The same function with a final Sigmoid, if one is followed only by what selects, joins or clamps entries."""
     found = _as_logits(net.layers)
-    return net if found is None else Network([*found[0], found[1]], net.input_shape)
+    return net if found is None else net.with_layers([*found[0], found[1]])
 
 
 def gives_probabilities(net: Network) -> bool:

@@ -31,6 +31,12 @@ def output_range(net: Network) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
+def are_nonnegative(net: Network) -> np.ndarray:
+    """For each output, whether it varies but is never negative."""
+    low, high = output_range(net)
+    return (low > -1e-6) & (low < high)
+
+
 def _run_tail(
     layers: Sequence[Layer], shape: Shape, x: np.ndarray | None, anything: Callable[[Shape], np.ndarray]
 ) -> np.ndarray:

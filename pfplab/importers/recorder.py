@@ -1,32 +1,37 @@
-"""Runs a module, and records every PyTorch function that is applied to its input."""
+"""Runs a module, and records every PyTorch function that is applied to its input. Importing this loads torch."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
+from pfplab.importers import operations
 from pfplab.importers.bayesian_layers import as_numpy, recognise, translate
-from pfplab.importers.constant_noise import Constant
-from pfplab.importers.distributions import entrywise, watching_draws
+from pfplab.importers.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.graph import Node
-from pfplab.importers.operations import FIELDS, IDENTITIES, OPERATIONS, RESHAPES, SPLITS, part_of
-from pfplab.layers import Dropout, Dropout1d, Dropout2d, Flatten, Layer, Reshape
+from pfplab.importers.modules import around_forwards
+from pfplab.importers.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, UNSUPPORTED
+from pfplab.importers.results import Result, results_of
+from pfplab.importers.tape import Tape, shares_memory
+from pfplab.layers import Dropout, Dropout1d, Dropout2d, Layer
 
 NOISY = "it draws noise in a layer that is not known"
+MOVES_BATCH = "its result must hold real numbers, with the batch as its first axis"
+NO_LAYER = "pfplab has no such layer"
 
-_NORMAL = {"normal", "randn", "randn_like"}
-_RANDOM = _NORMAL | {"uniform", "rand", "rand_like", "bernoulli", "randint", "multinomial"}
+_RANDOM = {"normal", "randn", "randn_like", "uniform", "rand", "rand_like", "bernoulli", "randint", "multinomial"}
 _READS_VALUES = {"bool", "item", "tolist", "numpy", "array", "int", "index", "equal", "allclose"}
-_DROPOUTS = {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"}
-_KNOWN = {*OPERATIONS, *RESHAPES, *IDENTITIES, *SPLITS, *_DROPOUTS, "log_softmax"}
-_REPEATS = {"expand", "expand_as", "repeat", "broadcast_to", "broadcast_tensors"}
-_TAKES_SHAPE = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full"}
+_KNOWN = {*OPERATIONS, *RESHAPES, *IDENTITIES, *REPEATS, *SPLITS, *DROPOUTS, "log_softmax", "copy"}
+# These use only the shape and the type of their tensors, or of those after the first.
+_TAKES_SHAPE = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full", "new_tensor"}
+_TAKES_FIRST = (RESHAPES | IDENTITIES | REPEATS) - {"broadcast_tensors"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,265 +40,232 @@ class Choices:
 
     Attributes
     ----------
-    dropout : bool
-        Keep dropout on.
     stand_ins : mapping
         For a class of module: the layer that stands for it, or a function of the module that makes the layer.
     regression : bool
-        A second result is the logarithm of the noise variance.
+        A second result is the noise.
+    force_dropout : bool
+        Every dropout is on, whatever its mode.
     """
 
-    dropout: bool = False
     stand_ins: Mapping[type, Any] = dataclasses.field(default_factory=dict)
     regression: bool = False
+    force_dropout: bool = False
 
     def stand_in(self, part: torch.nn.Module) -> Any:
         return next((self.stand_ins[kind] for kind in type(part).__mro__ if kind in self.stand_ins), None)
 
 
-def fixed_noise(shape: Shape) -> np.ndarray:
-    """The noise that stands in for a Bayesian layer's, so that a draw can be repeated outside PyTorch."""
-    return np.random.default_rng(0).standard_normal(shape)
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(entry)
-
-
 class Recorder(TorchFunctionMode):
-    """Records one pass of `module`, with dropout off and `noise` times `fixed_noise` in its Bayesian layers."""
+    """Records one pass of `module` on `x`. `random` names the parameters that will get a posterior.
 
-    def __init__(self, module: torch.nn.Module, random: Collection[str], choices: Choices, noise: float = 0.0) -> None:
+    Attributes
+    ----------
+    choices : Choices
+    tape : Tape
+    results : list of Result
+    names : mapping
+        The name of each parameter and buffer, also after it was broadcast.
+    omitted_dropouts : set of Node
+        The inputs of the dropouts that were off.
+    has_training_dropout : bool
+        Whether a dropout ran in a module that is in training mode.
+    stand_ins : list
+        For each call of a module that a layer stands for: the module, its node, and the shape of one example.
+    """
+
+    def __init__(self, module: torch.nn.Module, x: torch.Tensor, random: Collection[str], choices: Choices) -> None:
         super().__init__()
-        self.module, self.random, self.choices, self.noise = module, random, choices, noise
-        #: Whether a regressor's second result depends on the input, and its results that do not.
-        self.is_aleatoric = False
-        self.constants: list[Constant] = []
-        self.nodes: list[Node] = []
-        self.omitted_dropouts: set[Node] = set()
-        self.names = {id(tensor): name for name, tensor in (*module.named_parameters(), *module.named_buffers())}
-        self._producers: dict[int, tuple[torch.Tensor, Node]] = {}  # holding the tensor keeps its id from being reused
-        self._originals: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._repeated: list[torch.Tensor] = []
-        self._running: list[str] = []
-        self._opaque: torch.nn.Module | None = None  # the Bayesian layer or stand-in that is running
+        self.tape, self.names = Tape(), WeakIdKeyDictionary()
+        self.omitted_dropouts: set[Node | None] = set()
+        self.has_training_dropout = False
+        self.stand_ins: list[tuple[torch.nn.Module, Node, Shape]] = []
+        self._random, self.choices, self._batch = random, choices, len(x)
+        self._running = [(type(module).__name__, module)]
+        self._is_opaque = False  # inside a Bayesian layer or a stand-in
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            self.names[tensor] = name
+        self.tape.record(x, Node("the input", has_input=True))
+        self.results = self._run(module, x)
 
-    def run(self, x: torch.Tensor) -> tuple[torch.Tensor, Node]:
-        """The module's output, without companions such as a KL term, and the node that made it."""
-        self._batch = len(x)
-        self._record(x, Node("the input", has_input=True))
-        hooks = [hook for name, part in self.module.named_modules() for hook in self._add_hooks(name, part)]
+    def _run(self, module: torch.nn.Module, x: torch.Tensor) -> list[Result]:
+        _check_takes_one_input(module)
         try:
-            with torch.no_grad(), torch.random.fork_rng([]), watching_draws() as draws, self:
-                torch.default_generator.manual_seed(len(x))  # so that noise which went unseen fails the verification
-                result = self._with_noise(self.module(x), draws)
+            with around_forwards(module, self._around), self:
+                return results_of(module, x, seed=0)
         except InputError:
             raise
         except Exception as error:
             raise InputError(
-                f"{self._place()} fails on a batch of shape {tuple(x.shape)}: {error}. "
+                f"{self._place} fails on a batch of shape {tuple(x.shape)}: {error}. "
                 "input_shape is the shape of one example, without the batch axis."
             ) from error
-        finally:
-            for hook in hooks:
-                hook.remove()
-        outputs = [tensor for tensor in tensors_in(result) if self._depends_on_input(tensor) and tensor.ndim]
-        if len(outputs) != 1:
-            remedy = " For a pair (mean, log_var), give task='regression'." * (len(outputs) == 2)
-            raise InputError(
-                f"It returns {len(outputs)} tensors that depend on its input. Wrap it to return one.{remedy}"
-            )
-        return self._producers[id(outputs[0])]
 
-    def _with_noise(self, result: Any, draws: list[tuple[Any, Any]]) -> Any:
-        """A regressor's (mean, log_var) as one tensor, or as the mean alone if `log_var` is among the `constants`."""
-        is_normal = isinstance(result, torch.distributions.Distribution)
-        if is_normal:
-            mean, scale = self._normal(result, "returns a")
-            result = mean, 2 * scale.log()
-        elif draws and (result is None or result is draws[-1][0]):  # a Pyro model that ends in its likelihood
-            result = self._normal(draws[-1][1], "ends in a draw of a")
-        if not self.choices.regression:
-            return result
-        parts = [each for each in tensors_in(result) if self._depends_on_input(each)]
-        if len(parts) == 1:
-            self.constants = [
-                Constant(_of_one_example(each, parts[0]), is_normal or id(each) in self.names)
-                for each in tensors_in(result)
-                if each is not parts[0]
-            ]
-        if len(parts) != 2:
-            return result
-        if isinstance(result, dict):
-            raise InputError("It returns a dict, whose order does not say which entry is the mean. Return a tuple.")
-        mean, log_var = parts
-        if mean.numel() != log_var.numel():
-            raise InputError(f"Its mean has shape {tuple(mean.shape)}, but its log_var {tuple(log_var.shape)}.")
-        self.is_aleatoric = True
-        return torch.cat([part.reshape(self._batch, -1) for part in parts], 1)
+    @property
+    def _place(self) -> str:
+        return self._running[-1][0]
 
-    def _normal(self, distribution: Any, how: str) -> tuple[torch.Tensor, torch.Tensor]:
-        """The mean and the constant scale of a regressor's distribution."""
-        distribution = entrywise(distribution)
-        found = f"It {how} {type(distribution).__name__} distribution"
-        if not isinstance(distribution, torch.distributions.Normal):
-            raise InputError(f"{found}. Let it return the logits or the mean that it makes that from.")
-        if not self.choices.regression:
-            raise InputError(f"{found}. Give task='regression'.")
-        if self._depends_on_input(distribution.scale):
-            raise InputError(f"{found} whose scale depends on the input. Let it return (mean, log_var).")
-        return distribution.loc, distribution.scale
-
-    def _pass_on(self, sources: Any, results: Any) -> bool:
-        """Let each result of a broadcast stand for its source, if that is unchanged or is a regressor's constant."""
-        pairs = list(zip(tensors_in(sources), tensors_in(results), strict=False))
-        for source, result in pairs:
-            if source.shape != result.shape and (self._depends_on_input(source) or not self.choices.regression):
-                return False
-        for source, result in pairs:
-            self._repeated.append(result)
-            if id(source) in self.names:
-                self.names[id(result)] = self.names[id(source)]
-            if id(source) in self._producers:
-                self._producers[id(result)] = result, self._producers[id(source)][1]
-        return True
-
-    def _add_hooks(self, name: str, part: torch.nn.Module) -> list[Any]:
+    def _around(self, name: str, part: torch.nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a part's `forward`. A Bayesian layer or a stand-in becomes one node."""
+        self._running.append((f"{name} ({type(part).__name__})" if name else type(part).__name__, part))
         known, stand_in = recognise(part), self.choices.stand_in(part)
-
-        def enter(*_: Any) -> None:
-            self._running.append(f"{name} ({type(part).__name__})" if name else type(part).__name__)
-            if self._opaque is None and (known or stand_in is not None):
-                self._opaque = part
-
-        def leave(_: Any, args: Any, kwargs: Any, result: Any) -> None:
-            if self._opaque is part:
-                node = self._node(self._place(), (args, kwargs))
-                try:
-                    node.layer = (
-                        _made(stand_in, part) if stand_in else translate(part, name or "the layer", *known or ())
-                    )
-                    fields = (*node.layer.parameter_names, "running_mean", "running_var")
-                    node.names = {field: f"{name}.{field}".lstrip(".") for field in fields}
-                except InputError as error:
-                    node.problem = str(error)
-                if not node.has_input or len(node.inputs) > 1:
-                    node.problem = "it takes several tensors" if node.has_input else "it does not depend on the input"
-                node.operation = "stand-in" if stand_in else ""
-                self._record(next(tensors_in(result)), node)
-                self._opaque = None
-            self._running.pop()
-
-        return [
-            part.register_forward_pre_hook(enter),
-            part.register_forward_hook(leave, with_kwargs=True, prepend=True),
-        ]
+        if self._is_opaque or not (known or stand_in):
+            result = forward(*args, **kwargs)
+        else:
+            self._is_opaque, given = True, list(tensors_in((args, kwargs)))
+            node, versions = self._node(self._place, given), [tensor._version for tensor in given]
+            try:
+                node.layer = _made(stand_in, part) if stand_in else translate(part, name or "the layer", *known or ())
+                fields = (*node.layer.parameter_names, "running_mean", "running_var")
+                node.names = {field: f"{name}.{field}".lstrip(".") for field in fields}
+            except InputError as error:
+                node.problem = str(error)
+            if not node.has_input or len(node.inputs) > 1:
+                node.problem = "it takes several tensors" if node.has_input else "it does not depend on the input"
+            elif stand_in:
+                self.stand_ins.append((part, node, tuple(given[0].shape[1:])))
+            result = forward(*args, **kwargs)
+            if versions != [tensor._version for tensor in given]:
+                self.tape.record_write(next(tensors_in(result)), node)
+            else:  # the layer makes a new tensor, where the module may have passed on its input
+                result = result.clone() if isinstance(result, torch.Tensor) else result
+                self.tape.record(next(tensors_in(result)), node)
+            self._is_opaque = False
+        self._running.pop()  # not after an error, whose message names the place
+        return result
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        called = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
-        name = called.strip("_")
-        if self._opaque is not None:
-            return args[0].clone() if name in _DROPOUTS else self._with_fixed_noise(name, func(*args, **kwargs))
-        if name in _TAKES_SHAPE and self.choices.regression:  # as a constant log_var does from the mean
+        if self._is_opaque:
             return func(*args, **kwargs)
-        if name in _REPEATS and self._pass_on(args, result := func(*args, **kwargs)):
-            return result
-        node = self._node(f"{name} in {self._place()}", (args, kwargs))
-        node.operation, node.place = name, self._place()
-        if node.has_input and (name in _READS_VALUES or called == "__float__"):
-            raise InputError(f"{self._place()} reads a tensor's values ({name}), so its path may depend on the data.")
-        versions = {id(tensor): tensor._version for tensor in tensors_in((args, kwargs))}
-        result = args[0].clone() if name in _DROPOUTS else func(*args, **kwargs)
-        outputs = [args[0]] if name == "setitem" else list(tensors_in(result))
+        call, run = Call.of(func, args, kwargs), functools.partial(func, *args, **kwargs)
+        if call.name in _TAKES_SHAPE:
+            return run()
+        if call.name == "setitem" and (part := self._view_at(*args[:2])) is not None:
+            return self._assign(part, args[2])
+        if call.name in DROPOUTS:
+            if not call.dropout_rate(self.choices.force_dropout):
+                self.omitted_dropouts |= {self.tape.producer(call.args[0])} if call.dropout_rate(True) else set()
+                return call.args[0]
+            self.has_training_dropout |= self._running[-1][1].training
+            run = functools.partial(call.masked, 1.0)
+        if call.name == "broadcast_tensors":  # each result has one source
+            pairs = zip(tensors_in(call.args), run(), strict=True)
+            return tuple(self._record(call._replace(args=(a,)), lambda b=b: b) for a, b in pairs)  # type: ignore[misc]
+        return self._record(call, run)
+
+    def _view_at(self, tensor: torch.Tensor, index: Any) -> torch.Tensor | None:
+        part = self.__torch_function__(torch.Tensor.__getitem__, (), (tensor, index))
+        return part if shares_memory(part, tensor) else None
+
+    def _assign(self, part: torch.Tensor, value: Any) -> None:
+        """``tensor[index] = value``. After ``tensor[index] += 1`` it changes nothing."""
+        if not isinstance(value, torch.Tensor):
+            self.__torch_function__(torch.Tensor.fill_, (), (part, value))
+        elif not part.is_set_to(value):
+            self.__torch_function__(torch.Tensor.copy_, (), (part, value))
+
+    def _record(self, call: Call, run: Callable[[], Any]) -> Any:
+        """Run a `call`, and record a node for each tensor that it makes or changes."""
+        sources = call.tensors[:1] if call.name in _TAKES_FIRST else call.tensors
+        if call.name == "copy":
+            is_constant = self.tape.producer(call.args[1]) is None
+            call, sources = (call._replace(name="fill"), sources) if is_constant else (call, sources[1:])
+        node = self._node(f"{call.name} in {self._place}", sources)
+        node.operation = call.name
+        if node.has_input:
+            self._check_can_run(call)
+        versions = {id(tensor): tensor._version for tensor in call.tensors}
+        activations = {id(t): _Activation(tuple(t.shape), t.ndim) for t in call.tensors if self.tape.producer(t)}
+        result = run()
+        outputs = [call.args[0]] if call.name == "setitem" else list(tensors_in(result))
         outputs = [tensor for tensor in outputs if versions.get(id(tensor)) != tensor._version]  # not merely passed on
-        if name in ("data", "detach") and outputs:
-            self._originals[id(result)] = result, args[0]
-        fields = FIELDS.get(name, {})
-        given = {field: args[at] if at < len(args) else kwargs.get(field) for at, field in fields.items()}
-        node.names = {field: self.names[id(value)] for field, value in given.items() if id(value) in self.names}
-        used = {self.names.get(id(tensor), "") for tensor in tensors_in((args, kwargs))}
-        computed = [n for n in used if n in self.random and not (node.inputs and n in node.names.values())]
-        if name in _RANDOM:
-            outputs += [self._originals[id(t)][1] for t in outputs if id(t) in self._originals]  # eps.data.normal_()
-            node.problem = NOISY
-        elif node.has_input and outputs and name not in _KNOWN:
-            node.problem = "pfplab has no such layer"
-        elif computed:
-            node.problem = f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is"
-        elif not (node.inputs and outputs):
-            return result
-        elif all(source.has_input for source in node.inputs):  # or else the fault is that of an earlier operation
-            for position, output in enumerate(outputs):
-                part = dataclasses.replace(node)
+        given = {field: call.argument(at, field) for at, field in FIELDS.get(call.name, {}).items()}
+        node.names = {field: self.names[value] for field, value in given.items() if value in self.names}
+        node.problem = self._problem(call, node, sources)
+        for position, output in enumerate(outputs):
+            made = dataclasses.replace(node)
+            # Where a source has no input, the fault is that of an earlier operation.
+            if node.inputs and not node.problem and all(source.has_input for source in node.inputs):
                 try:
-                    self._describe(part, args, kwargs, output, [tuple(each.shape) for each in outputs[:position]])
+                    self._describe(made, call, activations, [tuple(each.shape) for each in outputs[: position + 1]])
                 except InputError as error:
-                    part.problem = str(error)
-                self._record(output, part)
-            return result
-        for output in outputs:
-            self._record(output, node)
+                    made.problem = str(error)
+                made.problem = made.problem if output.is_floating_point() else MOVES_BATCH
+            if node.inputs or node.problem:
+                changes_values = id(output) in versions and call.name not in RESHAPES | {"transpose"}
+                (self.tape.record_write if changes_values else self.tape.record)(output, made)
+            if sources and id(output) not in versions:
+                self.tape.note_if_view(output, sources[0])
+            if call.name in REPEATS and sources[0] in self.names:
+                self.names[output] = self.names[sources[0]]
         return result
 
-    def _describe(self, node: Node, args: tuple, kwargs: dict, result: torch.Tensor, before: list[Shape]) -> None:
-        """Give `node` the layer that makes `result`, which follows results of the shapes `before`."""
-        name = node.operation
-        if result.shape[:1] != (self._batch,) or not result.is_floating_point():
-            raise InputError("its result must hold real numbers, with the batch as its first axis")
-        if name in RESHAPES and result.shape != args[0].shape and result.ndim > 1:
-            node.layer = Flatten() if result.ndim == 2 else Reshape(tuple(result.shape[1:]))
-        elif name in _DROPOUTS:
-            options = dict(zip(("p", "training"), args[1:], strict=False)) | kwargs
-            if self.choices.dropout or options.get("training", options.get("train")):
-                node.layer = _dropout(name, result.ndim)(options["p"])
-            elif options["p"]:
-                self.omitted_dropouts.add(node)
-        elif name in OPERATIONS or name in SPLITS:
-            make = OPERATIONS.get(name) or functools.partial(part_of, name, before, tuple(result.shape))
+    def _check_can_run(self, call: Call) -> None:
+        if call.name in _READS_VALUES:
+            raise InputError(
+                f"{self._place} reads a tensor's values ({call.name}), so its path may depend on the data."
+            )
+        if call.name in ("embedding", "embedding_bag", "one_hot"):
+            raise InputError(
+                f"{self._place} takes whole numbers, such as tokens, and only real inputs are supported. "
+                "Import the part after the embedding, and give it the embedded inputs."
+            )
+
+    def _problem(self, call: Call, node: Node, sources: list[torch.Tensor]) -> str | None:
+        """Why no layer can stand for `call`, whatever its arguments."""
+        if call.name in _RANDOM:
+            return NOISY
+        if node.has_input and call.name not in _KNOWN:
+            return next((why for starts, why in UNSUPPORTED.items() if call.name.startswith(starts)), NO_LAYER)
+        used = (self.names[tensor] for tensor in sources if tensor in self.names)
+        computed = [name for name in used if name in self._random and not (node.inputs and name in node.names.values())]
+        return (
+            f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is" if computed else None
+        )
+
+    def _describe(self, node: Node, call: Call, activations: Mapping[int, "_Activation"], shapes: list[Shape]) -> None:
+        """Give `node` its layer or join. `shapes` are those of the call's results up to the node's own."""
+
+        def as_argument(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return tuple(map(as_argument, value))
+            return (activations.get(id(value)) or as_numpy(value)) if isinstance(value, torch.Tensor) else value
+
+        name, (*before, shape), (first, *_) = call.name, shapes, activations.values()
+        if shape[:1] != (self._batch,) or first.shape[:1] != (self._batch,):
+            raise InputError(MOVES_BATCH)
+        if name in RESHAPES:
+            node.layer = operations.reshaped(shape) if shape != first.shape else None
+        elif name in REPEATS:
+            node.layer = operations.repeated(first.shape, shape)
+        elif name == "copy":
+            node.layer = operations.repeated(tuple(call.args[1].shape), shape)
+        elif name == "log_softmax":
+            node.axis = call.argument(1, "dim") or 1
+        elif name in DROPOUTS:
+            node.layer = _dropout(name, len(shape))(call.dropout_rate(True))
+        elif name not in IDENTITIES:
+            make = OPERATIONS.get(name) or functools.partial(operations.part_of, name, before, shape)
             try:
-                made = make(*map(self._as_argument, args), **{k: self._as_argument(v) for k, v in kwargs.items()})
+                made = make(*map(as_argument, call.args), **{k: as_argument(v) for k, v in call.kwargs.items()})
             except TypeError as error:
                 raise InputError(f"these arguments are not supported ({error})") from error
             node.layer, node.join = (made, None) if isinstance(made, Layer) else (None, made)
 
-    def _with_fixed_noise(self, name: str, result: Any) -> Any:
-        if name in _NORMAL:
-            noise = 0.0 if self.choices.stand_in(self._opaque) else self.noise  # type: ignore[arg-type]
-            return result.copy_(torch.from_numpy(noise * fixed_noise(tuple(result.shape))))
-        return result.fill_(1) if name == "uniform" else result  # Flipout's signs
-
-    def _as_argument(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return tuple(map(self._as_argument, value))
-        if not isinstance(value, torch.Tensor):
-            return value
-        return _Activation(tuple(value.shape), value.ndim) if id(value) in self._producers else as_numpy(value)
-
-    def _node(self, label: str, given: Any) -> Node:
-        inputs = tuple(self._producers[id(tensor)][1] for tensor in tensors_in(given) if id(tensor) in self._producers)
-        return Node(label, inputs, has_input=any(source.has_input for source in inputs), place=label)
-
-    def _depends_on_input(self, tensor: torch.Tensor) -> bool:
-        return id(tensor) in self._producers and self._producers[id(tensor)][1].has_input
-
-    def _record(self, tensor: torch.Tensor, node: Node) -> None:
-        self._producers[id(tensor)] = tensor, node
-        if not self.nodes or self.nodes[-1] is not node:
-            self.nodes.append(node)
-
-    def _place(self) -> str:
-        return self._running[-1] if self._running else type(self.module).__name__
+    def _node(self, label: str, sources: list[torch.Tensor]) -> Node:
+        inputs = tuple(node for tensor in sources if (node := self.tape.producer(tensor)))
+        return Node(label, inputs, has_input=any(source.has_input for source in inputs), place=self._place)
 
 
-def _of_one_example(constant: torch.Tensor, mean: torch.Tensor) -> np.ndarray:
-    values = as_numpy(constant)
-    has_batch = values.ndim >= max(mean.ndim, 1) and len(values) == len(mean)
-    return np.ravel(values[0] if has_batch else values).copy()
+def _check_takes_one_input(module: torch.nn.Module) -> None:
+    try:
+        inspect.signature(module.forward).bind(None)
+    except TypeError as error:
+        raise InputError(
+            f"Its forward takes several inputs ({error}), and only one is supported. "
+            "Wrap it in a module that takes one tensor and slices the inputs from that."
+        ) from None
 
 
 def _made(stand_in: Any, part: torch.nn.Module) -> Layer:

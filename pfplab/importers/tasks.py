@@ -7,15 +7,17 @@ import numpy as np
 
 from pfplab.checks import as_array, as_choice
 from pfplab.errors import InputError
+from pfplab.importers.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
 from pfplab.importers.probabilities import gives_probabilities, with_sigmoid_last
+from pfplab.importers.ranges import are_nonnegative
 from pfplab.layers import BernoulliHead, Flatten, GaussianHead, Layer, Normalize, Sigmoid, Softmax
 from pfplab.layers.head import NO_NOISE
 from pfplab.layers.shape import Reshaping
 from pfplab.network import Network
 from pfplab.prediction.heads import TASKS, ClassesHead
 
-#: The `noise` of a regressor whose outputs are its means, and then the logarithms of its noise variances.
-ALEATORIC = "aleatoric"
+#: The words that `noise` takes, where the model computes its own.
+NOISE_MEANINGS = (*MEANINGS, ALEATORIC)
 
 _LAPLACE_TASKS = {
     "classification": ("classes",),
@@ -28,6 +30,14 @@ _PROBABILITIES = (
     "them, so a prediction would take them for logits. Let it return the logits, or end in that sigmoid or softmax. "
     "For one of two classes, the logit is the difference of theirs."
 )
+_NONNEGATIVE = (
+    "Its outputs cannot be negative, as evidence, counts or a noise cannot, so they seem to be no logits, which a "
+    "prediction would take them for. If training did take them for logits, end the module in log_softmax to say so."
+)
+_PER_PIXEL = (
+    'That would be one softmax over all positions. A class for each position, task="segmentation", is not supported. '
+    "For one class for each example, end the model in pooling or a dense layer."
+)
 
 
 def check_task(task: Any, noise: Any) -> None:
@@ -39,7 +49,7 @@ def check_task(task: Any, noise: Any) -> None:
     if task != "regression":
         raise InputError("noise is that of a regressor's targets. Give task='regression' too, or leave it out.")
     if isinstance(noise, str):
-        as_choice(noise, (ALEATORIC,), "A noise that is no standard deviation")
+        as_choice(noise, NOISE_MEANINGS, "A noise that is no number")
     elif (values := as_array(noise, "noise")).ndim > 1 or not (values > 0).all():
         raise InputError("noise must be a positive standard deviation, or one for each target.")
 
@@ -52,15 +62,20 @@ def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Networ
     if task != "regression" and not _ends_in_sigmoid(net):
         net = with_sigmoid_last(net)
     net, notes = _with_head(net, task, noise)
-    takes_logits = type(net.head) is ClassesHead or isinstance(net.layers[-1], BernoulliHead)
-    if takes_logits and gives_probabilities(net):
-        raise InputError(f"task={task!r} does not fit the model. {_PROBABILITIES}")
+    if doubts := _doubts_of_logits(net):
+        raise InputError(f"task={task!r} does not fit the model. {doubts[0]}")
     return net, notes
 
 
 def task_warnings(net: Network) -> list[str]:
     """The warning for outputs that are assumed to be logits of classes, but cannot be."""
-    return [_PROBABILITIES] * (type(net.head) is ClassesHead and gives_probabilities(net))
+    return _doubts_of_logits(net) if type(net.head) is ClassesHead else []
+
+
+def _doubts_of_logits(net: Network) -> list[str]:
+    if not (type(net.head) is ClassesHead or isinstance(net.layers[-1], BernoulliHead)):
+        return []
+    return [_PROBABILITIES] if gives_probabilities(net) else [_NONNEGATIVE] * bool(are_nonnegative(net).any())
 
 
 def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
@@ -75,11 +90,16 @@ def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
 
 
 def as_logits_of_classes(net: Network) -> Network:
-    """A vector that a log_softmax followed, with a shift that hides a final Sigmoid or Softmax from the head."""
-    if type(net.head) is ClassesHead:
+    """The outputs that a log_softmax followed, with a shift that hides a final activation from the head."""
+    net = _flattened(net)
+    if type(net.head) is ClassesHead and not are_nonnegative(net).any():
         return net
     shift = 0.0 if _ends_in_sigmoid(net) else 1.0  # `predict` refuses logits that sum to one
-    return Network([*net.layers, Normalize(shift, 1.0)], net.input_shape)
+    return net.with_layers([*net.layers, Normalize(shift, 1.0)])
+
+
+def _flattened(net: Network) -> Network:
+    return net if len(net.output_shape) == 1 else net.with_layers([*net.layers, Flatten()])
 
 
 def _ends_in_sigmoid(net: Network) -> bool:
@@ -88,8 +108,13 @@ def _ends_in_sigmoid(net: Network) -> bool:
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
     last = next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
-    if len(net.output_shape) != 1:
-        net = Network([*net.layers, Flatten()], net.input_shape)
+    if task in ("classes", "binary") and sum(length > 1 for length in net.output_shape) > 1:
+        raise InputError(f"task={task!r} does not fit an output of shape {net.output_shape}. {_PER_PIXEL}")
+    if isinstance(noise, str) and not isinstance(last, Softmax | GaussianHead | BernoulliHead):
+        meaning = "log_var" if noise == ALEATORIC else noise
+        note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."
+        return with_noise_head(net, meaning), [note]
+    net = _flattened(net)
     (outputs,), ending = net.output_shape, type(last).__name__
     if task == "binary" and outputs != 1:
         raise InputError(f"task='binary' takes one logit, but there are {outputs}. Choose 'classes' or 'multilabel'.")
@@ -98,27 +123,31 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
     task = "binary" if (task, outputs) == ("multilabel", 1) else task
     if task == net.head.name and noise is None:
         return net, []
-    if isinstance(last, GaussianHead) and task == "regression" and (last.log_var is None) == isinstance(noise, str):
-        log_var = None if last.log_var is None else 2 * np.log(as_array(noise, "noise").astype(float) / last.std)
-        return net.map_layers(lambda _, old: dataclasses.replace(last, log_var=log_var) if old is last else old), []
+    if isinstance(last, GaussianHead) and task == "regression":
+        if last.log_var is None and isinstance(noise, str) and noise == ALEATORIC:
+            return net, []
+        if last.log_var is not None and not isinstance(noise, str):
+            head = dataclasses.replace(last, log_var=2 * np.log(as_array(noise, "noise").astype(float) / last.std))
+            return net.map_layers(lambda _, old: head if old is last else old), []
     if isinstance(last, Softmax | GaussianHead | BernoulliHead) or (isinstance(last, Sigmoid) and task != "regression"):
         given = f"task={task!r}" if noise is None else "noise"
         raise InputError(f"{given} does not fit a network that ends in {ending}, whose task is {net.head.name!r}.")
-    head, notes = _regression_head(noise) if task == "regression" else (BernoulliHead(), [])
-    return Network([*net.layers, head], net.input_shape), notes
+    layer, notes = _constant_noise_head(net, noise) if task == "regression" else (BernoulliHead(), [])
+    return net.with_layers([*net.layers, layer]), notes
 
 
-def _regression_head(noise: Any) -> tuple[Layer, list[str]]:
-    if isinstance(noise, str):
-        return GaussianHead(), [
-            "The outputs are read as the targets' means, and then the logarithms of their variances."
-        ]
-    if noise is None:
-        return GaussianHead(NO_NOISE), [
-            "No noise is known, so intervals hold the model's uncertainty alone. "
-            "noise= gives the standard deviation of the targets about the model."
-        ]
-    return GaussianHead(2 * np.log(as_array(noise, "noise").astype(float))), []
+def _constant_noise_head(net: Network, noise: Any) -> tuple[Layer, list[str]]:
+    if noise is not None:
+        return GaussianHead(2 * np.log(as_array(noise, "noise").astype(float))), []
+    if may_hold_noise(net):
+        raise InputError(
+            "The second half of its outputs cannot be negative, so it may be the noise of the first. If it is, give "
+            'noise="std" or "var". If all are targets, give the standard deviation of their noise, such as noise=0.1.'
+        )
+    return GaussianHead(NO_NOISE), [
+        "No noise is known, so intervals hold the model's uncertainty alone. "
+        "noise= gives the standard deviation of the targets about the model."
+    ]
 
 
 def _assumed(net: Network) -> list[str]:

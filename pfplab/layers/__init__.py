@@ -9,9 +9,9 @@ from pfplab.layers.curves import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, Si
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.gelu import GELU
 from pfplab.layers.group_norm import GroupNorm, LayerNorm
-from pfplab.layers.head import BernoulliHead, GaussianHead
+from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
-from pfplab.layers.normalization import Normalize
+from pfplab.layers.normalization import Normalize, Scale
 from pfplab.layers.permute import Permute
 from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.pooling1d import AvgPool1d, MaxPool1d
@@ -45,6 +45,7 @@ __all__ = [
     "GroupNorm",
     "Hardswish",
     "Hardtanh",
+    "HeteroscedasticHead",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
@@ -60,6 +61,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Residual",
+    "Scale",
     "SiLU",
     "Sigmoid",
     "Sign",

@@ -51,3 +51,39 @@ class Normalize(Layer):
 
     def _scale(self, ops: Backend, x: Tensor) -> Tensor:
         return 1 / ops.align(ops.constant(self.std), x)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scale(Layer):
+    """factor·x, for a fixed factor that may be negative or zero, such as a mask. Exact: v' = factor²·v.
+
+    Parameters
+    ----------
+    factor : float or array_like
+        One number, or one for each channel (for each feature, where the input is a vector).
+    """
+
+    factor: Any
+
+    def __post_init__(self) -> None:
+        self._set(factor=frozen(self.factor, "Scale's factor"))
+        if self.factor.ndim > 1:
+            raise InputError(f"Scale takes one number or one for each channel, but got shape {self.factor.shape}.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if self.factor.size != 1 and shape[:1] != self.factor.shape:
+            raise InputError(f"it has factors for {self.factor.size} channels")
+        return shape
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return x * self._aligned(ops, x)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        factor = self._aligned(ops, x.mean)
+        return Moments(x.mean * factor, None if x.var is None else x.var * (factor * factor))
+
+    def structure(self, shape: Shape) -> Structure:
+        return Gain(lambda ops, x: self._aligned(ops, x.mean), noisy=False)
+
+    def _aligned(self, ops: Backend, x: Tensor) -> Tensor:
+        return ops.align(ops.constant(self.factor), x)

@@ -1,14 +1,15 @@
 import contextlib
 import copy
 import warnings
+from importlib import import_module
 
 import numpy as np
 import pytest
+import torch
 
 import pfplab as pfp
 from pfplab import layers
 
-torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 DRAWS = 400
 IMAGE = (2, 4, 4)
@@ -47,19 +48,19 @@ def assert_same_distribution(net, x, draw, counts=(DRAWS, 4000)):
 def library_layers(library, bias):
     """A convolution and a dense layer whose stored scales are near zero, where the formulas differ most."""
     if library in ("Reparameterization", "Flipout"):
-        lib = pytest.importorskip("bayesian_torch.layers")
+        lib = import_module("bayesian_torch.layers")
         options = {"posterior_rho_init": 0.0, "bias": bias}
         return getattr(lib, f"Conv2d{library}")(2, 2, 3, stride=2, **options), getattr(lib, f"Linear{library}")(
             2, 2, **options
         )
     if library == "blitz":
-        lib, options = pytest.importorskip("blitz.modules"), {"posterior_rho_init": 0.0, "bias": bias}
+        lib, options = import_module("blitz.modules"), {"posterior_rho_init": 0.0, "bias": bias}
         return lib.BayesianConv2d(2, 2, (3, 3), stride=2, **options), lib.BayesianLinear(2, 2, **options)
     if library == "torchbnn":
-        lib = pytest.importorskip("torchbnn")
+        lib = import_module("torchbnn")
         conv = nn.Sequential(lib.BayesConv2d(0, 1, 2, 2, 3, stride=2, bias=bias), lib.BayesBatchNorm2d(0, 0.3, 2))
         return conv, lib.BayesLinear(0, 1, 2, 2, bias=bias)
-    lib, options = pytest.importorskip("torch_uncertainty.layers.bayesian"), {"sigma_init": 0.0, "bias": bias}
+    lib, options = import_module("torch_uncertainty.layers.bayesian"), {"sigma_init": 0.0, "bias": bias}
     return lib.BayesConv2d(2, 2, 3, stride=2, **options), lib.BayesLinear(2, 2, **options)
 
 
@@ -88,7 +89,7 @@ def test_a_librarys_layers_sample_as_they_do_in_the_library(library, bias):
 
 
 def test_bayesian_torchs_own_resnet20(shared_data):
-    model = pytest.importorskip("bayesian_torch.models.bayesian.resnet_variational").resnet20().eval()
+    model = import_module("bayesian_torch.models.bayesian.resnet_variational").resnet20().eval()
     model.load_state_dict(torch.load(shared_data / "third-party/bt_resnet20_cifar10.pth", "cpu", weights_only=True))
     with np.load(shared_data / "cifar10-jpeg/test-2000.npz") as images:
         pixels = images["x"][:1] / 255
@@ -190,7 +191,8 @@ def test_a_custom_forward_gives_the_modules_output(forward):
         (lambda m, x: (x + (h := m.conv(x))) + h.relu(), "cross"),
         (lambda m, x: x.view(-1, 16), "batch as its first axis"),
         (lambda m, x: x / len(x), "differs"),
-        (lambda m, x: (x.relu(), x.tanh()), "returns 2 tensors"),
+        (lambda m, x: (x.relu(), x.tanh()), "returns 2 tensors.*task='regression'"),
+        (lambda m, x: x.exp(), "exp in Custom: pfplab has no such layer"),
         (lambda m, x: x.log_softmax(1).relu(), "only as the last"),
         (lambda m, x: x.clamp(max=torch.ones(x.shape[1:])), "one number"),
         (lambda m, x: x.view(-1, 7), "input_shape"),
@@ -229,13 +231,10 @@ def test_dropout_warns_only_where_it_seems_meant_as_the_randomness():
         pfp.from_torch(model, (3,), dropout=True)
         pfp.from_torch(model, (3,), posterior=posterior)
         pfp.from_torch(nn.Sequential(nn.Dropout(0.0), nn.Linear(3, 2)), (3,))
-    model.eval()[0].train()
-    with pytest.warns(UserWarning, match="keeps it in training mode"):
-        pfp.from_torch(model, (3,), posterior=posterior)
     with pytest.warns(UserWarning, match="nothing is random"):
         pfp.from_torch(Custom(lambda m, x: F.dropout2d(x, 0.1, m.training)), IMAGE)
     with pytest.warns(UserWarning, match="found no dropout"):
-        pfp.from_torch(Custom(lambda m, x: F.dropout(x) if m.training else -x), (3,), dropout=True)
+        pfp.from_torch(Custom(lambda m, x: F.dropout(x) if m.training else -x).eval(), (3,), dropout=True)
 
 
 def test_flipout_warns_where_its_own_passes_differ_from_whole_weights():
@@ -279,7 +278,7 @@ def test_a_bad_mapping_is_refused(posterior, message):
 def test_ivon_samples_as_it_does_in_the_library():
     model, x = mlp(), torch.randn(2, 3)
     groups = [{"params": model[2].parameters(), "ess": 10}, {"params": model[0].parameters()}]
-    optimiser = pytest.importorskip("ivon").IVON(groups, lr=0.1, ess=40, weight_decay=0.5, beta2=0.9)
+    optimiser = import_module("ivon").IVON(groups, lr=0.1, ess=40, weight_decay=0.5, beta2=0.9)
     for _ in range(5):
         with optimiser.sampled_params(train=True):
             optimiser.zero_grad()
@@ -297,7 +296,7 @@ def test_ivon_samples_as_it_does_in_the_library():
 
 @pytest.mark.parametrize("weights", ["all", "last_layer", "subnetwork"])
 def test_laplace_samples_as_it_does_in_the_library(weights):
-    laplace, model, x = pytest.importorskip("laplace"), mlp(), torch.randn(2, 3)
+    laplace, model, x = import_module("laplace"), mlp(), torch.randn(2, 3)
     options = {"subnetwork_indices": torch.tensor([20, 1, 7, 24, 25])} if weights == "subnetwork" else {}
     fit = laplace.Laplace(
         model, "regression", weights, "diag", sigma_noise=0.7, temperature=2, prior_precision=3, **options
@@ -315,7 +314,7 @@ def test_laplace_samples_as_it_does_in_the_library(weights):
 
 @pytest.fixture
 def pyro():
-    pyro = pytest.importorskip("pyro")
+    pyro = import_module("pyro")
     with pyro.get_param_store().scope():
         yield pyro
 

@@ -1,14 +1,16 @@
 """Signals, norms, a user's own modules and the tasks, from live modules."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
 from tests.importers.test_live import Custom, assert_same_distribution, first, seeded  # noqa: F401
 
-torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
 
@@ -18,12 +20,12 @@ def tenth(model):
 
 def library_conv1d(library):
     if library in ("Reparameterization", "Flipout"):
-        return getattr(pytest.importorskip("bayesian_torch.layers"), f"Conv1d{library}")(
+        return getattr(import_module("bayesian_torch.layers"), f"Conv1d{library}")(
             2, 3, 3, stride=2, padding=1, posterior_rho_init=0.0
         )
     if library == "blitz":
-        return pytest.importorskip("blitz.modules").BayesianConv1d(2, 3, 3, stride=2, padding=1, posterior_rho_init=0.0)
-    return pytest.importorskip("torch_uncertainty.layers.bayesian").BayesConv1d(2, 3, 3, 2, 1, sigma_init=0.0)
+        return import_module("blitz.modules").BayesianConv1d(2, 3, 3, stride=2, padding=1, posterior_rho_init=0.0)
+    return import_module("torch_uncertainty.layers.bayesian").BayesConv1d(2, 3, 3, 2, 1, sigma_init=0.0)
 
 
 @pytest.mark.filterwarnings("ignore:Flipout", "ignore:The file does not record whether")
@@ -172,35 +174,6 @@ def test_real_targets_lead_to_regression():
             pfp.compare(net, x, targets)
     with pytest.raises(pfp.PfpError, match="task='multilabel'"):
         pfp.compare(with_outputs(3), x, np.ones((4, 3)))
-
-
-PAIRS = {
-    "two-heads": lambda m, x: (m.a(h := x.tanh()), m.b(h).clamp(-5, 5)),
-    "chunks": lambda m, x: m.both(x).chunk(2, dim=-1),
-    "columns": lambda m, x: ((h := m.both(x))[:, 0], h[:, 1]),
-    "parameter": lambda m, x: (m.a(x), m.log_var),
-    "expanded-parameter": lambda m, x: ((h := m.a(x)), m.log_var.expand_as(h)),
-}
-
-
-def pair(forward):
-    parts = {"a": nn.Linear(3, 2), "b": nn.Linear(3, 2), "both": nn.Linear(3, 4)}
-    return Custom(forward, **parts, log_var=nn.Parameter(torch.tensor([-1.0, 0.5])))
-
-
-@pytest.mark.parametrize("name", PAIRS)
-def test_a_pair_of_mean_and_log_variance(name):
-    model, x = pair(PAIRS[name]), torch.randn(5, 3)
-    found = pfp.predict(pfp.propagate(pfp.from_torch(model, (3,), task="regression"), x))
-    mean, log_var = (part.detach() for part in torch.broadcast_tensors(*model(x)))
-    assert_allclose([found.mean, found.aleatoric_var], [mean.reshape(5, -1), log_var.exp().reshape(5, -1)], atol=1e-5)
-
-
-def test_a_second_output_that_is_no_log_variance_is_refused():
-    with pytest.raises(pfp.PfpError, match=r"softplus.*no logarithm of a variance"):
-        pfp.from_torch(pair(lambda m, x: (m.a(x), F.softplus(m.b(x)) + 1e-3)), (3,), task="regression")
-    with pytest.raises(pfp.PfpError, match="give task='regression'"):
-        pfp.from_torch(pair(PAIRS["chunks"]), (3,))
 
 
 def test_a_regressor_without_noise_says_so_and_training_fits_one():

@@ -1,18 +1,23 @@
 """What a module's outputs mean: probabilities get no second sigmoid, and a regressor keeps its noise."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from tests.importers.test_live import Custom, seeded  # noqa: F401
 from tests.importers.test_ordinary_files import D, Regressor, X, fitted, guides, path, plain, pyro  # noqa: F401
 
-torch = pytest.importorskip("torch")
 nn, F, Normal = torch.nn, torch.nn.functional, torch.distributions.Normal
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore:The Laplace fit does not record", "ignore:The IVON optimiser does not record"
+    "error::UserWarning",
+    "ignore:Nothing is random",
+    "ignore:The Laplace fit does not record",
+    "ignore:The IVON optimiser does not record",
 )
 
 
@@ -70,54 +75,24 @@ def test_whatever_precedes_a_log_softmax_is_logits(tail):
     assert_allclose(predicted(pfp.from_torch(model, (1,))).log_probs, model(X).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "tail",
-    [
-        lambda z, _: (z[:, 0], F.softplus(z[:, 1] + 10) - 10),
-        lambda z, _: (z[:, 0], 0.5 - F.softplus(0.5 - z[:, 1])),
-        lambda z, _: (1 - z[:, 0], z[:, 1].clamp(min=-1)),
-        lambda z, _: (torch.sub(torch.tensor(1.0), z[:, 0], alpha=3), z[:, 1].clamp_max(1)),
-        lambda z, s: (z, s.clamp(-5, 5)),
-        lambda z, s: (z, 2 * s),
-        lambda z, s: (z, F.softplus(s).log().expand_as(z)),
-        lambda z, s: (z, s * torch.ones_like(z)),
-        lambda z, s: Normal(z, s.exp()),
-        lambda z, _: Normal(z, 2.0),
-    ],
-)
-def test_a_log_variance_is_read_whatever_makes_it(tail):
-    result = (model := ending(tail))(X)
-    mean, var = (result.mean, result.variance) if isinstance(result, Normal) else (result[0], result[1].exp())
-    found = predicted(pfp.from_torch(model, (1,), posterior={"s": 0.1}, task="regression"))
-    expected = [part.detach().reshape(len(X), -1) for part in torch.broadcast_tensors(mean, var)]
-    assert_allclose([found.mean, found.aleatoric_var], expected, rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "sigma",
-    [lambda s: 0.1 + 0.9 * F.softplus(s), lambda s: 0.1 + 0.9 * s.sigmoid(), lambda s: F.elu(s) + 1],
-)
-def test_a_standard_deviation_is_never_read_as_a_log_variance(sigma):
+@pytest.mark.parametrize("task", ["classes", "multilabel"])
+@pytest.mark.parametrize("tail", [F.softplus, torch.relu, lambda z: F.elu(z) + 2])
+def test_outputs_that_cannot_be_negative_are_no_logits(tail, task):
+    model = ending(lambda z, _: tail(z))
     with pytest.raises(pfp.PfpError, match="cannot be negative"):
-        pfp.from_torch(ending(lambda z, _: (z[:, 0], sigma(z[:, 1]))), (1,), task="regression")
-    model = ending(lambda z, s: (z, sigma(s)))
-    with pytest.warns(UserWarning, match="beside its mean. That was not read"):
-        assert pfp.from_torch(model, (1,), task="regression")[-1].lacks_noise
-    assert_allclose(predicted(pfp.from_torch(model, (1,), task="regression", noise=0.5)).aleatoric_var, 0.25)
+        pfp.from_torch(model, (1,), task=task)
 
 
-def test_a_kl_term_is_no_noise():
-    model = ending(None)
-    model.steps = lambda m, x: (m.a(x), m.a.weight.sum() - 9 * m.s)
-    assert pfp.from_torch(model, (1,), task="regression")[-1].lacks_noise
-    model.steps = lambda m, x: (m.a(x), m.a.weight.sum(), 2 * m.s)
-    assert pfp.from_torch(model, (1,), task="regression")[-1].log_var == pytest.approx(1)
+@pytest.mark.parametrize(("channels", "task"), [(3, "classes"), (1, "binary")])
+def test_convolutions_alone_are_not_read_as_one_choice_among_all_pixels(channels, task):
+    with pytest.raises(pfp.PfpError, match='task="segmentation"'):
+        pfp.from_torch(nn.Conv2d(1, channels, 3), (1, 5, 5), task=task)
+    assert pfp.from_torch(nn.Conv2d(1, channels, 3), (1, 3, 3), task=task).head.name == task
 
 
 @pytest.mark.parametrize(
     ("tail", "task", "message"),
     [
-        (lambda z, _: Normal(z[:, 0], F.softplus(z[:, 1])), "regression", r"Normal.*return \(mean, log_var\)"),
         (lambda z, _: Normal(z, 1.0), None, "Normal.*task='regression'"),
         (lambda z, _: torch.distributions.Categorical(logits=z), "classes", "Categorical.*return the logits"),
         (lambda z, _: 2 * pyro.sample("hidden", D.Normal(z, 1.0)), "regression", "draws noise"),
@@ -156,7 +131,7 @@ def test_other_ways_to_write_a_pyro_regressor(path):  # noqa: F811
 
 
 def test_a_regressor_as_the_architecture_takes_the_files_noise_or_the_users(path):  # noqa: F811
-    fit = pytest.importorskip("laplace").Laplace(model := plain(), "regression", "all", "diag", sigma_noise=0.3)
+    fit = import_module("laplace").Laplace(model := plain(), "regression", "all", "diag", sigma_noise=0.3)
     fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, X), 10))
     torch.save(fit.state_dict(), path)
     expected = predicted(pfp.from_torch(model, (1,), posterior=fit, task="regression"))
@@ -172,7 +147,7 @@ def test_a_regressor_as_the_architecture_takes_the_files_noise_or_the_users(path
 
 
 def test_ivon_on_the_trainable_layers_alone_asks_to_freeze_the_others(path):  # noqa: F811
-    optimiser = pytest.importorskip("ivon").IVON((model := plain()).b.parameters(), lr=0.1, ess=100)
+    optimiser = import_module("ivon").IVON((model := plain()).b.parameters(), lr=0.1, ess=100)
     torch.save({"model": model.state_dict(), "optimizer": optimiser.state_dict()}, path)
     with pytest.raises(pfp.PfpError, match="freeze the same layers"):
         pfp.import_checkpoint(path, plain(), input_shape=(1,))

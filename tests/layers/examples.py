@@ -102,6 +102,10 @@ def reduce(op, shape, twin, error=None, **options):
 
 EXAMPLES = {
     "aleatoric-head": Example(layers.GaussianHead(mean=[1, -2], std=3), (4,), lambda x: 3 * x[:, :2] + double([1, -2])),
+    "heteroscedastic-head": Example(
+        layers.HeteroscedasticHead(std=3, link=[("softplus",), ("add", [1, 2]), ("log",)]), (4,), lambda x: 3 * x[:, :2]
+    ),
+    "scale-channels": Example(layers.Scale([2, 0, -0.5]), (3, 2), lambda x: x * double([[2], [0], [-0.5]])),
     "bernoulli-head": Example(layers.BernoulliHead(), (4,), lambda x: x),
     "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),
     "slice-strided": sliced((3, 5, 6), np.s_[:, 1:, ::2, 1:-1:3]),

@@ -1,0 +1,105 @@
+"""A user's module, copied and made ready to run. Importing this loads torch."""
+
+import contextlib
+import copy
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from pfplab.errors import InputError
+from pfplab.importers.bayesian_layers import recognise
+from pfplab.importers.calls import tensors_in
+
+
+def core_of(module: Any) -> Any:
+    """The model inside a wrapper that only compiles or repeats it, with the same parameters. Any other is itself."""
+    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(module).__mro__}
+    if ("torch", "OptimizedModule") in kinds:
+        return core_of(module._orig_mod)
+    if ("torch_uncertainty", "StochasticModel") in kinds:
+        return core_of(module.core_model)
+    if ("torch_uncertainty", "_MCDropout") in kinds:  # its eval mode leaves the chosen dropouts on
+        return core_of(copy_of(module, {id(each): each for each in module.parameters()}).eval().core_model)
+    return module
+
+
+def copy_of(module: torch.nn.Module, shared: Mapping[int, Any] | None = None) -> Any:
+    """A deep copy, but for the objects that `shared` holds under their ids."""
+    # Layers keep their last draw, and deepcopy refuses a tensor that is part of a graph.
+    kept = (tensor for part in module.modules() for tensor in tensors_in([vars(part)]) if not tensor.is_leaf)
+    try:
+        copied = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in kept} | dict(shared or {}))
+    except Exception as error:
+        raise InputError(f"It cannot be copied, which keeps the original unchanged: {error}") from error
+    for part in copied.modules():
+        vars(part).pop("_compiled_call_impl", None)  # after module.compile(), it would call the original
+    return copied
+
+
+def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> torch.nn.Module:
+    """A copy on the CPU, in at least single precision, with no frozen Bayesian layer and with these `means`."""
+    working = copy_of(module).cpu()
+    if not all(p.dtype == torch.float64 for p in working.parameters()):
+        working.float()
+    for name, part in working.named_modules():
+        if known := recognise(part):
+            for attribute, value in known[0].unfrozen.items():
+                setattr(part, attribute, value)
+        for field in list(getattr(part, "_pyro_samples", ())):
+            if (key := f"{name}.{field}".lstrip(".")) in means:
+                del part._pyro_samples[field]
+                part._parameters[field] = torch.nn.Parameter(torch.tensor(means[key]))
+    for name, parameter in working.named_parameters():
+        if name in means:
+            parameter.data = torch.tensor(means[name], dtype=parameter.dtype)
+    return working
+
+
+def set_modes(module: torch.nn.Module, dropout: bool | None) -> list[str]:
+    """Put `module` in the modes in which it predicts, and name the batch norms that were in training mode.
+
+    A part in training mode inside one in eval mode was put there on purpose, and stays. Any other is as training left
+    it and goes to eval mode, unless `dropout` is asked for: then only batch norms do.
+    """
+    parts = dict(module.named_modules())
+    on_purpose = {inner for part in parts.values() if not part.training for inner in part.modules() if inner.training}
+    norms = [name for name, part in parts.items() if part.training and hasattr(part, "running_mean")]
+    kept = {part for name, part in parts.items() if part.training and name not in norms} if dropout else set()
+    kept |= set() if dropout is False else on_purpose
+    module.eval()  # a class may do more in its own method, such as merging weights
+    for part in kept:
+        part.training = True
+    return norms
+
+
+@contextlib.contextmanager
+def around_forwards(module: torch.nn.Module, around: Callable[..., Any]) -> Iterator[None]:
+    """Run each part through ``around(name, part, forward, *args, **kwargs)``. Hooks would miss ``part.forward(x)``."""
+    with contextlib.ExitStack() as stack:
+        for name, part in module.named_modules():
+            fields = vars(part)
+            if "forward" in fields:
+                stack.callback(fields.update, forward=fields["forward"])
+            else:
+                stack.callback(fields.pop, "forward")
+            fields["forward"] = functools.partial(around, name, part, part.forward)
+        yield
+
+
+def running_plainly(module: torch.nn.Module) -> contextlib.AbstractContextManager:
+    """Without compilation, and without Pyro's checks and store: a likelihood would read values to validate them."""
+    stack = contextlib.ExitStack()
+    if "torch._dynamo" in sys.modules:  # it is slow to import, and nothing is compiled without it
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+    if hasattr(module, "_pyro_samples"):
+        pyro = sys.modules["pyro"]
+        stack.enter_context(pyro.validation_enabled(False))
+        stack.enter_context(pyro.get_param_store().scope())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "trying to observe a value outside of inference")
+    return stack

@@ -1,0 +1,179 @@
+"""A regressor's noise outputs: what they mean, and the head that turns them into a variance."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfplab import layers
+from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor
+from pfplab.checks import Shape
+from pfplab.distributions.base import mean_of
+from pfplab.errors import InputError
+from pfplab.importers.ranges import are_nonnegative
+from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, Layer
+from pfplab.layers.base import shapes_through
+from pfplab.layers.links import Link, apply_link
+from pfplab.layers.shape import Reshaping
+from pfplab.network import Network
+
+#: Says that the second half of the outputs is the noise: a log variance, unless the model shows another meaning.
+ALEATORIC = "aleatoric"
+#: For each meaning of a noise output: what it is called, and the steps from it to the logarithm of the variance.
+MEANINGS: dict[str, tuple[str, Link]] = {
+    "std": ("standard deviation", (("log",), ("multiply", 2.0))),
+    "var": ("variance", (("log",),)),
+    "log_std": ("logarithm of the standard deviation", (("multiply", 2.0),)),
+    "log_var": ("logarithm of the variance", ()),
+}
+ASK_FOR_MEANING = 'Say what it is with noise="std", "var", "log_std" or "log_var".'
+
+_NAMES = dict.fromkeys(("std", "stds", "stddev", "stdev", "sd", "sigma", "sigmas", "scale"), "std")
+_NAMES |= dict.fromkeys(("var", "vars", "variance", "variances", "sigmasq", "sigmasquared"), "var")
+_NAMES |= {f"log{name}": f"log_{meaning}" for name, meaning in _NAMES.items()}
+_NAMES |= dict.fromkeys(("mean", "means", "mu", "loc"), "mean") | {"logits": "logits"}
+_FILLERS = {"fc", "head", "layer", "linear", "net", "out", "output", "pred", "noise", "obs", "aleatoric", "y"}
+
+
+def meaning_of(name: str) -> str | None:
+    """What a name such as "fc_logvar" says that a value is: one of `MEANINGS`, "mean" or "logits"."""
+    return _NAMES.get("".join(word for word in re.split(r"[\W_]+", name.lower()) if word not in _FILLERS))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formula(Layer):
+    """A traced function without a moment rule, such as exp. It must end up in the link of the head."""
+
+    steps: Link
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return apply_link(ops, self.steps, x)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        raise NotImplementedError
+
+
+def constant_deviation(values: np.ndarray, meaning: str) -> np.ndarray:
+    """The standard deviation that constant `values` stand for."""
+    called, steps = MEANINGS[meaning]
+    if meaning in ("std", "var") and (values <= 0).any():
+        raise InputError(f"Its noise is {values.min():.3g}, so it is no {called}. {ASK_FOR_MEANING}")
+    return np.exp(apply_link(NumpyBackend(), steps, values.astype(float)) / 2)
+
+
+def with_noise_head(net: Network, meaning: str) -> Network:
+    """A regressor from a network whose outputs are the targets' means, and then their noise in this `meaning`."""
+    before, mean, noise = _halves(net)
+    shape = shapes_through(before, net.input_shape)[-1]
+    _check_sign(are_nonnegative(net.with_layers([*before, *noise])), meaning)
+    kept, link = _split_off_link(noise, shape)
+    if link or len(net.output_shape) != 1:
+        net = net.with_layers([*before, Concat(tuple(_flat(part, shape) for part in (mean, kept)))])
+    link += MEANINGS[meaning][1]
+    return net.with_layers([*net.layers, HeteroscedasticHead(link=link) if link else GaussianHead()])
+
+
+def may_hold_noise(net: Network) -> bool:
+    """Whether the second half of the outputs cannot be negative, as a deviation, while the first half can."""
+    nonnegative = are_nonnegative(net).ravel()
+    return not nonnegative.size % 2 and bool((nonnegative.reshape(2, -1) == [[False], [True]]).all())
+
+
+def with_noise_at_the_mean(net: Network) -> Network:
+    """A regressor that computes its noise outputs from the mean weights, and only its means from random ones."""
+    (*body, head), (targets,) = net.layers, net.output_shape
+
+    def mean(_: Any, __: str, parameter: Parameter) -> Parameter:
+        return mean_of(parameter)
+
+    fixed = net.map_parameters(mean).layers[:-1]
+    halves = (*body, layers.Slice(np.s_[:, :targets])), (*fixed, layers.Slice(np.s_[:, targets:]))
+    return net.with_layers([Concat(halves), head])
+
+
+def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[Layer]]:
+    """The layers that means and noise share, then those of the means, and those of the noise."""
+    at = max((at for at, layer in enumerate(net.layers) if not isinstance(layer, Reshaping)), default=None)
+    if at is not None and isinstance(join := net.layers[at], Concat):
+        shapes = [shapes_through(part, net.shapes[at])[-1] for part in join.parts]
+        if len(shapes) == 2 and shapes[0] == shapes[1]:
+            return net.layers[:at], *join.parts  # type: ignore[return-value]
+    size, lengths = math.prod(net.output_shape), [length for length in net.output_shape if length > 1]
+    if size % 2:
+        raise InputError(f"noise names a second output for each target, but the number of outputs, {size}, is odd.")
+    if lengths[0] % 2 or 2 in lengths[1:]:
+        raise InputError(
+            f"Its output has shape {net.output_shape}, which does not show where the noise is. "
+            "Let it return the pair (mean, noise)."
+        )
+    first, second = (Flatten(), layers.Slice(np.s_[:, : size // 2])), (Flatten(), layers.Slice(np.s_[:, size // 2 :]))
+    return net.layers, first, second
+
+
+def _check_sign(nonnegative: np.ndarray, meaning: str) -> None:
+    called = MEANINGS[meaning][0]
+    if meaning.startswith("log") and nonnegative.any():
+        raise InputError(
+            f'Its noise output cannot be negative, so it is no {called}. Say what it is with noise="std" or "var".'
+        )
+    if not meaning.startswith("log") and not nonnegative.all():
+        raise InputError(
+            f'Its noise output can be negative, so it is no {called}. For a logarithm give noise="log_std" or '
+            '"log_var". If the loss makes it positive, as by a softplus, do the same in the forward.'
+        )
+
+
+def _flat(part: Sequence[Layer], shape: Shape) -> tuple[Layer, ...]:
+    return tuple(part) if len(shapes_through(part, shape)[-1]) == 1 else (*part, Flatten())
+
+
+def _split_off_link(branch: Sequence[Layer], shape: Shape) -> tuple[list[Layer], Link]:
+    """`branch` without its last entrywise layers, and those as steps. The head integrates them exactly."""
+    shapes, moves, link = shapes_through(branch, shape), list[Layer](), tuple[Any, ...]()
+    for at, layer in reversed(list(enumerate(branch))):
+        if _only_moves(layer):
+            moves.insert(0, layer)
+            continue
+        steps = _as_steps(layer)
+        by_target = all(isinstance(each, Reshaping) for each in moves) and math.prod(shapes[at][1:]) == 1
+        if steps is None or not (by_target or all(np.size(c) == 1 for _, *constants in steps for c in constants)):
+            return [*branch[: at + 1], *moves], link
+        link = steps + link
+    return moves, link
+
+
+def _only_moves(layer: Layer) -> bool:
+    """Whether an entrywise function gives the same before and after `layer`."""
+    is_copies = isinstance(layer, Concat) and not any(layer.parts)
+    return is_copies or isinstance(layer, Reshaping | layers.Slice | layers.Permute)
+
+
+def _as_steps(layer: Layer) -> Link | None:
+    """The steps of a link that compute what `layer` does, or None."""
+    if type(layer).__module__.partition(".")[0] != "pfplab":  # a subclass may compute something else
+        return None
+    match layer:
+        case Formula(steps=steps):
+            return steps
+        case layers.Normalize(mean=mean, std=std):
+            return ("add", -mean), ("multiply", 1 / std.astype(float))
+        case layers.Scale(factor=factor):
+            return (("multiply", factor),)
+        case layers.Add(terms=(inner,)) if None not in (parts := [_as_steps(each) for each in inner]):
+            return *(step for part in parts for step in part or ()), ("multiply", layer.coefficients()[0])
+        case layers.Softplus(beta=beta, threshold=threshold) if threshold >= 20:
+            return ("multiply", beta), ("softplus",), ("multiply", 1 / beta)
+        case layers.Sigmoid():
+            return (("sigmoid",),)
+        case layers.Tanh():
+            return ("multiply", 2.0), ("sigmoid",), ("multiply", 2.0), ("add", -1.0)
+        case layers.ELU(alpha=alpha):
+            return ("elu",), ("leaky_relu", alpha)
+        case layers.ReLU() | layers.LeakyReLU():
+            return (("leaky_relu", getattr(layer, "negative_slope", 0.0)),)
+        case layers.Hardtanh() | layers.ReLU6():
+            return ("maximum", getattr(layer, "min_val", 0.0)), ("minimum", getattr(layer, "max_val", 6.0))
+    return None

@@ -1,0 +1,148 @@
+"""What a module returns, and which of it is the output and which a regressor's noise. Importing this loads torch."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.distributions import Distribution, Normal
+
+from pfplab.errors import InputError
+from pfplab.importers.bayesian_layers import as_numpy
+from pfplab.importers.distributions import entrywise, watching_draws
+from pfplab.importers.graph import Node
+from pfplab.importers.noise import MEANINGS, meaning_of
+from pfplab.importers.operations import IDENTITIES, REPEATS, RESHAPES
+from pfplab.importers.tape import Tape
+
+_KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
+
+
+class Result(NamedTuple):
+    """A tensor that a module gives."""
+
+    tensor: torch.Tensor
+    #: What its key or field says that it is, or "unknown". None in a plain tuple, where the mean comes first.
+    meaning: str | None = None
+    #: True for the parameters of a Normal.
+    is_certain: bool = False
+    #: False for the parameters of a Pyro model's likelihood, where the model returns something else.
+    is_returned: bool = True
+
+
+class Noise(NamedTuple):
+    """A regressor's second result: its `meaning` where that is known, and its values if they are `constant`."""
+
+    meaning: str | None
+    is_certain: bool = False
+    constant: np.ndarray | None = None
+
+
+def results_of(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[Result]:
+    """Run `module`, and leave PyTorch's random generator as it was."""
+    with torch.no_grad(), torch.random.fork_rng([]), watching_draws() as draws:
+        torch.default_generator.manual_seed(seed)
+        returned = module(x)
+        if draws and (returned is None or returned is draws[-1][0]):  # a Pyro model that ends in its likelihood
+            returned, draws = draws[-1][1], []
+        if isinstance(returned, Distribution) and not isinstance(entrywise(returned), Normal):
+            raise InputError(
+                f"It ends in a {type(entrywise(returned)).__name__} distribution. "
+                "Let it return the logits or the mean that it makes that from."
+            )
+        likelihood = [result._replace(is_returned=False) for _, each in draws[-1:] for result in _flattened(each)]
+        return [*_flattened(returned), *likelihood]
+
+
+def _flattened(value: Any, name: str = "") -> Iterator[Result]:
+    if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
+        value = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
+    if isinstance(value, torch.Tensor):
+        yield Result(value, meaning_of(name))
+    elif isinstance(value, Distribution) and isinstance(normal := entrywise(value), Normal):
+        yield from (Result(normal.loc, "mean", True), Result(normal.scale, "std", True))
+    elif isinstance(value, Mapping):
+        found = [result for key, entry in value.items() for result in _flattened(entry, str(key))]
+        yield from (result._replace(meaning=result.meaning or "unknown") for result in found)
+    elif isinstance(value, list | tuple):
+        yield from (result for entry in value for result in _flattened(entry))
+
+
+def choose_outputs(results: Sequence[Result], tape: Tape, regression: bool) -> list[int]:
+    """The position of the output among `results`, and then that of any noise that depends on the input."""
+    varying = [at for at, each in enumerate(results) if tape.depends_on_input(each.tensor) and each.tensor.ndim]
+    returned = [at for at in varying if results[at].is_returned]
+
+    def named(*meanings: str) -> list[int]:
+        return [at for at in returned if results[at].meaning in meanings]
+
+    if not regression:
+        if any(results[at].is_certain for at in returned):
+            raise InputError("It ends in a Normal distribution. Give task='regression'.")
+        return _only(named("logits") or returned, " For a mean and its noise, give task='regression'.")
+    if len(named("mean")) == len(named(*MEANINGS)) == 1:
+        return named("mean") + named(*MEANINGS)
+    if len(returned) == 2:
+        first, second = returned
+        if named("mean") == [second] or named(*MEANINGS) == [first]:
+            return [second, first]
+        if named("unknown") == returned:
+            raise InputError("It returns a dict whose keys do not say which entry is the mean. Call that one 'mean'.")
+        return returned
+    (output,) = _only(returned, "")
+    loc, *scale = [at for at in varying if at not in returned] or [output]
+    if scale and _source(tape, results[loc]) is not _source(tape, results[output]):
+        raise InputError(
+            "The noise of its likelihood depends on the input, but it returns something else than that likelihood's "
+            "mean. Let it return (mean, std) in the same units, with noise='std'."
+        )
+    return [output, *scale]
+
+
+def _only(positions: list[int], for_a_pair: str) -> list[int]:
+    if len(positions) != 1:
+        raise InputError(
+            f"It returns {len(positions)} tensors that depend on its input. Wrap it to return one."
+            + for_a_pair * (len(positions) == 2)
+        )
+    return positions
+
+
+def varying_noise(result: Result, results: Sequence[Result], tape: Tape) -> Noise:
+    """What a `result` that depends on the input means: by a Normal that has it, its key, or its layer's name."""
+    source = _source(tape, result)
+    if any(each.is_certain and each.meaning == "std" and _source(tape, each) is source for each in results):
+        return Noise("std", is_certain=True)
+    if result.meaning in MEANINGS:
+        return Noise(result.meaning)
+    while source and source.operation.startswith(("clamp", "hardtanh")):
+        source = source.inputs[0]
+    *path, _ = source.names.get("weight", "").split(".") if source else [""]
+    meaning = meaning_of(next((name for name in reversed(path) if not name.isdecimal()), ""))
+    # A layer's own output can be negative, so only the name of a logarithm can be true of it.
+    return Noise(meaning if meaning in ("log_std", "log_var") else None)
+
+
+def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) -> Noise | None:
+    """The noise among results that do not depend on the input, each with the name that it has as a parameter."""
+    meanings = [meaning_of(name.rpartition(".")[2]) if result.meaning in (None, "unknown") else result.meaning
+                for result, name in constants]  # fmt: skip
+    candidates = [at for at, meaning in enumerate(meanings) if meaning in MEANINGS] or range(len(constants))
+    if len(candidates) != 1:
+        return None
+    (at,) = candidates
+    values = constants[at][0].tensor
+    if values.numel() not in (1, mean.numel()):
+        values = torch.broadcast_tensors(values, mean)[0]
+    values = values.reshape(len(mean), -1)[0] if values.numel() == mean.numel() else values
+    meaning = meanings[at] if meanings[at] in MEANINGS else None
+    return Noise(meaning, constants[at][0].is_certain, np.ravel(as_numpy(values)))
+
+
+def _source(tape: Tape, result: Result) -> Node | None:
+    """The node that computed a result's values, before any change of its shape."""
+    node = tape.producer(result.tensor)
+    while node and node.inputs and node.operation in _KEEP_VALUES:
+        node = node.inputs[0]
+    return node

@@ -1,0 +1,97 @@
+"""Which node made each tensor, also after writes in place and through views. Importing this loads torch."""
+
+import dataclasses
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from pfplab.checks import Shape
+from pfplab.errors import InputError
+from pfplab.importers.graph import Join, Node
+from pfplab.importers.operations import reshaped
+from pfplab.layers import Concat, Layer, Permute, Slice
+from pfplab.layers.shape import Reshaping
+
+
+class Tape:
+    """The nodes of one run, in order."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Node, None] = {}
+        self._producers = WeakIdKeyDictionary()
+        self._views = WeakIdKeyDictionary()  # each view's base, and the node that made the view of it
+
+    def producer(self, tensor: object) -> Node | None:
+        """The node of a tensor's present values. A constant has none."""
+        return self._producers[tensor] if tensor in self._producers else None  # noqa: SIM401 (get refuses numbers)
+
+    def depends_on_input(self, tensor: object) -> bool:
+        return (node := self.producer(tensor)) is not None and node.has_input
+
+    def record(self, tensor: torch.Tensor, node: Node) -> None:
+        self._producers[tensor] = node
+        self.nodes.setdefault(node)
+
+    def note_if_view(self, tensor: torch.Tensor, base: torch.Tensor) -> None:
+        """Call it once a new `tensor`, which was made of `base`, has been recorded."""
+        if tensor is not base and shares_memory(tensor, base):
+            self._views[tensor] = base, self.producer(tensor)
+
+    def record_write(self, tensor: torch.Tensor, node: Node) -> None:
+        """`node` has changed `tensor` in place, and so every tensor that shares its memory."""
+        self.record(tensor, node)
+        updated = {id(tensor)}
+        while tensor in self._views:
+            tensor, view = self._views[tensor]
+            self.record(tensor, node := _written_back(node, view, self.producer(tensor), tuple(tensor.shape)))
+            if node.join:  # a part is cut from the whole anew, or its node would feed two branches that cross
+                updated.clear()
+            updated.add(id(tensor))
+        for each, (base, view) in list(self._views.items()):  # a base comes before its views
+            if id(base) in updated and id(each) not in updated:
+                source = self._producers[base]
+                self.record(each, source if view is None else dataclasses.replace(view, inputs=(source,)))
+                updated.add(id(each))
+
+
+def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.layout == b.layout == torch.strided and a.untyped_storage() is b.untyped_storage()
+
+
+def _written_back(value: Node, view: Node | None, base: Node | None, shape: Shape) -> Node:
+    """The node of a `base` of this `shape`, after a `view` of it was set to `value`."""
+    if not value.has_input and value.problem:
+        return value
+    node = Node(value.label, (value,), has_input=value.has_input, place=value.place)
+    match view:
+        case Node(problem=None, layer=None):
+            return value
+        case Node(layer=Reshaping()):
+            node.layer = reshaped(shape)
+        case Node(layer=Permute(dims=dims)):
+            node.layer = Permute(tuple(np.argsort(dims).tolist()))
+        case Node(layer=Slice() as part) if base and all(kept.step == 1 for kept in part.kept(shape[1:])):
+            node.inputs, node.join = (base, value), _replacing(part.kept(shape[1:]), shape[1:])
+        case _:
+            node.problem = "it writes into a constant, or into entries that form no block. Use cat"
+    return node
+
+
+def _replacing(block: list[range], shape: Shape) -> Join:
+    """Joins a whole tensor and the new values of a `block` of it."""
+
+    def join(branches: list[list[Layer]]) -> Layer:
+        whole, value = branches
+        parts, readers = [(*value, reshaped((1, *map(len, block))))], 0
+        for axis in reversed(range(len(shape))):
+            outer = [slice(None), *(slice(kept.start, kept.stop) for kept in block[:axis])]
+            before, after = slice(block[axis].start), slice(block[axis].stop, None)
+            rest = [[(*whole, Slice((*outer, side)))] if range(shape[axis])[side] else [] for side in (before, after)]
+            readers += sum(map(len, rest))
+            parts = [(Concat((*rest[0], *parts, *rest[1]), axis + 1),)] if any(rest) else parts
+        if whole and readers > 1:  # each copy of its layers would draw their weights anew
+            raise InputError("A write into the middle of a tensor must be computed from that tensor. Use cat.")
+        return parts[0][0] if len(parts[0]) == 1 else Concat(tuple(parts))
+
+    return join

@@ -1,0 +1,176 @@
+"""Hold a traced network to the module itself, which runs without the recorder. Importing this loads torch."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, ndtri
+from torch.overrides import TorchFunctionMode
+
+from pfplab.backend import NumpyBackend, Parameter, Tensor
+from pfplab.checks import Shape
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.errors import InputError
+from pfplab.importers.bayesian_layers import as_numpy, recognise
+from pfplab.importers.calls import DROPOUTS, Call, tensors_in
+from pfplab.importers.modules import around_forwards
+from pfplab.importers.recorder import Recorder
+from pfplab.importers.results import results_of
+from pfplab.layers import Dropout, Layer
+from pfplab.network import Network, run_forward
+from pfplab.network.structure import walk
+from pfplab.sampling.draws import sample
+
+#: The largest difference from the module, as a fraction of its largest output, that counts as rounding.
+TOLERANCE = 1e-4
+
+# The standard deviation of each example. Those of 1 give the size of an ordinary output.
+_SCALES = np.array([1, 1, 1, 1, 0.01, 10, 1000])
+_DROPOUT_DRAWS, _STANDARD_ERRORS = 400, 6.0
+
+
+def verify(
+    net: Network,
+    module: torch.nn.Module,
+    recorder: Recorder,
+    outputs: Sequence[int],
+    softmax_axis: int | None,
+    with_noise: bool,
+) -> float:
+    """The difference between `net` and the module's results at the positions `outputs`. A large one is refused.
+
+    Both use mean weights and no dropout, or `with_noise` the same draw of both. A layer that stands for a module keeps
+    its means. `net` lacks a final log_softmax over any `softmax_axis`.
+    """
+    rng, dtype = np.random.default_rng(1), next((p.dtype for p in module.parameters()), torch.float32)
+    x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
+    x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
+    stand_ins = {part: node.layer for part, node, _ in recorder.stand_ins if node.layer}
+    fixed = _FixedNoise(with_noise, recorder.choices.force_dropout, stand_ins)
+    try:
+        with around_forwards(module, fixed.around), fixed:
+            results = results_of(module, torch.tensor(x), seed=1)
+        parts = np.broadcast_arrays(*(as_numpy(results[at].tensor).reshape(len(x), -1) for at in outputs))
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"It runs on one batch, but fails on another of {len(x)} examples: {error}") from error
+    theirs = np.stack(parts, 1)
+    still = {id(layer) for _, node, _ in recorder.stand_ins if node.layer for _, layer in walk([node.layer])}
+
+    def run(jitter: float = 0.0) -> np.ndarray:
+        ops = _FixedDraws(with_noise, still, jitter)
+        with np.errstate(all="ignore"):
+            ours = run_forward(ops, net.layers, ops.constant(x))
+            ours = ours if softmax_axis is None else log_softmax(ours, softmax_axis)
+        return ours.reshape(theirs.shape) if ours.size == theirs.size else np.full(theirs.shape, np.inf)
+
+    # A module may overflow on the largest inputs, as an exp does.
+    is_finite = (np.abs(theirs) < 1e30) | (_SCALES <= 1)[:, None, None]
+    sizes = np.abs(theirs).max(axis=2, where=is_finite, initial=1e-30, keepdims=True)
+    sizes = np.maximum(sizes, sizes[_SCALES == 1].max(axis=0))
+    errors = np.where(is_finite, np.abs((ours := run()) - theirs) / sizes, 0)
+    if not errors.max() <= TOLERANCE:  # a saturated unit or an exp can magnify the rounding of float32
+        with np.errstate(invalid="ignore"):
+            rounding = np.nan_to_num(np.abs(run(jitter=1e-6) - ours) / sizes).max(axis=2, keepdims=True)
+        if not (errors <= TOLERANCE + 10 * rounding * (_SCALES != 1)[:, None, None]).all():
+            raise _difference(np.nan_to_num(errors, nan=np.inf).max(axis=(1, 2)), with_noise, bool(stand_ins))
+    return float(errors[_SCALES <= 1].max())
+
+
+def _difference(errors: np.ndarray, with_noise: bool, has_stand_ins: bool) -> InputError:
+    worst = np.argmax(errors > TOLERANCE)
+    return InputError(
+        f"With {'the same noise' if with_noise else 'mean weights'} and inputs of size {_SCALES[worst]:g}, its output "
+        f"differs from the traced network's by {errors[worst]:.2g} of its size. Its forward does something that "
+        "tracing cannot see, such as drawing noise or using the rest of the batch"
+        f"{', or a layer given in layers= does not compute what its module does' * has_stand_ins}."
+    )
+
+
+def check_dropout(part: torch.nn.Module, layer: Dropout, shape: Shape, name: str) -> None:
+    """Refuse a dropout `layer` that stands for a module whose own masks have other moments."""
+    ones, was_training = torch.ones(1, *shape), part.training
+    count = max(16, min(_DROPOUT_DRAWS, (1 << 22) // math.prod(shape)))
+    part.train()
+    theirs = np.array([as_numpy(results_of(part, ones.clone(), seed)[0].tensor) for seed in range(count)])
+    part.train(was_training)
+    ours = np.asarray(sample(Network([layer], shape), as_numpy(ones), n=count, progress=False))
+    if theirs.shape == ours.shape:
+        ours, theirs = (_mask_statistics(masks.reshape(count, *shape[:1], -1)) for masks in (ours, theirs))
+        error = np.sqrt((ours.var(axis=1) + theirs.var(axis=1)) / count)
+        if (np.abs(ours.mean(axis=1) - theirs.mean(axis=1)) <= _STANDARD_ERRORS * error + TOLERANCE).all():
+            return
+    raise InputError(
+        f"layers= gives {layer!r} for {name}, but that module's masks have another mean or variance. "
+        "Check p, that it scales by 1/(1 - p), and whether it drops entries or whole channels."
+    )
+
+
+def _mask_statistics(masks: np.ndarray) -> np.ndarray:
+    """For each draw of (channels, positions): the mean, the mean square, and the mean square of the channels' means."""
+    return np.array([masks.mean(axis=(1, 2)), (masks**2).mean(axis=(1, 2)), (masks.mean(axis=2) ** 2).mean(axis=1)])
+
+
+def _fixed_normal(shape: Shape) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+def _fixed_mask(shape: Shape, p: float) -> np.ndarray:
+    return (_fixed_normal(shape) > ndtri(p)) / (1 - p) if p < 1 else np.zeros(shape)
+
+
+class _FixedNoise(TorchFunctionMode):
+    """Replaces the random numbers of dropout, of Bayesian layers and of stand-ins. All else runs as it is."""
+
+    def __init__(self, with_noise: bool, force_dropout: bool, stand_ins: dict[torch.nn.Module, Layer]) -> None:
+        super().__init__()
+        self._with_noise, self._force_dropout, self._stand_ins = with_noise, force_dropout, stand_ins
+        self._inside: torch.nn.Module | None = None
+
+    def around(self, name: str, part: torch.nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inside is not None or not (part in self._stand_ins or recognise(part)):
+            return forward(*args, **kwargs)
+        if isinstance(self._stand_ins.get(part), Dropout):  # check_dropout has seen its masks
+            return next(tensors_in((args, kwargs))).clone()
+        self._inside = part
+        result = forward(*args, **kwargs)
+        self._inside = None
+        return result
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        call, noise = Call.of(func, args, kwargs or {}), self._with_noise and self._inside not in self._stand_ins
+        if call.name in DROPOUTS and (p := call.dropout_rate(self._force_dropout)):
+            x = call.args[0]
+            shape = x.shape[1:] if call.name == "dropout" else (x.shape[1], *[1] * (x.ndim - 2))
+            return call.masked(x.new_tensor(_fixed_mask(tuple(shape), p)) if noise else 1.0)
+        result = func(*args, **kwargs or {})
+        if self._inside is not None and call.name in ("normal", "randn", "randn_like"):
+            values, at = noise * result.new_tensor(_fixed_normal(tuple(result.shape))), int(call.in_place)
+            if call.name == "normal":
+                values = call.argument(at, "mean", 0.0) + call.argument(at + 1, "std", 1.0) * values
+            return result.copy_(values)
+        return result.fill_(1) if self._inside is not None and call.name == "uniform" else result  # Flipout's signs
+
+
+class _FixedDraws(NumpyBackend):
+    """Draws as `_FixedNoise` does, but not in the layers whose ids are `still`. `jitter` imitates rounding."""
+
+    def __init__(self, with_noise: bool, still: Collection[int], jitter: float) -> None:
+        self._with_noise, self._still, self._jitter = with_noise, still, jitter
+        self._draws = with_noise
+
+    def enter(self, layer: object) -> None:
+        self._draws = self._with_noise and id(layer) not in self._still
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        values = super().constant(array)
+        return values * (1 + self._jitter * _fixed_normal(values.shape)) if self._jitter else values
+
+    def draw(self, parameter: Parameter) -> Tensor:
+        mean = super().draw(parameter)
+        is_drawn = self._draws and isinstance(parameter, Gaussian)
+        return mean + parameter.std * _fixed_normal(mean.shape) if is_drawn else mean  # type: ignore[union-attr]
+
+    def dropout(self, x: Tensor, p: float) -> Tensor:
+        return x * _fixed_mask(x.shape[1:], p) if self._draws else x

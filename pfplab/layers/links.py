@@ -1,0 +1,50 @@
+"""Link functions: how an output becomes the logarithm of a noise variance, as a list of entrywise steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pfplab.backend import Backend, Tensor
+from pfplab.checks import as_choice, frozen
+from pfplab.errors import InputError
+from pfplab.layers.curves import ELU, Softplus
+from pfplab.layers.sigmoid import sigmoid
+
+#: A step is ``(name,)``, or ``(name, constant)`` with one number or one for each target.
+Link = tuple[tuple[Any, ...], ...]
+
+# The limits keep every value finite in float32, also where a deviation is exactly zero.
+_FUNCTIONS: dict[str, Callable[[Backend, Tensor], Tensor]] = {
+    "exp": lambda ops, x: ops.exp(ops.minimum(x, 80.0)),
+    "log": lambda ops, x: ops.log(ops.maximum(ops.abs(x), 1e-30)),
+    "softplus": Softplus().forward,
+    "sigmoid": sigmoid,
+    "elu": ELU().forward,
+}
+_WITH_CONSTANT: dict[str, Callable[[Backend, Tensor, Tensor], Tensor]] = {
+    "add": lambda ops, x, c: x + c,
+    "multiply": lambda ops, x, c: x * c,
+    "maximum": lambda ops, x, c: ops.maximum(x, c),
+    "minimum": lambda ops, x, c: ops.minimum(x, c),
+    "leaky_relu": lambda ops, x, c: ops.where(x > 0, x, c * x),
+}
+
+
+def as_link(steps: Any) -> Link:
+    """Checked steps, with read-only constants."""
+    if not isinstance(steps, tuple | list) or not all(isinstance(step, tuple | list) and step for step in steps):
+        raise InputError(f"A link is a list of steps, such as [('softplus',), ('log',)], but is {steps!r}.")
+    for name, *constants in steps:
+        count = int(as_choice(name, _FUNCTIONS | _WITH_CONSTANT, "A step of a link") in _WITH_CONSTANT)
+        if len(constants) != count:
+            raise InputError(f"The step {name!r} takes {'one' if count else 'no'} constant, but has {len(constants)}.")
+    return tuple((name, *(frozen(c, f"The constant of {name!r}") for c in constants)) for name, *constants in steps)
+
+
+def apply_link(ops: Backend, link: Link, x: Tensor, targets: Any = ...) -> Tensor:
+    """Run the steps on `x`. `targets` gives each entry's target, unless the last axis has all of them in order."""
+    for name, *constants in link:
+        values = (ops.constant(c[targets] if np.size(c) > 1 else np.asarray(c)) for c in constants)
+        x = (_WITH_CONSTANT if constants else _FUNCTIONS)[name](ops, x, *values)
+    return x
