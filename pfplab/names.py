@@ -68,7 +68,7 @@ def by_name(table: Any, names: Names | None) -> Any:
         return table  # numbered columns have no names, unless the network's names are those numbers
     positions = positions_of(names, columns)
     if not hasattr(table, "columns"):
-        return table.iloc[positions]
+        return table.iloc[positions].tolist()  # a row of numbers and booleans holds them as objects
     return table[[labels[position] for position in positions]]
 
 

@@ -58,6 +58,10 @@ def test_unusual_column_labels():
     decomposed = TURNED.rename(columns=lambda name: unicodedata.normalize("NFD", name))
     for table in (decomposed, TURNED.rename(columns={"note": 7}), pd.DataFrame(TABLE.to_numpy())):
         np.testing.assert_array_equal(pfp.propagate(CLASSIFIER, table).mean, expected)
+    row = TURNED.assign(age=True).iloc[0]
+    np.testing.assert_array_equal(
+        pfp.propagate(CLASSIFIER, row).mean, pfp.propagate(PLAIN, [1, *TABLE.iloc[0, 1:]]).mean
+    )
     spectra = TABLE.set_axis([400, 450, 500], axis=1)
     np.testing.assert_array_equal(
         pfp.propagate(PLAIN.with_names(features=spectra), spectra.iloc[:, ::-1]).mean, expected
@@ -120,7 +124,7 @@ def test_targets_are_matched_by_name():
     net, y = NETS["targets"], RNG.normal(size=(6, 3))
     table, prediction = pd.DataFrame(y, columns=NAMES).iloc[:, ::-1], pfp.predict(pfp.propagate(net, TABLE))
     np.testing.assert_array_equal(net.head.loss_targets(table, 6), net.head.loss_targets(y, 6))
-    for score in (pfp.metrics.nll, pfp.metrics.crps, pfp.metrics.coverage):
+    for score in (pfp.metrics.nll, pfp.metrics.crps, pfp.metrics.coverage, pfp.metrics.rmse):
         assert score(prediction, table) == score(prediction, y)
     with pytest.raises(pfp.PfpError, match="lacks the network's column 'cat'"):
         prediction.cdf(table.rename(columns={"cat": "cow"}))
@@ -135,7 +139,7 @@ def test_predictions_know_the_names(net):
     assert net.head.names[0] == "dog"
 
 
-@pytest.mark.parametrize("strategy", ["pass", "draws"])
+@pytest.mark.parametrize("strategy", ["pass", pytest.param("draws", marks=pytest.mark.long)])
 def test_compiled_predictions_know_the_names(strategy):
     fast = pfp.compile(CLASSIFIER, strategy=strategy)
     for prediction in (fast.predict(TABLE), pfp.predict(fast(TABLE)[:2]), pfp.predict(fast(TABLE), link="probit")):

@@ -247,7 +247,8 @@ class Study:
             found = sets.images(name, not self.quick, self.download)
         if not isinstance(found, Dataset):
             raise InputError(f"{role} must be a pfp.figures.Dataset(name, x, y) or a name, not {type(found).__name__}.")
-        x, class_names = found.x, self._names("classes")
+        x: Any = found.x
+        class_names = self._names("classes")
         first = [net for net in self._models.values() if net.feature_names == self._names("features")][:1]
         for net in (*first, *self._models.values()):  # one that knows the features puts a table's columns in order
             x = as_inputs(x, net)

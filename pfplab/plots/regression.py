@@ -10,7 +10,7 @@ from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, as_target, as_targets
-from pfplab.names import as_name, column_names, quoted, targets_by_name
+from pfplab.names import column_names, targets_by_name
 from pfplab.plots.theme import PFP, SAMPLING, color, legend, style
 
 # A band is broken where neighbours lie this much of the range, and this many typical steps, apart.
@@ -46,11 +46,7 @@ def fit(
     """
     size, targets = as_prediction(prediction).mean.shape
     names = prediction.target_names
-    if isinstance(target, str) and names:
-        if as_name(target) not in names:
-            raise InputError(f"There is no target {target!r}. The targets are {quoted(names)}.")
-        target = names.index(as_name(target))
-    target = as_target(target, targets)
+    target = as_target(target, targets, names)
     mean = prediction.mean[:, target]
     places = np.argsort(np.argsort(mean)) if x is None else as_array(x, "x")
     if places.size != size:

@@ -48,6 +48,7 @@ def test_evidence_is_not_taken_for_logits(after):
     np.testing.assert_allclose(pfp.predict(out, noise=0.1).mean, out.mean)
 
 
+@pytest.mark.long
 def test_compiled_evidence_gives_moments_and_no_prediction():
     fast = pfp.compile(net := ending_in(layers.Softplus()))
     np.testing.assert_allclose(fast(X).mean, pfp.sample(net, X, n=4000).mean(axis=0), rtol=0.1)

@@ -416,9 +416,10 @@ def test_columns_are_found_by_name_in_uploads_and_in_later_batches():
 
 
 def test_the_network_s_names_match_batches_and_uploads_and_label_the_picture():
-    table = pd.DataFrame(RNG.normal(size=(3, 3)).round(2), columns=["a", "b", "c"])
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(rng.normal(size=(3, 3)).round(2), columns=["a", "b", "c"])
     turned = table[["b", "c", "a"]].assign(kind=["dog", "cat", "dog"])
-    net = pfp.Network([random_dense(RNG, 3, 2)], (3,)).with_names(features=table, classes=["dog", "cat"])
+    net = pfp.Network([random_dense(rng, 3, 2)], (3,)).with_names(features=table, classes=["dog", "cat"])
     turned.to_csv("pets.csv", index=False)
     batches = {"frame": (turned, turned["kind"]), "file": pfp.datasets.read("pets.csv", target="kind")}
     widget = pfp.widgets.explore(net, batches, n=10)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pfplab import datasets
 from pfplab.checks import Shape
 from pfplab.datasets.images import CLASSES
 from pfplab.errors import InputError
 from pfplab.layers import AvgPool1d, Conv1d, MaxPool1d, Normalize
-from pfplab.names import as_name, positions_of
 from pfplab.network import Network, as_inputs
 from pfplab.network.tasks import task_head
 
@@ -56,8 +56,6 @@ class Inputs:
     sources : dict of str to Source
     uploads : dict of str to Source
         Those of them that were uploaded.
-    features : tuple of str or None
-        The network's feature names.
     kind : {"picture", "signal", "table"}
     picture_shape : tuple of int or None
         One example as (channels, height, width), if it is an image.
@@ -66,7 +64,7 @@ class Inputs:
     def __init__(
         self, net: Network, images: Any, labels: Any, seed: int, classify: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        self._net, self.seed, self.features = net, seed, net.feature_names
+        self.net, self.seed = net, seed
         self.shape = shape = net.input_shape
         self.channels_last = len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
         is_signal = len(shape) < 3 and any(isinstance(a, Conv1d | MaxPool1d | AvgPool1d) for _, a in net.walk())
@@ -99,7 +97,9 @@ class Inputs:
     @functools.cached_property
     def columns(self) -> list[str]:
         """The names of a table's columns."""
-        return list(self.features or self.first.columns or (f"Column {i}" for i in range(math.prod(self.shape))))
+        return list(
+            self.net.feature_names or self.first.columns or (f"Column {i}" for i in range(math.prod(self.shape)))
+        )
 
     @functools.cached_property
     def spread(self) -> np.ndarray:
@@ -114,13 +114,6 @@ class Inputs:
     def add(self, name: str, x: np.ndarray, is_photo: bool, notes: tuple[str, ...] = ()) -> None:
         """Offer an upload."""
         self.sources[name] = self.uploads[name] = Source(name, x, is_photo=is_photo, notes=notes)
-
-    def matched(self, data: datasets.Data, where: str) -> np.ndarray:
-        """The examples of `data`. If it and the network both name their columns, those are matched."""
-        if not (self.features and data.columns):
-            return data.x
-        order = positions_of(self.features, [as_name(column) for column in data.columns], where)
-        return data.x.reshape(len(data.x), -1)[:, order].reshape(-1, *self.shape)
 
     def picture(self, x: np.ndarray) -> np.ndarray:
         """One example with its channels first. What is no image stays as it is."""
@@ -150,15 +143,13 @@ class Inputs:
     def _source(self, name: str, x: Any, y: Any) -> Source:
         own_y, classes, columns = None, None, getattr(x, "columns", None)
         if isinstance(x, datasets.Data):
-            x, own_y, classes = self.matched(x, f"The batch {name!r}"), x.y, x.classes
-            if classes and self._net.class_names and np.ndim(own_y) == 1:
-                own_y = np.array(classes)[own_y]  # the file may number its classes in another way
+            (x, own_y), classes = _with_names(x, self.net), x.classes
         elif isinstance(x, tuple) and len(x) == 2 and np.ndim(x[0]) > len(self.shape):  # as `datasets.load` gives
             (x, own_y), columns = x, getattr(x[0], "columns", None)
-        x, y, columns = as_inputs(x, self._net), own_y if y is None else y, self.features or columns
+        x, y, columns = as_inputs(x, self.net), own_y if y is None else y, self.net.feature_names or columns
         if not isinstance(x, np.ndarray) or not len(x):
             raise InputError(f"The batch {name!r} must be an array of at least one example.")
-        y = None if y is None else task_head(self._net, "explore").targets(y, len(x))
+        y = None if y is None else task_head(self.net, "explore").targets(y, len(x))
         return Source(name, x, y, classes=classes, columns=None if columns is None else tuple(map(str, columns)))
 
     def _defaults(self, classify: Callable[[np.ndarray], np.ndarray]) -> list[Source]:
@@ -168,7 +159,7 @@ class Inputs:
         sources = []
         for label, name in _BUNDLED.items():
             source, y = self._bundled(label, name)
-            has_classes = (self._net.head.name, self._net.output_shape) == ("classes", (_BUNDLED_CLASSES,))
+            has_classes = (self.net.head.name, self.net.output_shape) == ("classes", (_BUNDLED_CLASSES,))
             if has_classes and np.mean(classify(source.x[:_STAND_INS]) == y[:_STAND_INS]) > 0.5:
                 source = replace(source, y=y[: len(source.x)], classes=CLASSES.get(name))
             sources.append(source)
@@ -187,10 +178,20 @@ class Inputs:
     def _stand_ins(self) -> Source:
         """Random inputs, on the scale that a first `Normalize` expects."""
         x = np.random.default_rng(self.seed).standard_normal((_STAND_INS, *self.shape))
-        if isinstance(first := self._net.layers[0], Normalize):
+        if isinstance(first := self.net.layers[0], Normalize):
             mean, std = (np.reshape(each, (-1, *[1] * (len(self.shape) - 1))) for each in (first.mean, first.std))
             x = mean + std * x
         return Source("Random stand-in", x)
+
+
+def _with_names(data: datasets.Data, net: Network) -> tuple[Any, Any]:
+    """The inputs and labels of `data`, in forms that are matched to the names of `net`."""
+    x, y = data.x, data.y
+    if net.feature_names and data.columns:
+        x = pd.DataFrame(x.reshape(len(x), -1), columns=data.columns)
+    if net.class_names and data.classes and np.ndim(y) == 1:
+        return x, np.array(data.classes)[y]
+    return x, pd.DataFrame(y, columns=data.target_columns) if np.ndim(y) == 2 else y
 
 
 def find_columns(wanted: tuple[str, ...] | None, found: tuple[str, ...] | None, where: str) -> list[int] | None:

@@ -42,11 +42,10 @@ def read_upload(name: str, content: bytes, inputs: Inputs) -> tuple[np.ndarray, 
 
 
 def _read_examples(path: Path, inputs: Inputs) -> tuple[np.ndarray, tuple[str, ...]]:
-    if inputs.features:
-        if (table := datasets.read(path)).columns:
-            notes = *table.notes[:-1], "The inputs are the network's features, found by their names."
-            return inputs.matched(table, str(path)), notes
-    elif inputs.first.columns:
+    if inputs.net.feature_names:
+        data = datasets.read(path, inputs.net, labels=False, resize=True)
+        return data.x, data.notes
+    if inputs.first.columns:
         table = datasets.read(path)
         if (order := find_columns(inputs.first.columns, table.columns, str(path))) is not None:
             notes = *table.notes[:-1], "The inputs are the columns of the first batch, found by their names."

@@ -71,6 +71,7 @@ class Model:
         labels: Any = getattr(x, "columns", getattr(x, "index", None))
         if self.feature_names is None or not np.iterable(labels):
             return x
+        labels = list(labels)
         columns = [unicodedata.normalize("NFC", str(label)) for label in labels]
         counts = Counter(columns)
         if wrong := [name for name in self.feature_names if counts[name] != 1]:
