@@ -99,10 +99,8 @@ def open_model(
         )
     else:
         net = _for_task(pfplab.load(model), task, std)
-        for warning in net.report.warnings if net.report else ():
-            typer.echo(
-                f"Warning from the import of {model}: {warning if warning.isprintable() else repr(warning)}", err=True
-            )
+        for warning in net.report.warnings_about(net) if net.report else ():
+            typer.echo(f"Warning: {warning if warning.isprintable() else repr(warning)}", err=True)
     if any(isinstance(layer, Normalize) for layer in net.layers):
         if normalize is not None:
             raise InputError(f"{model} standardises its input itself. Leave out --normalize.")

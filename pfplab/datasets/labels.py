@@ -92,7 +92,8 @@ def _class_numbers(labels: list[str], classes: Names, source: PathLike) -> dict[
     values = [_value(name) for name in classes]
     if all(value in (None, number) for number, value in enumerate(values)):  # no name speaks against counting from 0
         values = list(range(len(classes)))
-    by_value = {value: number for number, value in enumerate(values) if value is not None and values.count(value) == 1}
+    by_value = {value: number for number, value in enumerate(values) if values.count(value) == 1}
+    by_value.pop(None, None)
     found = {label: by_name.get(label, by_value.get(_value(label))) for label in labels}
     if unknown := [label for label, number in found.items() if number is None]:
         raise InputError(

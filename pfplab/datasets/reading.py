@@ -72,7 +72,6 @@ def read(
     """
     net = shape if isinstance(shape, Network) else None
     shape = net.input_shape if net else None if shape is None else as_shape(shape, "shape")
-    features = net and net.feature_names
     outputs = Outputs.of(net, None if classes is None else _as_texts(classes, "classes"))
     resize = as_flag(resize, "resize")
     decimal = None if decimal is None else as_choice(decimal, (".", ","), "decimal")
@@ -93,8 +92,8 @@ def read(
         case "idx":
             data = from_idx(path)
         case _:
-            features = features and tuple(name.strip() for name in features)  # as the cells are
-            table = read_table(path, header=header, decimal=decimal, names=features or ())
+            features = tuple(name.strip() for name in (net.feature_names or () if net else ()))  # as the cells are
+            table = read_table(path, header=header, decimal=decimal, names=features)
             data = from_table(table, features, outputs, target, ignore, decimal)
     data = replace(data, x=_as_inputs(data, shape, path))
     if labels is False:

@@ -16,7 +16,7 @@ _NAME_COLUMNS = ("", "unnamed: 0", "id", "index", "name")
 
 
 def from_table(
-    table: Table, features: Names | None, outputs: Outputs, target: str | None, ignore: list[str], decimal: str | None
+    table: Table, features: Names, outputs: Outputs, target: str | None, ignore: list[str], decimal: str | None
 ) -> Data:
     """The columns that are named as `features`, or else all columns of numbers but `target` and those to `ignore`."""
     goals = [] if target is None else _in_order(table, _find_columns(table, target), outputs)
@@ -45,6 +45,7 @@ def from_table(
     if features and not table.header:
         notes.append(f"There is no header, so the columns are taken to be {listed(list(map(repr, features)))}.")
     notes.append(f"The inputs are the columns {listed([table.name(c) for c in columns])}, in this order.")
+    y: np.ndarray | None
     if _hold_numbers(table, goals, outputs):  # read with the inputs, since either may show the decimal mark
         x, y = np.split(table.numbers([*columns, *goals], decimal), [len(columns)], axis=1)
     else:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from pfplab.errors import FormatError
 from pfplab.files.headers import is_header
-from pfplab.files.numerals import is_missing, is_number, parse_number
+from pfplab.files.numerals import is_missing, is_number, is_word, parse_number
 from pfplab.files.paths import open_content, read_up_to
 from pfplab.files.summaries import first_summary
 from pfplab.names import as_name
@@ -186,19 +187,18 @@ def _find_header(
     if header is False:
         return None, 0
     width, start = len(numeric), _first_data_row(rows, numeric) if any(numeric) else 0
-    if names and set(names) <= set(rows[start].cells):
-        return rows[start], start + 1
+    has_full_row_above = any(len(row.cells) >= width for row in rows[:start])
     if named := [row for row in rows[:start] if set(names) & set(row.cells)]:
         top = max(named, key=lambda row: (len(set(names) & set(row.cells)), len(row.cells)))
         if len(top.cells) >= width:
             return top, start
-        if not any(len(row.cells) >= width for row in rows[:start]):
+        if not has_full_row_above:
             raise FormatError(
                 f"{path}, line {top.line} names {len(top.cells)} columns, but the table has {width}. Name them all."
             )
-    if not any(len(row.cells) >= width for row in rows[:start]):
+    if not has_full_row_above:
         first, *below = (row.cells for row in rows[start : start + _SAMPLED_ROWS])
-        header = header or is_header(first, below, numeric)
+        header = header or is_header(first, below, numeric, names)
         if header is None and count is None:
             raise FormatError(
                 f"{path}, line {rows[start].line}: {', '.join(first)[:60]!r} may name the columns or be an example. "
@@ -217,7 +217,10 @@ def _first_data_row(rows: list[Row], numeric: list[bool]) -> int:
     """The position of the first row with a number where the table has numbers."""
 
     def is_data(row: Row) -> bool:
-        return any(is_number(c) or is_missing(c) for c, wanted in zip(row.cells, numeric, strict=False) if wanted)
+        cells = list(compress(row.cells, numeric))
+        if any(map(is_word, cells)):  # among units, a dash is no missing value
+            cells = [cell for cell in cells if cell != "-"]
+        return any(is_number(cell) or is_missing(cell) for cell in cells)
 
     start = next(i for i, row in enumerate(rows) if is_data(row))
     # A title may hold a number, but is shorter than the header below it.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pfplab.files.numerals import is_missing, is_number, parse_number
+from pfplab.files.numerals import is_number, is_word, parse_number
 
 _HEADING = re.compile(
     r"(sample|subject|patient|file)([ _]?(id|name))?|id|index|name|unnamed: 0|labels?|class|targets?|category", re.I
@@ -15,13 +15,18 @@ _LONG_COUNT = 10  # no example counts this far by chance
 _FAR = 3  # in ranges of a column
 
 
-def is_header(first: Sequence[str], below: Sequence[Sequence[str]], numeric: Sequence[bool]) -> bool | None:
-    """Whether the `first` row, which holds numbers, names the columns of the rows `below`. None if it may be either."""
+def is_header(
+    first: Sequence[str], below: Sequence[Sequence[str]], numeric: Sequence[bool], names: Sequence[str] = ()
+) -> bool | None:
+    """Whether the `first` row is a header, which would hold these `names`, and not an example. None if in doubt."""
     columns = [(cell, [row[c] for row in below if c < len(row)]) for c, cell in enumerate(first[: len(numeric)])]
+    if names and set(names) <= set(first):
+        # The names "0" and "1" in another order are also what an example of zeros and ones looks like.
+        return None if list(names) != list(first) and all(cell in cells for cell, cells in columns) else True
     numbers = [(cell, cells) for cell, cells in columns if is_number(cell)]
     if not numbers or not below:
         return False
-    words = sum(wanted and _is_word(cell) for cell, wanted in zip(first, numeric, strict=False))
+    words = sum(wanted and is_word(cell) for cell, wanted in zip(first, numeric, strict=False))
     has_words = words or any(_HEADING.fullmatch(cell) and cell not in cells for cell, cells in columns)
     counts = [cell for cell, _ in numbers] == [str(c) for c in range(len(numbers))]
     alone_whole = np.array([_is_whole(cell) and not any(map(_is_whole, cells)) for cell, cells in numbers])
@@ -45,10 +50,6 @@ def _oddities(numbers: list[tuple[str, list[str]]], alone_whole: np.ndarray) -> 
         ranges = np.ptp(others, axis=0)
         far_outside = (np.abs(values - others).min(axis=0) > _FAR * ranges) & (ranges > 0)
     return is_grid, is_grid or 2 * np.sum(alone_whole | far_outside) > len(values)
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and not is_number(cell) and not is_missing(cell)
 
 
 def _value(cell: str) -> float:

@@ -30,3 +30,8 @@ def is_number(text: str) -> bool:
 def is_missing(text: str) -> bool:
     """Whether `text` marks a missing value, as "NA" and "#DIV/0!" do."""
     return _MISSING.fullmatch(text) is not None
+
+
+def is_word(text: str) -> bool:
+    """Whether `text` is neither empty, a number nor the mark of a missing value."""
+    return bool(text) and not is_number(text) and not is_missing(text)

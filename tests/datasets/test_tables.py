@@ -109,8 +109,18 @@ def test_a_first_row_in_doubt_is_settled_by_the_user_or_the_network(csv, text):
     with pytest.raises(pfp.PfpError, match=r"line 1: .* may name the columns or be an example"):
         read(path := csv(text))
     assert (len(read(path, header=True).x), len(read(path, header=False).x)) == (3, 4)
-    names = [name for name in text.split()[0].split(",") if name != "plant"][::-1]
+    names = [name for name in text.split()[0].split(",") if name != "plant"]
     assert_allclose(read(path, regressor(names)).x, pd.read_csv(path)[names], rtol=1e-6)
+
+
+def test_numbers_as_names_may_come_in_another_order_unless_they_could_be_an_example(csv):
+    assert read(csv("1,0 0.5,3 0.25,4"), regressor(["0", "1"])).x.tolist() == [[3, 0.5], [4, 0.25]]
+    with pytest.raises(pfp.PfpError, match="may name the columns"):
+        read(csv("1,0 0,0 1,1"), regressor(["0", "1"]))
+
+
+def test_a_row_of_units_may_hold_a_dash(csv):
+    assert read(csv("b,a -,cm 1,2 3,4 5,7"), regressor(["a", "b"])).x.tolist() == [[2, 1], [4, 3], [7, 5]]
 
 
 @pytest.mark.parametrize("text", ["1.5,abc,3 1,2,4 5,6,2", "target,1.5,3 other,1.2,4 other,5.1,6"])
