@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit, ndtr
 
 import pfplab as pfp
 from pfplab import layers
@@ -65,6 +66,22 @@ def test_without_variance_it_is_the_plain_softmax():
 def test_huge_logits_keep_finite_log_probabilities():
     found = assert_predicts(pfp.Network([layers.Flatten()], (3,)), pfp.Gaussian([[3e4, 0, -3e4], [0, 500, 1]], 1))
     assert found.log_probs[0] == pytest.approx([0, -3e4, -6e4], abs=2)
+
+
+HUGE = np.array([[1e4], [1e6], [33_333_333], [99_999_999], [1e12], [1e18]])
+
+
+@pytest.mark.parametrize("ending", [[], [layers.BernoulliHead()]], ids=["classes", "labels"])
+def test_logits_of_a_huge_variance_keep_their_chance_to_win(ending):
+    net = pfp.Network([layers.Dense(pfp.Gaussian([[0], [1.3]], [[0], [1]])), *ending], (1,))
+    for found in (pfp.compile(net).predict(HUGE), pfp.predict(pfp.propagate(net, HUGE))):
+        assert_allclose(found.probs[:, 1], ndtr(1.3), atol=1 / 256)  # the weight of one point
+
+
+def test_a_leader_of_a_huge_variance_leaves_its_rivals_their_difference():
+    net = pfp.Network([layers.Dense(pfp.Gaussian([[1], [0], [0]], [[1], [0], [0]]), [0.0, 1.0, 0.0])], (1,))
+    expected = [ndtr(1), ndtr(-1) * expit(1), ndtr(-1) * expit(-1)]
+    assert_allclose(pfp.compile(net).predict(HUGE).probs, np.tile(expected, (len(HUGE), 1)), atol=1 / 256)
 
 
 def test_bad_input_is_refused():
