@@ -5,6 +5,7 @@ import inspect
 import sys
 import traceback
 import warnings
+from types import FrameType
 
 # PyPI's PyTorch for Linux brings gigabytes of CUDA, and Pyro would bring that PyTorch.
 _PIP_ARGUMENTS = {
@@ -47,6 +48,17 @@ def how_to_install(package: str) -> str:
 
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line. Python shows a warning once for each line, so one of ours would soon go quiet."""
-    frames = enumerate((frame for frame, _ in traceback.walk_stack(inspect.currentframe())), 1)
-    level = next((at for at, frame in frames if not frame.f_globals.get("__name__", "").startswith("pfplab.")), 1)
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=len(_frames_to_user()) - 1)
+
+
+def user_call() -> tuple[str, str, int]:
+    """Which of pfplab's functions the user has called, and from which file and line."""
+    *_, entry, user = _frames_to_user()
+    return entry.f_code.co_qualname, user.f_code.co_filename, user.f_lineno
+
+
+def _frames_to_user() -> list[FrameType]:
+    """The stack from here up to the outermost call of pfplab. A user's layer or a library may stand in between."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = [at for at, frame in enumerate(frames) if frame.f_globals.get("__name__", "").startswith("pfplab.")]
+    return frames[: ours[-1] + 2]

@@ -1,7 +1,6 @@
 """From a network to a program."""
 
 import itertools
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
@@ -17,6 +16,7 @@ from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.raw_moments import with_raw_moments
 from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
 from pfplab.covariance import mode_for
+from pfplab.errors import warn_user
 from pfplab.layers import Normalize
 from pfplab.network import Network, run_forward
 from pfplab.strategies.compact import entries_of_a_draw
@@ -128,9 +128,8 @@ def _following(ops: _Tracer, net: Network) -> _Tracer:
         ops.labels.setdefault(id(layer), []).append(label)
         coarse = isinstance(layer, Normalize) and (np.abs(layer.mean) > _LARGEST_OFFSET * layer.std).any()
         if coarse and ops.dtype == "float32":
-            warnings.warn(
+            warn_user(
                 f"Layer {label} has a mean so far above its std that float32 blurs the input. "
-                "Subtract the mean from the data beforehand, or compile in float64.",
-                stacklevel=2,
+                "Subtract the mean from the data beforehand, or compile in float64."
             )
     return ops

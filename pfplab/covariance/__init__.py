@@ -3,7 +3,6 @@
 Every mode has the members of `Mode`. It knows a layer only by its trait, from `pfplab.layers.traits`.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -13,6 +12,7 @@ from pfplab.covariance import diagonal, full, output, shared
 from pfplab.covariance.adapted import Adapted
 from pfplab.covariance.auto import reach_of, swept_from, warn_if_cut_short
 from pfplab.covariance.sweep import Sweep
+from pfplab.errors import warn_user
 from pfplab.layers import Layer
 from pfplab.network import Network
 from pfplab.network.adaptation import Adaptation
@@ -50,10 +50,9 @@ def mode_for(covariance: Any, net: Network, uncertain: bool = False, correlated:
     if net.adaptation and not uncertain:
         return Adapted(net.adaptation)
     if net.adaptation:
-        warnings.warn(
+        warn_user(
             "The network was adapted to plain inputs, so a Gaussian input gets the unadapted pass. "
-            "net.unadapted gives that without this warning.",
-            stacklevel=3,
+            "net.unadapted gives that without this warning."
         )
     if correlated:  # no shorter sweep can use the input's covariance
         return _FIXED["sweep"]

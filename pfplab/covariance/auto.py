@@ -16,7 +16,7 @@ from pfplab.backend import Moments, NumpyBackend
 from pfplab.checks import Shape
 from pfplab.covariance import diagonal, output
 from pfplab.covariance.sweep import Sweep, correlated_inputs, record
-from pfplab.errors import InputError, warn_user
+from pfplab.errors import InputError, user_call, warn_user
 from pfplab.layers import Layer
 from pfplab.layers.traits import Gain, LinearMap, Matrix, Structure, Weights
 from pfplab.network import Network, chunk_rows, layer_inputs
@@ -67,9 +67,9 @@ def reach_of(net: Network, uncertain: bool) -> Reach:
 
 
 def warn_if_cut_short(net: Network, uncertain: bool) -> None:
-    """Tell the user, once, if "auto" cannot afford the sweep that `net` needs."""
+    """Tell the user, once for each of their lines, if "auto" cannot afford the sweep that `net` needs."""
     reach = reach_of(net, uncertain)
-    if (reach.error > _MUCH or reach.cuts_features) and is_first_time(net, "cut short", uncertain):
+    if (reach.error > _MUCH or reach.cuts_features) and is_first_time(net, "cut short", uncertain, user_call()):
         harm = f"their variances are about {reach.share:.2g} times what they should be"
         harm = "its correlated weights may then give far too much variance" if reach.cuts_features else harm
         warn_user(

@@ -1,6 +1,5 @@
 """Independent activations, and the covariance that a final matrix creates between its outputs."""
 
-import warnings
 from collections.abc import Callable, Sequence
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -8,6 +7,7 @@ from pfplab.checks import Shape
 from pfplab.covariance import diagonal, full
 from pfplab.covariance.structures import structure_at, warn_of_lost_covariance
 from pfplab.covariance.sweep import correlated_inputs
+from pfplab.errors import warn_user
 from pfplab.layers import Layer
 from pfplab.layers.overrides import is_built_in
 from pfplab.layers.traits import CorrelatedMatrix, Matrix
@@ -19,10 +19,9 @@ takes_covariance = False
 def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
     """The diagonal pass, with `cov` if it ends in a matrix on vectors."""
     if correlated_inputs(layers[:-1], tuple(x.mean.shape[1:])):
-        warnings.warn(
+        warn_user(
             "covariance='output' keeps the correlations of a layer's weights only if that layer is the last. "
-            "Without them the mutual information can be many times too large. Use the default, 'auto'.",
-            stacklevel=2,
+            "Without them the mutual information can be many times too large. Use the default, 'auto'."
         )
     x = diagonal.run(ops, layers[:-1], x)
     if layers and isinstance(structure_at(layers[-1], x), CorrelatedMatrix):

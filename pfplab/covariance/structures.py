@@ -1,10 +1,10 @@
 """Reading a layer's trait, and telling the user where it has none that serves."""
 
 import math
-import warnings
 
 from pfplab.backend import Moments
 from pfplab.distributions.base import varies
+from pfplab.errors import warn_user
 from pfplab.layers import Layer
 from pfplab.layers.overrides import describe_unknown
 from pfplab.layers.traits import Branches, Gain, Structure, Weights
@@ -22,7 +22,7 @@ def warn_of_lost_covariance(layer: Layer, structure: Structure | None) -> None:
         remedy = "Give it a method `structure` (see pfp.layers.traits), or pass covariance='diagonal'."
     else:
         cause, remedy = f"This mode carries no covariance through {layer!r}", "pfp.compare shows what that costs."
-    warnings.warn(f"{cause}. Its inputs and its outputs count as independent. {remedy}", stacklevel=2)
+    warn_user(f"{cause}. Its inputs and its outputs count as independent. {remedy}")
 
 
 def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments) -> None:
@@ -32,8 +32,7 @@ def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments
     outputs = math.prod(layer.output_shape(tuple(x.mean.shape[1:])))
     for name, value in layer.parameters().items():
         if varies(value) and math.prod(value.shape) < outputs:
-            warnings.warn(
+            warn_user(
                 f"Several outputs of {type(layer).__name__} share its random {name}, but that noise counts as "
-                "independent for each. Declare it with `shared` of pfp.layers.traits.Gain.",
-                stacklevel=2,
+                "independent for each. Declare it with `shared` of pfp.layers.traits.Gain."
             )

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,7 +15,7 @@ from pfplab.chunks import FITS_LAYER, chunks_within
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import Correlated
 from pfplab.distributions.gaussian import Gaussian, unchecked
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.layers.custom import explained, make_dataclass
 from pfplab.layers.overrides import FORWARD_METHODS, RULE_METHODS, is_older, overridden
 from pfplab.layers.quadrature import Integrals, Plan, integrate, plan_for
@@ -272,7 +271,7 @@ class Elementwise(Layer):
 
     @functools.cached_property
     def _plan(self) -> Plan:
-        return plan_for(self.forward, type(self).__name__)
+        return plan_for(self.forward)
 
     def _integrate(self, ops: Backend, mean: Tensor, var: Tensor) -> Integrals:
         for name, value in self.parameters().items():
@@ -281,6 +280,12 @@ class Elementwise(Layer):
                     f"{type(self).__name__} needs a moment_rule, because its {name} is a {type(value).__name__}. "
                     "Quadrature of its forward pass covers only the noise of the input."
                 )
+        if self._plan.fails_from:
+            warn_user(
+                f"Quadrature of {type(self).__name__}.forward is off by more than a thousandth for some input "
+                f"variances of {self._plan.fails_from:g} and more. "
+                "Give the layer a moment_rule, and test it with pfp.check_layer."
+            )
         return integrate(ops, self.forward, self._plan, mean, var)
 
     def _bend(self) -> dict[str, Any]:
@@ -359,10 +364,9 @@ def _with_warning(rule: Callable[..., Moments]) -> Callable[..., Moments]:
         changed = overridden(type(layer))
         stale = changed & FORWARD_METHODS if isinstance(layer, Elementwise) else layer.unknown_methods()
         if stale and not changed & RULE_METHODS:
-            warnings.warn(
+            warn_user(
                 f"{type(layer).__name__} overrides {' and '.join(sorted(stale))} but inherits its moment rule, which "
-                "may describe another function. Give it a rule of its own, and test that with pfp.check_layer.",
-                stacklevel=2,
+                "may describe another function. Give it a rule of its own, and test that with pfp.check_layer."
             )
         return rule(layer, ops, x)
 

@@ -1,7 +1,6 @@
 """Layer and group normalisation, which take their statistics from each example alone."""
 
 import math
-import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_int, as_number, as_shape
 from pfplab.distributions.base import Distribution
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_parameter, total
 from pfplab.layers.permute import Permute
 from pfplab.layers.shape import Reshape
@@ -163,10 +162,9 @@ class Standardise(Layer):
             return Moments(self.forward(ops, x.mean))
         (unit, scale), size = self._point(ops, x), self.size
         if size in (2, 3):
-            warnings.warn(
+            warn_user(
                 f"A norm over only {size} entries is nearly a step function, and its rule may be far off. "
-                "Check the network with pfp.compare.",
-                stacklevel=2,
+                "Check the network with pfp.compare."
             )
         var = self._runs(ops, x.var) * (scale * scale)
         lean, average = var * unit, self._average(ops, var)

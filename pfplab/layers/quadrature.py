@@ -4,7 +4,6 @@ The range of the Gaussian is cut at the function's kinks, or else where it bends
 Gauss-Legendre rule. `plan_for` finds those places, and the number of nodes, by trying the function once in NumPy.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,6 +35,8 @@ class Plan(NamedTuple):
         For each piece.
     reach : float
         How many standard deviations the pieces cover on each side.
+    fails_from : float or None
+        The least input variance at which the integrals were off by more than a thousandth.
     """
 
     cuts: tuple[float, ...]
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     straight: float
     nodes: int
     reach: float = 5.5
+    fails_from: float | None = None
 
     @property
     def size(self) -> int:
@@ -106,8 +108,8 @@ def _nodes(ops: Backend, plan: Plan, mean: Tensor, std: Tensor) -> tuple[Tensor,
     return z, ops.maximum(width, 0.0) * ops.exp(-0.5 * z * z)
 
 
-def plan_for(function: Function, name: str) -> Plan:
-    """The cheapest plan that is accurate. If there is none, it warns of the layer `name`."""
+def plan_for(function: Function) -> Plan:
+    """The cheapest plan that is accurate. If there is none, the finest, with `fails_from`."""
     ops = NumpyBackend()
     with np.errstate(all="ignore"):
         plan = _outline(lambda x: function(ops, x[:, None]).reshape(len(x), -1))
@@ -122,13 +124,7 @@ def plan_for(function: Function, name: str) -> Plan:
         enough = (count for count in _COUNTS if not (np.abs(moments(nodes=count) - fine) > allowed).any())
         plan = plan._replace(nodes=next(enough, _COUNTS[-1]))
         failing = (np.abs(moments() - wide) > 1e-3 * np.maximum(np.abs(wide), 1)).any(axis=(0, 2))
-    if failing.any():
-        warnings.warn(
-            f"Quadrature of {name}.forward is off by more than a thousandth for some input variances of "
-            f"{var[failing].min():g} and more. Give the layer a moment_rule, and test it with pfp.check_layer.",
-            stacklevel=2,
-        )
-    return plan
+    return plan._replace(fails_from=float(var[failing].min())) if failing.any() else plan
 
 
 def _outline(function: Callable[[np.ndarray], np.ndarray]) -> Plan:

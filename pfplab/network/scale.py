@@ -1,11 +1,10 @@
 """Notice inputs that are not on the scale that a network's `Normalize` was made for."""
 
-import warnings
-
 import numpy as np
 
 from pfplab.distributions.base import mean_of
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.errors import warn_user
 from pfplab.layers import Flatten, Normalize
 from pfplab.network import Network
 
@@ -18,9 +17,9 @@ class ScaleWarning(UserWarning):
 
 
 def warn_about_scale(net: Network, batch: np.ndarray | Gaussian, what: str = "The input") -> None:
-    """Warn the caller of the calling function, if the checked `batch` has a `scale_problem`."""
+    """Warn the user if the checked `batch` has a `scale_problem`."""
     if problem := scale_problem(net, batch):
-        warnings.warn(f"{what} {problem}", ScaleWarning, stacklevel=3)
+        warn_user(f"{what} {problem}", ScaleWarning)
 
 
 def scale_problem(net: Network, batch: np.ndarray | Gaussian) -> str | None:

@@ -1,6 +1,5 @@
 """The local reparameterisation: draw a layer's outputs instead of its weights (Kingma, Salimans and Welling, 2015)."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.network import Network, Path, layer_inputs
 
@@ -65,10 +64,9 @@ def reparameterised(net: Network, local: Any) -> Network:
     if local == "dense":
         shapes = {path: shape for path, shape in shapes.items() if len(shape) == 1}
     elif sharing:
-        warnings.warn(
+        warn_user(
             f"local=True samples a different model: it gives each position of layer {sharing[0]} weights of its own, "
-            "where the network shares them. Pass local='dense' to sample the network itself.",
-            stacklevel=3,
+            "where the network shares them. Pass local='dense' to sample the network itself."
         )
 
     def change(path: Path, layer: Layer) -> Layer:

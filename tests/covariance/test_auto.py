@@ -72,6 +72,14 @@ def test_too_many_outputs_warn_once_and_name_the_remedy():
     assert reach_of(wide(10), False).start == 0
 
 
+def test_a_call_that_hides_the_warning_does_not_use_it_up():
+    net, x = wide(500), np.zeros((1, 3, 32, 32))
+    with warnings.catch_warnings(action="ignore"):  # as `adapt` does
+        pfp.propagate(net, x)
+    with pytest.warns(UserWarning, match="500 outputs"):
+        pfp.propagate(net, x)
+
+
 def test_many_outputs_that_lose_nothing_do_not_warn():
     rng = np.random.default_rng(0)
     net = pfp.Network([random_dense(rng, 4, 3000), layers.Sigmoid()], (4,))

@@ -8,7 +8,7 @@ from pfplab.compiler.choosing.check import check_pass
 from pfplab.compiler.lowering import lower_forward
 from pfplab.compiler.options import Options
 from pfplab.compiler.trace.tracer import Tracer
-from pfplab.errors import CompileError, InputError, StrategyWarning, warn_user
+from pfplab.errors import CompileError, InputError, StrategyWarning, user_call, warn_user
 from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.layers.overrides import is_built_in
 from pfplab.layers.traits import Matrix
@@ -52,7 +52,7 @@ PASS = Choice()
 
 
 def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: Any = None) -> Choice:
-    """The choice for the arguments of `pfplab.compile`. It tells the user once if "auto" falls back to draws."""
+    """The choice for the arguments of `pfplab.compile`. It tells the user if "auto" falls back to draws."""
     strategy = as_choice(strategy, STRATEGIES, "strategy")
     given = {"n": n, "seed": seed}
     given = {name: as_int(value, name, minimum=2 * (name == "n")) for name, value in given.items() if value is not None}
@@ -72,7 +72,8 @@ def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: An
         changed = choice._replace(**given)  # type: ignore[arg-type]
         is_rescored = net.adaptation and changed != choice
         return changed._replace(reason="adapt chose it, with another n or seed") if is_rescored else changed
-    if choice.strategy == "draws" and not (net.adaptation and net.adaptation.n) and is_first_time(net, "draws"):
+    is_fallback = choice.strategy == "draws" and not (net.adaptation and net.adaptation.n)
+    if is_fallback and is_first_time(net, "draws", user_call()):
         warn_user(
             f"pfplab predicts with {choice}. Adapting on about 32 of your inputs (pfp.adapt, or pfplab adapt) may find "
             'something faster. Naming the strategy "draws" gives the same without this message.',

@@ -1,11 +1,11 @@
 """Weights stored in float16."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from pfplab.compiler.plan.fusion import WeightedSum
+from pfplab.errors import warn_user
 
 _LARGEST = 2.0**15
 
@@ -21,9 +21,6 @@ def halve(weighted: WeightedSum) -> WeightedSum:
     scale = np.maximum(2.0 ** np.frexp(largest)[1] / _LARGEST, np.finfo(np.float32).tiny)
     scaled = weight / scale
     if weighted.of_variances and ((scaled > 0) & (scaled < np.finfo(np.float16).tiny)).any():
-        warnings.warn(
-            f"Layer {weighted.label} has weight variances that would underflow float16. They stay in float32.",
-            stacklevel=2,
-        )
+        warn_user(f"Layer {weighted.label} has weight variances that would underflow float16. They stay in float32.")
         return weighted
     return replace(weighted, weights=(scaled.astype(np.float16),), scale=scale.reshape(scale.shape[:2]))
