@@ -7,6 +7,7 @@ import numpy as np
 from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, predicts_targets, task_of
+from pfplab.names import class_numbers, targets_by_name
 
 # Admits probabilities that were rounded or kept in half precision, but not logits.
 _SUM_TOLERANCE = 1e-2
@@ -84,7 +85,10 @@ def reliability(probs: Any, y: Any, bins: int = 10, *, binning: str = "equal-wid
 
 
 def ece(probs: Any, y: Any, bins: int = 10, *, binning: str = "equal-width") -> float:
-    """The expected calibration error: the gap between confidence and accuracy, averaged over `reliability`."""
+    """The expected calibration error: the gap between confidence and accuracy, averaged over `reliability`.
+
+    It is top-label for any number of classes. For two, torchmetrics bins the probability of class 1 instead.
+    """
     curve = reliability(probs, y, bins, binning=binning)
     return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.examples))
 
@@ -173,10 +177,11 @@ def as_label_sets(y: Any, shape: tuple[int, ...], remedy: str = "") -> np.ndarra
 
 
 def _decisions(probs: Any, y: Any) -> tuple[Any, Any]:
-    """A `LabelPrediction` and its labels as one choice of two classes for each label. Anything else is unchanged."""
+    """`probs`, and `y` as class numbers. A `LabelPrediction` becomes one choice of two classes for each label."""
+    names = getattr(probs, "class_names", None)
     if not hasattr(probs, "decisions"):
-        return probs, y
-    return probs.decisions, as_label_sets(y, probs.log_odds.shape).ravel()
+        return probs, class_numbers(y, names)
+    return probs.decisions, as_label_sets(targets_by_name(y, names), probs.log_odds.shape).ravel()
 
 
 def _as_probs(probs: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pfplab.checks import as_int, check_size
 from pfplab.metrics.arguments import as_level, as_prediction, as_targets
+from pfplab.names import targets_by_name
 
 
 class IntervalCalibration(NamedTuple):
@@ -21,9 +22,10 @@ class IntervalCalibration(NamedTuple):
 
 
 def rmse(prediction: Any, y: Any) -> float:
-    """The root of the mean squared error of the predicted mean, in the targets' units."""
+    """The root mean squared error of the prediction, in the targets' units: each target's, then their mean."""
     mean = as_prediction(prediction).mean
-    return float(np.sqrt(np.mean((mean - as_targets(y, mean.shape)) ** 2)))
+    errors = mean - as_targets(targets_by_name(y, prediction.target_names), mean.shape)
+    return float(np.sqrt(np.mean(errors**2, axis=0)).mean())
 
 
 def crps(prediction: Any, y: Any) -> float:

@@ -137,7 +137,7 @@ def test_labels_in_ordinary_forms(y):
         (np.eye(2), [1, 2], "from 0 to 1, but the one at index 1 is 2"),
         (np.eye(2), [-1, 1], "from 0 to 1"),
         (np.eye(2), [0.5, 1], "whole numbers"),
-        (np.eye(2), ["a", "b"], "real numbers"),
+        (np.eye(2), ["a", "b"], "labels are text"),
         ([[2.0, -1.0]], [0], "pfp.predict"),
         ([[0.2, 0.2]], [0], "add up to 1"),
         (np.zeros((0, 2)), [], "at least one example"),
@@ -199,3 +199,19 @@ def test_the_next_number_above_an_edge_lies_in_the_next_bin(dtype):
     for edge in np.array([0.6, 0.7, 0.8, 0.9], dtype):
         confidence = np.array([edge, np.nextafter(edge, dtype(1))])
         assert metrics.reliability(np.stack([confidence, 1 - confidence], axis=1), [0, 0]).examples.tolist() == [1, 1]
+
+
+def test_binary_ece_is_top_label():
+    p, y = np.repeat([0.15, 0.85], 10), np.repeat([0, 1, 0, 1], [10, 0, 3, 7])  # binning P(y = 1) would give 0.15
+    assert metrics.ece(np.stack([1 - p, p], axis=1), y) == pytest.approx(0)
+
+
+@pytest.mark.filterwarnings("ignore:Nothing is random")
+def test_labels_are_matched_to_the_names_of_the_prediction():
+    x, layers = np.array([[2.0, -1], [-1, 2], [2, 1]]), pfp.layers
+    classes, labels = (
+        pfp.predict(pfp.propagate(pfp.Network([last], (2,)).with_names(classes=["z", "a"]), x))
+        for last in (layers.Flatten(), layers.BernoulliHead())
+    )
+    assert metrics.accuracy(classes, ["z", "a", "z"]) == 1
+    assert metrics.accuracy(labels, pd.DataFrame({"a": [0, 1, 1], "z": [1, 0, 1]})) == 1
