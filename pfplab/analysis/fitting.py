@@ -16,12 +16,12 @@ from pfplab.compiler.choosing.check import check_pass, with_default_fit
 from pfplab.distributions.base import Distribution, varies
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.layers import Dense, Normalize, Softmax
+from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
 from pfplab.layers.overrides import overridden
-from pfplab.metrics.classes import as_labels
+from pfplab.layers.shape import Reshaping
 from pfplab.network import Network, Path, as_inputs, warn_of_dropped_adaptation, with_adaptation
-from pfplab.network.tasks import classifier_logits
-from pfplab.prediction.classes import Prediction, predict_classes
+from pfplab.network.tasks import giving_logits, task_head
+from pfplab.prediction.heads import LabelsHead, predict
 from pfplab.propagation import propagate
 from pfplab.results.base import Result
 from pfplab.sampling.draws import sample
@@ -88,7 +88,7 @@ def match_sampling(
     Parameters
     ----------
     net : Network
-        A classifier.
+        A classifier: of classes, binary or multi-label.
     x : array_like or Gaussian
         Held-out examples.
     per_layer : bool
@@ -103,31 +103,31 @@ def match_sampling(
     Fit
         Its errors are the mean total variation from the sampled probabilities.
     """
-    per_layer, logits = as_flag(per_layer, "per_layer"), _logits_of(net, x).unadapted
+    per_layer, x = as_flag(per_layer, "per_layer"), _held_out(net, x, "match_sampling")
     warn_of_dropped_adaptation(net)
     net = net.unadapted
     paths = [path for path, layer in net.walk() if any(map(varies, layer.parameters().values()))]
     if not paths:
         raise InputError("The network has no parameter with a variance, so there is nothing to scale.")
-    start = predict_classes(propagate(logits, x, covariance))
-    target = predict_classes(sample(net, x, n, seed))
+    start: Any = predict(propagate(net, x, covariance))
+    target: Any = predict(sample(net, x, n, seed))
 
     def scaled(logs: Any) -> Network:
         factors = dict(zip(paths, np.broadcast_to(np.exp(logs), len(paths)), strict=True))
         return net.map_parameters(lambda path, _, p: _scaled(p, 1.0, factors.get(path, 1.0)))
 
-    def gaps(logs: Any) -> np.ndarray:
-        return predict_classes(propagate(scaled(logs), x, covariance)).probs - target.probs
+    def predicted(logs: Any) -> Any:
+        return predict(propagate(scaled(logs), x, covariance))
 
     def error(logs: Any) -> float:
-        return float(np.abs(gaps(logs)).sum(axis=1).mean() / 2)
+        return metrics.total_variation(predicted(logs), target)
 
     before = metrics.total_variation(start, target)
     log, after = _best_log(error, before)
     if not per_layer:
         return Fit(_kept_as_pass(scaled(log)), {"variance": math.exp(log)}, "Distance from sampling", before, after)
     logs = np.full(len(paths), log)
-    if (lower := error(refined := _refined(gaps, logs))) < after:
+    if (lower := error(refined := _refined(lambda logs: predicted(logs).probs - target.probs, logs))) < after:
         logs, after = refined, lower
     factors: dict[str | Path, float] = dict(zip(paths, np.exp(logs).tolist(), strict=True))
     return Fit(_kept_as_pass(scaled(logs)), factors, "Distance from sampling", before, after)
@@ -141,9 +141,9 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto
     Parameters
     ----------
     net : Network
-        A classifier.
+        A classifier: of classes, binary or multi-label. All labels share one temperature.
     x, y : array_like
-        Held-out examples and their classes.
+        Held-out examples and their labels.
     covariance : str
         The mode of `pfplab.propagate` that the temperature is for.
 
@@ -152,19 +152,18 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto
     Fit
         Its errors are the negative log-likelihood of the labels.
     """
-    logits = _logits_of(net, x)
-    as_labels(y, as_inputs(x, net).shape[0], logits.output_shape[0])
-    out = propagate(logits, x, covariance)
+    x = _held_out(net, x, "calibrate_to_labels")
+    y = task_head(net, "calibrate_to_labels").targets(y, x.shape[0])
+    out = propagate(giving_logits(net), x, covariance)
 
     def error(log: float) -> float:
         return metrics.nll(_predict_logits(out, math.exp(-log)), y)
 
     before = error(0.0)
     log, after = _best_log(error, before)
-    layers = _divided(logits.unadapted, math.exp(log)).layers + (() if logits is net else (Softmax(),))
     if fit := net.adaptation:  # gains and correlations do not depend on the logits' scale
         fit = replace(fit, notes=(*fit.notes, "The scores are those from before the logits were divided."))
-    divided = with_adaptation(Network(layers, net.input_shape), fit)
+    divided = with_adaptation(_divided(net.unadapted, math.exp(log)), fit)
     return Fit(divided, {"temperature": math.exp(log)}, "NLL", before, after)
 
 
@@ -173,26 +172,39 @@ def _kept_as_pass(net: Network) -> Network:
     return net if check_pass(net).holds else with_default_fit(net)
 
 
-def _logits_of(net: Network, x: Any) -> Network:
-    logits = classifier_logits(net, "Fitting a variance factor or a temperature")
-    if not as_inputs(x, net).shape[0]:
+def _held_out(net: Network, x: Any, tool: str) -> np.ndarray | Gaussian:
+    if task_head(net, tool).name == "regression":
+        raise InputError(
+            f"{tool} is for classifiers, but this network is a regressor. pfp.adapt and pfp.compare take it."
+        )
+    if not (batch := as_inputs(x, net)).shape[0]:
         raise InputError("A fit needs held-out examples, but the batch is empty.")
-    return logits
+    return batch
 
 
-def _predict_logits(out: Gaussian, gain: float) -> Prediction:
+def _predict_logits(out: Gaussian, gain: float) -> Any:
     scaled = copy.copy(out)  # it keeps any random scale
     vars(scaled).update(mean=gain * out.mean, var=gain**2 * out.var, cov=None if out.cov is None else gain**2 * out.cov)
-    return predict_classes(scaled)
+    return predict(scaled)
 
 
-def _divided(logits: Network, temperature: float) -> Network:
+def _divided(net: Network, temperature: float) -> Network:
     """Divide the logits. A final dense layer has its parameters scaled, so that it still gives the covariance."""
-    last = logits.layers[-1] if logits.layers else None
+    body = net.head.layers
+    at, last = next(
+        ((i, each) for i, each in reversed([*enumerate(body)]) if not isinstance(each, Reshaping)), (0, None)
+    )
     if not isinstance(last, Dense) or overridden(type(last)):  # a subclass need not be linear in its parameters
-        return Network([*logits.layers, Normalize(0.0, temperature)], logits.input_shape)
+        return net.with_layers([*body, Normalize(0.0, temperature), *_ending(net)])
     fields = {name: _scaled(p, 1 / temperature, temperature**-2) for name, p in last.parameters().items()}
-    return logits.replace(-1, last.with_fields(fields))
+    return net.replace(at, last.with_fields(fields))
+
+
+def _ending(net: Network) -> list[Layer]:
+    """What follows the logits."""
+    if isinstance(head := net.head, LabelsHead):
+        return [head.sigmoid or BernoulliHead()]
+    return [] if head.layers is net.layers else [Softmax()]
 
 
 def _scaled(parameter: Parameter, mean_factor: float, var_factor: float) -> Parameter:

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import pfplab as pfp
 from pfplab import layers, metrics
@@ -95,3 +97,40 @@ def test_a_network_that_is_matched_to_its_pass_is_never_compiled_as_draws():
     matched = pfp.match_sampling(net, x, n=100).net
     assert pfp.compile(matched).strategy == "pass"
     assert_within_tolerance(pfp.compile(matched)(x), pfp.propagate(matched.unadapted, x))
+
+
+@pytest.mark.parametrize("labels", [1, 3])
+@pytest.mark.parametrize(
+    "ending", [[layers.BernoulliHead()], [layers.Sigmoid()], [layers.PReLU(1.0), layers.Sigmoid()]]
+)
+def test_the_temperature_of_labels_is_that_of_logistic_regression(labels, ending):
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 6, (200, labels))
+    y = rng.random(x.shape) < expit(x / 3)
+    net = pfp.Network([layers.Dense(pfp.Gaussian(np.eye(labels), 1e-8)), *ending], (labels,))
+    fit = pfp.calibrate_to_labels(net, x, y)
+    expected = LogisticRegression(C=1e12, fit_intercept=False).fit(x.reshape(-1, 1), y.ravel()).coef_.item()
+    assert 1 / fit.factors["temperature"] == pytest.approx(expected, rel=2e-3)
+    assert metrics.nll(pfp.predict(pfp.propagate(fit.net, x)), y) == pytest.approx(fit.error_after)
+    assert fit.net.head.name == net.head.name and type(fit.net[-1]) is type(net[-1])
+
+
+@pytest.mark.parametrize("labels", [1, 2])
+def test_matching_serves_labels(labels):
+    *front, last = copies(4)
+    net = pfp.Network([*front, layers.Dense(last.weight[:labels]), layers.Sigmoid()], (1,))
+    fit = pfp.match_sampling(net, X, per_layer=True, covariance="diagonal", n=20_000)
+    assert fit.factors == {(0,): pytest.approx(4, rel=0.3)}  # one logit moves its probability half as much
+    assert fit.error_after < fit.error_before / 5
+
+
+@pytest.mark.parametrize("ending", [[], [layers.LeakyReLU(1.0), layers.Softmax()]])
+def test_fits_match_columns_by_name_and_keep_the_names(ending):
+    rng = np.random.default_rng(0)
+    plain, x, y = pfp.Network([random_dense(rng, 2, 2), *ending], (2,)), rng.normal(size=(9, 2)), np.arange(9) % 2
+    net, table = plain.with_names(features=["a", "b"], classes=["no", "yes"]), pd.DataFrame(x[:, ::-1], columns=[*"ba"])
+    for found, expected in (
+        (pfp.calibrate_to_labels(net, table, np.array(net.class_names)[y]), pfp.calibrate_to_labels(plain, x, y)),
+        (pfp.match_sampling(net, table, n=50), pfp.match_sampling(plain, x, n=50)),
+    ):
+        assert found.factors == pytest.approx(expected.factors) and found.net.names == net.names
