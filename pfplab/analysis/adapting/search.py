@@ -107,7 +107,7 @@ class Search:
         holding = [each for each in candidates if not self._faults(each.score, time_of_draws)]
         holding = [each for each in holding if self._worth(each.score) >= least_worth]
         if best_fitted := next((each for each in ranked(holding, limit) if each.plan), None):
-            holding.append(self._with_shortcuts(best_fitted, limit))
+            holding.append(self._with_shortcuts(best_fitted, limit, least_worth))
         for candidate in ranked(holding, limit):
             if not (outcome := finished(candidate)).faults:
                 return outcome, [] if outcome.score.is_pass else finished(closest).faults
@@ -128,10 +128,11 @@ class Search:
             return candidate
         return candidate._replace(score=calibrate(self.scorer, candidate.score, self.is_skewed))
 
-    def _with_shortcuts(self, exact: Candidate, limit: float) -> Candidate:
+    def _with_shortcuts(self, exact: Candidate, limit: float, least_worth: float) -> Candidate:
         def fitted(plan: Plan) -> Candidate:
             tried = self._calibrated(self.fitted(plan))
-            fails = self.scorer.faults(self.scorer.measure(tried.score))
+            found = self.scorer.measure(tried.score)
+            fails = self.scorer.faults(found) or found[0].worth < least_worth
             return tried._replace(score=replace(tried.score, error=math.inf)) if fails else tried
 
         assert exact.plan is not None

@@ -1,8 +1,10 @@
 """The choice among passes, on made-up scores."""
 
+from types import SimpleNamespace
+
 from pfplab.analysis.adapting.fitting import Plan
 from pfplab.analysis.adapting.scoring import Score
-from pfplab.analysis.adapting.search import Candidate, add_shortcuts, most_error, ranked
+from pfplab.analysis.adapting.search import Candidate, Search, add_shortcuts, most_error, ranked
 from pfplab.network.adaptation import Shortcut
 
 LIMIT = most_error(Score(None, error=1.0, work=100), holds=False)
@@ -37,3 +39,18 @@ def test_small_losses_do_not_add_up():
 def test_a_pass_that_holds_narrowly_is_not_traded_for_a_cheaper_and_worse_one():
     assert most_error(Score(None, 0.2, 100), holds=True) == 0.2
     assert most_error(Score(None, 0.1, 100), holds=True) == 1.15 * 0.1
+
+
+def test_no_shortcut_is_taken_that_loses_too_much_worth(monkeypatch):
+    def fitted(_, plan):
+        return Candidate(None, Score(plan, 0.5, 100 - len(plan.shortcuts)), plan)
+
+    def measure(score):
+        return [SimpleNamespace(worth=40 if SHORTCUTS[2] in score.outputs.shortcuts else 200)]
+
+    monkeypatch.setattr(Search, "fitted", fitted)
+    monkeypatch.setattr(Search, "_calibrated", lambda _, candidate: candidate)
+    scorer = SimpleNamespace(measure=measure, faults=lambda _: [])
+    search = Search(scorer, None, None, 0, False, lambda _: SHORTCUTS, 24, None)
+    found = search._with_shortcuts(search.fitted(Plan(9, False)), LIMIT, least_worth=100)
+    assert found.plan.shortcuts == set(SHORTCUTS) - {SHORTCUTS[2]}
