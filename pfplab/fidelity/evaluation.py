@@ -68,8 +68,7 @@ class Evaluation:
 
     def take(self, rows: np.ndarray) -> "Evaluation":
         """The means, variances and predictions of some examples."""
-        prediction = type(self.prediction)(*(getattr(self.prediction, f.name)[rows] for f in fields(self.prediction)))
-        return Evaluation(unchecked(self.logits.mean[rows], self.logits.var[rows]), prediction)
+        return Evaluation(unchecked(self.logits.mean[rows], self.logits.var[rows]), self.prediction[rows])
 
     def halves(self) -> Iterator[list["Evaluation"]]:
         """Yield a sampler's results from two halves of its draws, for each of several ways to split them."""
@@ -118,7 +117,8 @@ def blocks_of(x: Batch, logits_per_example: int) -> list[Batch]:
 
 def joined(parts: list[Any]) -> Any:
     """One prediction from those of several batches."""
-    return type(parts[0])(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(parts[0])))
+    arrays = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(parts[0]))
+    return type(parts[0])(*arrays)._named(parts[0].class_names)
 
 
 def _joined(parts: Sequence[Evaluation]) -> Evaluation:

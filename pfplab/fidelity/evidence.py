@@ -1,12 +1,12 @@
 """The scores that a verdict rests on, and how far chance may have moved them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from pfplab.fidelity.worth import ROUNDING, Distances, Worth, draws_at, without_noise
 
@@ -32,6 +32,22 @@ class Score(NamedTuple):
         return True if low <= self.narrow[0] and self.narrow[1] <= high else None
 
 
+class Misses(NamedTuple):
+    """How many of some `predictions` differ plainly from sampling's.
+
+    `seen` counts all of them, and `clear` those that the draws' noise does not explain.
+    """
+
+    predictions: int = 1
+    seen: int = 0
+    clear: int = 0
+
+    def score(self) -> Score:
+        """The ranges of their share. Any set may hold one near-tie, and a small one a few clear misses."""
+        least = float(betaincinv(self.clear, self.predictions - self.clear + 1, 0.025)) if self.clear else 0.0
+        return Score((0, max(self.seen - 1, 0) / self.predictions), (least, 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """How the pass agrees with `n` draws on one data set.
@@ -50,6 +66,8 @@ class Evidence:
         What rare events that no draw showed may add to the mean distance and to sampling's mean information.
     interval : float
         The factor by which a regressor's 95% interval is too wide or too narrow on the median example.
+    flips, far_intervals : Misses
+        The predictions of another class, and the intervals of a far other width. Only `compare` counts them.
     """
 
     n: int
@@ -60,6 +78,8 @@ class Evidence:
     varies: bool
     unseen: float = 0.0
     interval: float = 1.0
+    flips: Misses = field(default_factory=Misses)
+    far_intervals: Misses = field(default_factory=Misses)
 
     @cached_property
     def worth(self) -> Worth:

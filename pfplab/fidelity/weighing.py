@@ -4,12 +4,18 @@ import math
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import stdtrit
 
 from pfplab.fidelity.evaluation import Evaluation
-from pfplab.fidelity.evidence import RESOLUTION, Evidence, exceeds_rounding
+from pfplab.fidelity.evidence import RESOLUTION, Evidence, Misses, exceeds_rounding
 from pfplab.fidelity.reference import draw_counts, group_edges, half_weights
-from pfplab.fidelity.worth import Distances
+from pfplab.fidelity.worth import ROUNDING, Distances
 from pfplab.prediction.regression import RegressionPrediction
+
+#: An interval is far off if it is too wide or too narrow by more than this factor.
+FAR = 2
+# Each interval takes a search, so only so many evenly spaced examples are examined.
+_MOST_INTERVALS = 100
 
 
 def weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
@@ -19,6 +25,18 @@ def weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
     distances = Distances.of(passed.prediction, sampled.reference)
     # So many draws may miss that one example changes its class with a chance of 3/n.
     return Evidence(n, distances, *information, sampled.half_information, sampled.varies, unseen=3 / n / len(sampled))
+
+
+def count_flips(passed: Evaluation, sampled: Evaluation) -> Misses:
+    """Where the two predict different classes. Each of several labels is a decision of its own."""
+    predictions = (each.prediction for each in (passed, sampled, *sampled.groups))
+    ours, theirs, *groups = (getattr(each, "decisions", each).probs for each in predictions)
+    rows = np.flatnonzero(ours.argmax(axis=1) != theirs.argmax(axis=1))
+    ours, theirs = ours[rows].argmax(axis=1), theirs[rows].argmax(axis=1)
+    leads = np.array([group[rows, theirs] - group[rows, ours] for group in groups])
+    # All examples get the same draws, so one unlucky run flips many together. Hence the high level.
+    noise = stdtrit(len(groups) - 1, 0.999) * leads.std(axis=0, ddof=1) / math.sqrt(len(groups))
+    return Misses(len(groups[0]), len(rows), int(np.sum(leads.mean(axis=0) > noise + ROUNDING)))
 
 
 def weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Evidence:
@@ -38,11 +56,28 @@ def weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, n
     return Evidence(n, distances, *information, bool(varies.any()), interval=_interval_factor(passed, sampled))
 
 
+def count_far_intervals(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Misses:
+    """The examples whose 50% or 95% interval is far off, for the worst target.
+
+    A median hides a tail of such examples. The 50% interval shows a sharp peak, which decides the NLL.
+    """
+    rows = slice(None, None, math.ceil(len(passed) / _MOST_INTERVALS))
+    ours, theirs = passed[rows], sampled[rows]
+    widths = ([np.ptp(each.interval(level), axis=0) for each in (ours, theirs)] for level in (0.5, 0.95))
+    gaps = np.max([_log_gaps(*pair, theirs.mean) for pair in widths], axis=0) - math.log(FAR)
+    # A quantile of heavy tails is several times as noisy as that of a normal.
+    return Misses(len(gaps), *(int(np.sum(gaps > noise, axis=0).max()) for noise in (0, 8 / math.sqrt(n))))
+
+
 def _interval_factor(passed: RegressionPrediction, sampled: RegressionPrediction) -> float:
     """How far the 95% intervals' widths differ on the median example, for the worst target."""
-    ours, theirs = passed._some_widths, sampled._some_widths
-    slack = 10 * RESOLUTION * np.abs(sampled.mean).max(axis=0) + 1e-30  # without noise, an interval may be all rounding
-    return float(np.exp(np.median(np.abs(np.log((ours + slack) / (theirs + slack))), axis=0).max()))
+    return float(np.exp(np.median(_log_gaps(passed._some_widths, sampled._some_widths, sampled.mean), axis=0).max()))
+
+
+def _log_gaps(ours: np.ndarray, theirs: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """How far the logarithms of two widths lie apart."""
+    slack = 10 * RESOLUTION * np.abs(mean).max(axis=0) + 1e-30  # without noise, an interval may be all rounding
+    return np.abs(np.log((ours + slack) / (theirs + slack)))
 
 
 def _halves(sampled: RegressionPrediction) -> tuple[np.ndarray, np.ndarray]:

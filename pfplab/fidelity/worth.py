@@ -9,6 +9,7 @@ import numpy as np
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.reference import Reference
+from pfplab.metrics.arguments import task_of
 from pfplab.metrics.classes import total_variation
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction, as_outcomes
@@ -81,9 +82,9 @@ def worth(prediction: Any, reference: Any) -> Worth:
 
     Parameters
     ----------
-    prediction : Prediction, Gaussian, array_like of shape (examples, classes), or a list of Predictions
-        An array holds probabilities. For a random method, list its runs with several seeds. None of
-        them may be the reference's seed.
+    prediction : Prediction, array_like of shape (examples, classes), or anything that `predict` takes
+        Such an array holds probabilities. For a random method, list its predictions or results for several seeds.
+        None of them may be the reference's seed.
     reference : array_like of shape (n, examples, classes), or Reference
         Independent draws of the logits of the same examples, as `sample` gives by default.
     """
@@ -180,14 +181,19 @@ def _widened(value: float, low: float, high: float, degrees: float) -> tuple[flo
 
 
 def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
-    several = isinstance(prediction, list | tuple) and all(isinstance(run, Result) for run in prediction)
-    runs = [predict(run) if isinstance(run, Gaussian) else run for run in (prediction if several else [prediction])]
+    several = isinstance(prediction, list | tuple) and all(isinstance(r, Result) or _is_output(r) for r in prediction)
+    runs = [predict(run) if _is_output(run) else run for run in (prediction if several else [prediction])]
     runs = [np.exp(as_outcomes(run.log_odds)) if isinstance(run, LabelPrediction) else run for run in runs]
     if not runs:
         raise InputError("The list of predictions is empty. Give at least one.")
     for run in runs:
         total_variation(run, like)  # refuses what is not probabilities of this shape
     return np.array([getattr(run, "probs", run) for run in runs], np.float64)
+
+
+def _is_output(value: Any) -> bool:
+    """Whether it is the result of a pass, a mixture or draws, which `predict` takes."""
+    return isinstance(value, Gaussian) or bool(task_of(value)) or getattr(value, "ndim", 0) == 3
 
 
 def _distances(runs: np.ndarray, probs: np.ndarray) -> np.ndarray:

@@ -4,7 +4,9 @@ from scipy.special import expit, softmax
 from scipy.stats import binom
 
 import pfplab as pfp
+from pfplab import layers
 from pfplab.analysis import Reference
+from tests.support import random_dense
 
 EXAMPLES = 400
 
@@ -120,3 +122,21 @@ def test_the_intervals_cover_the_truth_where_few_examples_are_doubtful():
     assert sum(not each.low <= draws <= each.high for each in found) <= allowed
     assert sum(not each.distance_low <= distance <= each.distance_high for each in found) <= allowed
     assert np.median([each.distance_high for each in found]) < 5 * distance  # and they still say something
+
+
+@pytest.mark.parametrize("ending", [[], [layers.Softmax()], [layers.BernoulliHead()], [layers.Sigmoid()]])
+def test_any_result_is_worth_what_its_prediction_is(ending):
+    rng = np.random.default_rng(0)
+    net = pfp.Network([random_dense(rng, 3, 5), layers.ReLU(), random_dense(rng, 5, 3), *ending], (3,))
+    x = rng.normal(size=(10, 3))
+    reference = Reference.of(pfp.sample(net, x, 400, seed=1))
+    results = [
+        pfp.propagate(net, x),
+        pfp.sample(net, x, 8),
+        pfp.compile_hybrid(net, 2, n=8)(x),
+        pfp.hybrid(net, x, 2, first="sample", n=8),
+        pfp.compile(net, strategy="draws", n=8)(x),
+    ]
+    for result in results:
+        assert pfp.worth(result, reference) == pfp.worth(pfp.predict(result), reference)
+    assert pfp.worth(results, reference) == pfp.worth(list(map(pfp.predict, results)), reference)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pfplab.covariance.work import is_affordable
 from pfplab.errors import PfpError
 from pfplab.fidelity.evidence import Evidence
-from pfplab.fidelity.measure import TRUSTED, Agreement
+from pfplab.fidelity.measure import MOST_MISSES, TRUSTED, Agreement
 from pfplab.network import Network
 from pfplab.strategies.fixed import DRAWS
 
@@ -33,11 +33,14 @@ class Advice(NamedTuple):
     compiled: str = ""
 
 
-def tried_remedy(net: Network, covariance: str, threads: int, weigh: Callable[[Any], list[Evidence]]) -> str:
+def tried_remedy(
+    net: Network, covariance: str, threads: int, weigh: Callable[[Any], list[Evidence]], can_adapt: bool
+) -> str:
     """`weigh` gives a compiled model's evidence on each data set, against the draws that `covariance` failed on."""
     from pfplab.compiler import compile  # loads TVM
 
     failed = []
+    adapting = " pfp.adapt(net, x), on about 32 other examples, may repair the pass and be faster." * can_adapt
     for options in _repairs(net.body, covariance):
         arguments = ", ".join(f"{name}={value!r}" for name, value in options.items()).replace("'", '"')
         try:
@@ -46,12 +49,14 @@ def tried_remedy(net: Network, covariance: str, threads: int, weigh: Callable[[A
         except PfpError:  # the network is too large for it
             continue
         scores, bar = [Agreement.of(each) for each in found], TRUSTED.for_draws(found[0].n)
-        if not any(map(bar.faults, scores)):
+        misses = (counted.score() for each in found for counted in (each.flips, each.far_intervals))
+        if not any(map(bar.faults, scores)) and False not in (score.lies_in(0, MOST_MISSES) for score in misses):
             shown = "; ".join(_in_words(each) for each in found if each.varies) or "it agrees with every draw"
-            return f"Use pfp.compile(net, {arguments}), which was tried on the same examples: {shown}."
+            remedy = f"Use pfp.compile(net, {arguments}), which was tried on the same examples: {shown}."
+            return remedy if options.get("strategy") == "pass" else remedy + adapting
         failed.append(arguments)
     tried = f"These were tried, and fail too: {'; '.join(failed)}. " * bool(failed)
-    return f"{tried}Sample, as this comparison did, with pfp.compile_sampler(net)."
+    return f"{tried}Sample, as this comparison did, with pfp.compile_sampler(net).{adapting}"
 
 
 def _repairs(body: Network, covariance: str) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,7 +19,8 @@ from pfplab.fidelity.evaluation import (
     join_blocks,
     summarize,
 )
-from pfplab.fidelity.weighing import weigh_classes
+from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.weighing import count_flips, weigh_classes
 from pfplab.prediction.heads import predict
 from pfplab.results.progress import busy
 
@@ -101,14 +103,19 @@ class Comparison(SideBySide[Evaluation]):
 
     _weigh = staticmethod(weigh_classes)
 
+    def _evidence_on(self, results: list[Evaluation]) -> list[Evidence]:
+        """Only in-distribution inputs have a right class."""
+        familiar, *unfamiliar = super()._evidence_on(results)
+        return [replace(familiar, flips=count_flips(results[0], self.familiar[SAMPLING])), *unfamiliar]
+
     def _by_example(self, passed: Evaluation, sampled: Evaluation) -> dict[str, np.ndarray]:
         ours, theirs = passed.prediction, sampled.prediction
         return {
             "distance": np.abs(ours.probs - theirs.probs).sum(axis=1) / 2,
             "information_pfp": ours.mutual_information,
             "information_sampling": theirs.mutual_information,
-            "class_pfp": ours.labels,
-            "class_sampling": theirs.labels,
+            "class_pfp": ours.table["label"].to_numpy(),
+            "class_sampling": theirs.table["label"].to_numpy(),
         }
 
     def _cells(self, name: str, row: "pd.Series") -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -13,8 +13,10 @@ from pfplab.analysis.comparison.advice import Advice
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, Row, SideBySide
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch
-from pfplab.fidelity.weighing import weigh_targets
+from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.weighing import count_far_intervals, weigh_targets
 from pfplab.metrics.arguments import as_target
+from pfplab.names import Names
 from pfplab.prediction.heads import RegressionHead, predict
 from pfplab.prediction.predictive import Predictive
 from pfplab.prediction.regression import RegressionPrediction, predict_targets
@@ -78,27 +80,29 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
         equal_latency: Timing | None = None,
         advice: Advice | None = None,
         timed_draws: int | None = None,
+        feature_names: Names | None = None,
     ) -> None:
-        settings = n, seed, covariance, threads, names
-        super().__init__(familiar, unfamiliar, y, latency, *settings, warnings, equal_latency, advice, timed_draws)
+        settings = n, seed, covariance, threads, names, warnings, equal_latency, advice, timed_draws
+        super().__init__(familiar, unfamiliar, y, latency, *settings, feature_names)
         vars(self).update(x=x)
 
-    def plot(self, kind: str | None = None, *, target: int = 0, ax: "Axes | None" = None) -> Any:
+    def plot(self, kind: str | None = None, *, target: int | str = 0, ax: "Axes | None" = None) -> Any:
         """Draw one of `kinds`, or all of them in one figure. Returns `ax`, or without one the new figure.
 
         Parameters
         ----------
         kind : {"fit", "calibration", "uncertainty", "speed"}, optional
-        target : int
-            Which of several targets "fit" and "uncertainty" show.
+        target : int or str
+            The number or the name of the target that "fit" and "uncertainty" show.
         ax : Axes, optional
             Where to draw one kind.
         """
         from pfplab.analysis.comparison import panels
 
-        target = as_target(target, self.familiar[PFP].mean.shape[1])
+        passed = self.familiar[PFP]
+        target = as_target(target, passed.mean.shape[1], passed.target_names)
         by_kind: dict[str, list[Callable]] = {
-            "fit": [partial(panels.fit, self.names[0], self.familiar[PFP], self.x, self.y, target)],
+            "fit": [partial(panels.fit, self.names[0], passed, self.x, self.y, target, features=self.feature_names)],
             "calibration": [partial(panels.calibration, self.familiar, self.y)],
             "uncertainty": [partial(panels.deviations, self.names, self.familiar, self.unfamiliar, target)],
         }
@@ -134,9 +138,15 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
     @staticmethod
     def _join(blocks: list[RegressionPrediction]) -> RegressionPrediction:
         fields = zip(*(vars(block._predictive).values() for block in blocks), strict=True)
-        return RegressionPrediction(Predictive(*(np.concatenate(field, axis=1) for field in fields)))
+        return RegressionPrediction(
+            Predictive(*(np.concatenate(field, axis=1) for field in fields)), blocks[0].target_names
+        )
 
     _weigh = staticmethod(weigh_targets)
+
+    def _evidence_on(self, results: list[RegressionPrediction]) -> list[Evidence]:
+        sets = zip(super()._evidence_on(results), results, self._of(SAMPLING), strict=True)
+        return [replace(found, far_intervals=count_far_intervals(a, b, self.n)) for found, a, b in sets]
 
     def _by_example(self, passed: RegressionPrediction, sampled: RegressionPrediction) -> dict[str, np.ndarray]:
         ours, theirs = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var)
@@ -144,7 +154,8 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
         columns = {"distance": distances, "mean_pfp": passed.mean, "mean_sampling": sampled.mean}
         columns |= {"epistemic_std_pfp": ours, "epistemic_std_sampling": theirs}
         rows, target = np.arange(len(passed)), distances.argmax(axis=1)
-        return {name: values[rows, target] for name, values in columns.items()} | {"target": target}
+        named = np.array(passed.target_names)[target] if passed.target_names else target
+        return {name: values[rows, target] for name, values in columns.items()} | {"target": named}
 
     def _own_scores(self, method: str) -> dict[str, float]:
         found = self.familiar[method]

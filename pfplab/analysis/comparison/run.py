@@ -2,7 +2,7 @@
 
 import functools
 from concurrent.futures import Executor
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pfplab.analysis.comparison.classifier import Comparison, LabelComparison
 from pfplab.analysis.comparison.latency import measure_latency
 from pfplab.analysis.comparison.regressor import RegressionComparison
 from pfplab.analysis.comparison.side_by_side import SAMPLING
-from pfplab.analysis.comparison.width import width_remark
+from pfplab.analysis.comparison.width import judge_width
 from pfplab.checks import as_flag, as_int, check_size
 from pfplab.compiler.choosing.choice import Choice, automatic
 from pfplab.covariance import as_mode, describe_mode
@@ -20,6 +20,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch
 from pfplab.fidelity.evidence import Evidence
+from pfplab.names import Names, by_name, column_names
 from pfplab.network import Network, as_inputs
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
@@ -62,7 +63,8 @@ def compare(
     y : array_like, optional
         Their labels, for accuracy, calibration and risk, or a regressor's targets. Several labels are a row of 0 and 1.
     unfamiliar : array_like or Gaussian, optional
-        Inputs of another kind, for AUROC and FPR at 95%.
+        Out-of-distribution (OOD) inputs, for AUROC and FPR at 95%. A data frame's columns are matched by name: to the
+        network's features, or else to the columns of `x`.
     n : int
         The number of draws, at least 2. `worth` can be measured only up to ``n / 4``.
     seed : int
@@ -83,16 +85,16 @@ def compare(
     -------
     Comparison or RegressionComparison
         Its `verdict` says whether the pass can stand in for sampling, and if not, which test it fails and which repair
-        works on the same examples. With `y`, it also says if the posterior is so wide that its sampled networks are
-        far less accurate than its mean network. A note says what `pfplab.compile` would use.
+        works on the same examples. With `y`, it also says if the posterior is so wide that the average of its draws
+        predicts far worse than its mean network. A note says what `pfplab.compile` would use.
     """
-    head, report = task_head(net, "compare"), net.report  # a changed network has no report
+    head = task_head(net, "compare")
     given, net, n, seed = net, giving_logits(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_mode(covariance), as_int(threads, "threads")
     names, executor, latency = _as_names(names), as_executor(executor), as_flag(latency, "latency")
     check_size((n, *head.shape), "One example's array of draws")
-    x = as_data(x, net, "x")
-    unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar")
+    features, x = net.feature_names or column_names(x), as_data(x, net, "x")
+    unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar", features)
     warn_about_scale(net, x, "x")
     if unfamiliar is not None:
         warn_about_scale(net, unfamiliar, "unfamiliar")
@@ -103,7 +105,7 @@ def compare(
 
         model = compiler.compile(net, covariance=covariance, threads=threads, strategy="pass")
         sampler = compiler.compile_sampler(net, threads=threads)
-        warnings = caveats(report, model, [x, unfamiliar], timed=latency)
+        warnings = caveats(net.report, model, [x, unfamiliar], timed=latency)
     uncertain = isinstance(x, Gaussian)
     choice = Choice(reason="the input is a Gaussian") if uncertain else automatic(given)
     advice = Advice(describe_mode(covariance, net.body, uncertain), compiled=f"pfp.compile(net) would use {choice}.")
@@ -114,23 +116,25 @@ def compare(
     ]
     if y is not None:
         with busy("Scoring", progress):
-            advice = advice._replace(width=width_remark(net, sampler, x, y, n, seed))
+            fault, caveat = judge_width(net, found[0][SAMPLING], x, y, n)
+        advice, warnings = advice._replace(width=fault), warnings + (caveat,) * bool(caveat)
     settings = n, seed, covariance, threads, names, warnings
-    untimed = result._on(x, *found, y, {}, *settings, None, advice)
+    untimed = result._on(x, *found, y, {}, *settings, None, advice, None, features)
     if untimed.verdict.trusted is False and not advice.width:
 
         def weigh(repaired: Any) -> list[Evidence]:
-            sets = zip((x, unfamiliar), untimed._of(SAMPLING), strict=False)
-            return [result._weigh(cast(Any, result._found(repaired(batch))), sampled, n) for batch, sampled in sets]
+            batches = (batch for batch in (x, unfamiliar) if batch is not None)
+            return untimed._evidence_on([result._found(repaired(batch)) for batch in batches])
 
         with busy("Trying repairs", progress):
-            advice = advice._replace(remedy=tried_remedy(net, covariance, threads, weigh))
-        untimed = result._on(x, *found, y, {}, *settings, None, advice)
+            can_adapt = not (uncertain or net.adaptation)
+            advice = advice._replace(remedy=tried_remedy(net, covariance, threads, weigh, can_adapt))
+        untimed = result._on(x, *found, y, {}, *settings, None, advice, None, features)
     if not latency:
         return untimed
     with busy("Timing", progress):
         times = measure_latency(model, sampler, x, n, untimed._equal_draws, seed)
-    return result._on(x, *found, y, times.by_method, *settings, times.equal, advice, times.timed_draws)
+    return result._on(x, *found, y, times.by_method, *settings, times.equal, advice, times.timed_draws, features)
 
 
 def score_block(head: TaskHead, result: Gaussian | np.ndarray) -> Any:
@@ -145,13 +149,14 @@ def compare_blocks(
     result = _RESULTS[net.head.name]
     found = {method: result._join(parts) for method, parts in blocks.items()}
     settings = n, seed, covariance, 1, (name, ""), ()
-    return result._on(x, found, {}, None, {}, *settings, None, Advice(describe_mode(covariance, net.body)))
+    advice = Advice(describe_mode(covariance, net.body))
+    return result._on(x, found, {}, None, {}, *settings, None, advice, None, net.feature_names)
 
 
-def as_data(x: Any, net: Network, what: str) -> Batch:
-    """`x` as a batch for `net` that is not empty."""
+def as_data(x: Any, net: Network, what: str, columns: Names | None = None) -> Batch:
+    """`x` as a batch for `net` that is not empty. Of a data frame, these `columns` are taken."""
     try:
-        batch = as_inputs(x, net)
+        batch = as_inputs(by_name(x, columns), net)
     except InputError as error:
         raise InputError(f"In {what}: {error}") from None
     if not batch.shape[0]:

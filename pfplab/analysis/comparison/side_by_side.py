@@ -15,6 +15,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.worth import Worth
+from pfplab.names import Names
 from pfplab.results.base import Result
 from pfplab.results.timing import Timing
 
@@ -61,6 +62,8 @@ class SideBySide(Result, Generic[Found]):
         `compile` would use.
     timed_draws : int or None
         The most draws that were timed. The time of more is scaled up from theirs.
+    feature_names : tuple of str or None
+        Those of the network, or else the columns of `x`.
     """
 
     familiar: dict[str, Found]
@@ -76,6 +79,7 @@ class SideBySide(Result, Generic[Found]):
     equal_latency: Timing | None = None
     advice: Advice | None = None
     timed_draws: int | None = None
+    feature_names: Names | None = None
 
     #: Every score by its name in `table`, in the order shown.
     _rows: ClassVar[dict[str, Row]]
@@ -135,7 +139,11 @@ class SideBySide(Result, Generic[Found]):
 
     @cached_property
     def _evidence(self) -> list[Evidence]:
-        return [self._weigh(*found, self.n) for found in zip(self._of(PFP), self._of(SAMPLING), strict=True)]
+        return self._evidence_on(self._of(PFP))
+
+    def _evidence_on(self, results: list[Found]) -> list[Evidence]:
+        """How a method's `results` on each data set agree with sampling's."""
+        return [self._weigh(*found, self.n) for found in zip(results, self._of(SAMPLING), strict=True)]
 
     @cached_property
     def _columns(self) -> dict[str, dict[str, float]]:

@@ -1,11 +1,12 @@
 """Whether the pass can stand in for sampling, in plain words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from pfplab.fidelity.evidence import Evidence
-from pfplab.fidelity.measure import TRUSTED
+from pfplab.fidelity.evidence import Evidence, Misses
+from pfplab.fidelity.measure import MOST_MISSES, TRUSTED
+from pfplab.fidelity.weighing import FAR
 from pfplab.fidelity.worth import FEWEST_EXAMPLES
 
 _USUAL_DRAWS, _USUAL_EXAMPLES = 1000, 100
@@ -19,7 +20,8 @@ class Verdict:
     ----------
     trusted : bool or None
         True if, on every data set, the pass is worth 30 draws and has 0.7 to 1.4 times sampling's information,
-        and a regressor's 95% intervals are within a factor of 1.2 of sampling's. False if it is not.
+        a regressor's intervals agree with sampling's, and a classifier predicts sampling's class for 95% of the
+        familiar examples. False if it is not.
         None if the draws or the examples are too few to tell, or nothing is random.
     text : str
         The finding, and what to do next.
@@ -47,15 +49,15 @@ def judge(data_sets: Mapping[str, Evidence], quantity: str, remedy: str, width: 
     trusted = _all_of(*outcomes.values())
     deciding = {name: found for name, found in data_sets.items() if outcomes[name] is trusted}
     findings = "; ".join(_finding(name, found, quantity) for name, found in deciding.items())
-    needs = "It should be worth {} draws, with a ratio of {} to {}.".format(TRUSTED.worth, *TRUSTED.ratio)
     if trusted:
         return Verdict(True, f"The pass can stand in for sampling here: {findings}.")
     if trusted is False:
-        tests = (test for found in deciding.values() for test, holds in _tests(found).items() if holds is False)
-        failed = " and ".join(dict.fromkeys(tests)).format(quantity=quantity)
+        failed = _named_tests(deciding.values(), False, quantity)
         return Verdict(False, f"Do not trust this pass: {findings}. It fails the test of {failed}. {remedy}")
     if varying := [found for found in deciding.values() if found.varies]:
-        return Verdict(None, f"Cannot tell whether to trust this pass: {findings}. {needs} {_request(varying)}")
+        undecided = _named_tests(varying, None, quantity)
+        needs = f" The test of {undecided} is undecided." * bool(undecided)
+        return Verdict(None, f"Cannot tell whether to trust this pass: {findings}.{needs} {_request(varying)}")
     n = max(found.n for found in deciding.values())
     more = f" If it is random only rarely, give n={_USUAL_DRAWS}." if n < _USUAL_DRAWS else ""
     return Verdict(
@@ -63,6 +65,11 @@ def judge(data_sets: Mapping[str, Evidence], quantity: str, remedy: str, width: 
         f"Cannot tell whether to trust this pass: {findings}. "
         f"It takes a network or an input that is random, and examples on which that shows.{more}",
     )
+
+
+def _named_tests(data_sets: Iterable[Evidence], outcome: bool | None, quantity: str) -> str:
+    tests = (test for found in data_sets for test, holds in _tests(found).items() if holds is outcome)
+    return " and ".join(dict.fromkeys(tests)).format(quantity=quantity)
 
 
 def _outcome(found: Evidence) -> bool | None:
@@ -79,7 +86,13 @@ def _tests(found: Evidence) -> dict[str, bool | None]:
         worth: found.worth_score().lies_in(TRUSTED.worth, math.inf),
         f"its {{quantity}} ({low} to {high} times sampling's)": found.information_score().lies_in(low, high),
         f"its 95% intervals (within a factor of {widest} of sampling's)": found.interval_score().lies_in(0, widest),
+        f"its classes (at most {MOST_MISSES:.0%} differ from sampling's)": _are_few(found.flips),
+        f"its worst intervals (at most {MOST_MISSES:.0%} are far off)": _are_few(found.far_intervals),
     }
+
+
+def _are_few(misses: Misses) -> bool | None:
+    return misses.score().lies_in(0, MOST_MISSES)
 
 
 def _all_of(*outcomes: bool | None) -> bool | None:
@@ -96,7 +109,17 @@ def _finding(name: str, found: Evidence, quantity: str) -> str:
     intervals = f", with intervals that are off by a factor of {found.interval:.2f}" * (
         found.interval > TRUSTED.interval
     )
-    return f"{where} it is worth {worth} {draws} and its {quantity} is {found.ratio:.2f} times sampling's{intervals}"
+    flips = _in_words(found.flips, "predicted classes differ from sampling's")
+    far = _in_words(found.far_intervals, f"intervals are off by a factor above {FAR}")
+    scores = f"it is worth {worth} {draws} and its {quantity} is {found.ratio:.2f} times sampling's"
+    return f"{where} {scores}{intervals}{flips}{far}"
+
+
+def _in_words(misses: Misses, what: str) -> str:
+    if _are_few(misses):
+        return ""
+    seen, clear = misses.seen / misses.predictions, misses.clear / misses.predictions
+    return f", but {seen:.0%} of its {what} ({clear:.0%} beyond the draws' noise)"
 
 
 def _request(undecided: list[Evidence]) -> str:

@@ -1,41 +1,55 @@
-"""Whether a posterior is so wide that its own draws are poor networks, which no pass can mend."""
+"""Whether a posterior is so wide that sampling itself predicts badly, which no pass can mend."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfplab.backend import NumpyBackend
 from pfplab.chunks import chunks
 from pfplab.distributions.base import mean_of
-from pfplab.fidelity.evaluation import Batch
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.fidelity.evaluation import Batch, Evaluation
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward
-from pfplab.prediction.heads import RegressionHead, predict
+from pfplab.prediction.heads import predict
+from pfplab.prediction.regression import RegressionPrediction
 
-_MOST_DRAWS, _MOST_EXAMPLES = 32, 256
-# Sampled classifiers are far worse if they keep less than this share of the mean network's accuracy.
-_KEPT_ACCURACY = 0.8
-# Sampled regressors are if their error is so many times the mean network's, and this share of the targets' spread.
-_ERROR_RATIO, _SHARE_OF_SPREAD = 3.0, 0.2
-# Neither may be the luck of a few examples or draws.
+_MOST_EXAMPLES = 256
+# The average of fewer draws may predict badly by its own noise.
+_FEWEST_DRAWS = 32
+# Sampling is far worse if it keeps less than this share of the mean network's accuracy, or if its CRPS or Brier score
+# is so many times the mean network's, and this share of the targets' spread.
+_KEPT_ACCURACY, _ERROR_RATIO, _SHARE_OF_SPREAD = 0.8, 3.0, 0.1
+# Neither may be the luck of a few examples.
 _STANDARD_ERRORS = 3.0
 
 
-def width_remark(net: Network, sampler: Callable[..., np.ndarray], x: Batch, y: np.ndarray, n: int, seed: int) -> str:
-    """What to say if single draws of `net` fit `y` far worse than its mean network does, and else nothing."""
+class Width(NamedTuple):
+    """What to say of a wide posterior: a `fault` that no pass mends, or a `caveat` that does not excuse the pass."""
+
+    fault: str = ""
+    caveat: str = ""
+
+
+def judge_width(net: Network, sampled: Evaluation | RegressionPrediction, x: Batch, y: np.ndarray, n: int) -> Width:
+    """Whether the `sampled` average of `n` draws fits `y` far worse than the mean network does."""
+    if n < _FEWEST_DRAWS or (isinstance(x, Gaussian) and x.var.any()):  # an input's noise is no fault of the posterior
+        return Width()
     rows = slice(None, None, math.ceil(len(y) / _MOST_EXAMPLES))
-    x, y = mean_of(x)[rows], y[rows]  # an input's noise is no fault of the posterior
-    draws = sampler(x, n=min(n, _MOST_DRAWS), seed=seed, progress=False)
-    mean, sampled = predict(_mean_network(net, x)), [predict(draws[i : i + 1]) for i in range(len(draws))]
-    if not (finding := (_of_targets if isinstance(net.head, RegressionHead) else _of_labels)(mean, sampled, y)):
-        return ""
+    mean: Any = predict(_mean_network(net, mean_of(x)[rows]))
+    drawn, y = (sampled.prediction if isinstance(sampled, Evaluation) else sampled)[rows], y[rows]
     has_dropout = any(isinstance(layer, Dropout) and layer.p for _, layer in net.walk())
-    return (
-        f"The posterior is the problem, not the pass: it is so wide that {finding}. Narrow it with net.rescale, or fit "
-        "it anew; for a Laplace fit, with a higher prior_precision or on the last layer with a Kronecker Hessian."
+    remedy = (
+        "Narrow it with net.rescale, or fit it anew; for a Laplace fit, with a higher prior_precision or on the last "
+        "layer with a Kronecker Hessian."
     ) + " Dropout's noise shrinks only with a lower p, and not by rescaling." * has_dropout
+    wide = f"so wide that the average of {n:,} draws"
+    if finding := (_lost_accuracy if isinstance(sampled, Evaluation) else _lost_crps)(mean, drawn, y):
+        return Width(fault=f"The posterior is the problem, not the pass: it is {wide} {finding}. {remedy}")
+    if isinstance(sampled, Evaluation) and (finding := _lost_confidence(mean, drawn, y)):
+        return Width(caveat=f"The posterior is {wide} {finding}. {remedy}")
+    return Width()
 
 
 def _mean_network(net: Network, x: np.ndarray) -> np.ndarray:
@@ -45,28 +59,41 @@ def _mean_network(net: Network, x: np.ndarray) -> np.ndarray:
     return net.head.draws(np.concatenate(parts)[None])
 
 
-def _of_labels(mean: Any, sampled: list[Any], y: np.ndarray) -> str:
-    right, *drawn = ((each.labels == y).reshape(len(y), -1).mean(axis=1) for each in (mean, *sampled))
-    if np.mean(drawn) < _KEPT_ACCURACY * right.mean() and _is_positive(right - np.array(drawn)):
-        return f"a sampled network is {np.mean(drawn):.0%} accurate, and the mean network {right.mean():.0%}"
+def _lost_accuracy(mean: Any, sampled: Any, y: np.ndarray) -> str:
+    own, drawn = ((each.labels == y).reshape(len(y), -1).mean(axis=1) for each in (mean, sampled))
+    if drawn.mean() < _KEPT_ACCURACY * own.mean() and _is_positive(own - drawn):
+        return f"is {drawn.mean():.0%} accurate, and the mean network {own.mean():.0%}"
     return ""
 
 
-def _of_targets(mean: Any, sampled: list[Any], y: np.ndarray) -> str:
-    """Targets have their own units, so each is judged alone."""
-    squares, drawn = (mean.mean - y) ** 2, np.array([(each.mean - y) ** 2 for each in sampled])
-    for target, spread in enumerate(y.std(axis=0)):
-        error, of_draws = np.sqrt(squares[:, target].mean()), np.sqrt(drawn[..., target].mean())
-        is_far = of_draws > max(_ERROR_RATIO * error, _SHARE_OF_SPREAD * spread)
-        if is_far and _is_positive(np.sqrt(drawn[..., target]) - np.sqrt(squares[:, target])):
-            which = f" on target {target}" * (y.shape[1] > 1)
-            return f"a sampled network has an RMSE of {of_draws:.3g}{which}, and the mean network of {error:.3g}"
+def _lost_confidence(mean: Any, sampled: Any, y: np.ndarray) -> str:
+    own, drawn = (_brier_scores(getattr(each, "decisions", each).probs, y) for each in (mean, sampled))
+    if _is_far_worse(drawn, own, spread=1):
+        return f"is underconfident: its Brier score is {drawn.mean():.2f}, and the mean network's {own.mean():.2f}"
     return ""
+
+
+def _brier_scores(probs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each example's."""
+    errors = probs - (np.arange(probs.shape[1]) == y.reshape(-1, 1))
+    return np.square(errors).sum(axis=1).reshape(len(y), -1).mean(axis=1)
+
+
+def _lost_crps(mean: Any, sampled: Any, y: np.ndarray) -> str:
+    """CRPS also grows with needlessly wide intervals. Targets have their own units, so each is judged alone."""
+    targets = mean.target_names or range(y.shape[1])
+    for target, own, drawn, spread in zip(targets, mean.crps(y).T, sampled.crps(y).T, y.std(axis=0), strict=True):
+        if _is_far_worse(drawn, own, spread):
+            which = f" on target {target}" * (len(targets) > 1)
+            return f"has a CRPS of {drawn.mean():.3g}{which}, and the mean network of {own.mean():.3g}"
+    return ""
+
+
+def _is_far_worse(errors: np.ndarray, others: np.ndarray, spread: float) -> bool:
+    is_far = errors.mean() > max(_ERROR_RATIO * others.mean(), _SHARE_OF_SPREAD * spread)
+    return bool(is_far) and _is_positive(errors - others)
 
 
 def _is_positive(gaps: np.ndarray) -> bool:
-    """Whether the mean of (draws, examples) is above zero by more than the choice of either explains."""
-    if min(gaps.shape) < 2:
-        return False
-    variance = sum(gaps.mean(axis=1 - axis).var(ddof=1) / count for axis, count in enumerate(gaps.shape))
-    return bool(gaps.mean() > _STANDARD_ERRORS * math.sqrt(variance))
+    """Whether their mean is above zero by more than the choice of examples explains."""
+    return len(gaps) > 1 and bool(gaps.mean() > _STANDARD_ERRORS * gaps.std(ddof=1) / math.sqrt(len(gaps)))

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.metrics
 from scipy.special import softmax
@@ -220,3 +221,25 @@ def test_each_method_is_timed_from_one_example_to_its_prediction(monkeypatch):
     for shown in (repr(result), result.summary(), result.plot("speed").axes[0].get_title()):
         assert "7.0×" in shown and "40.0×" not in shown
     assert f"against {draws} draws" in result.summary()
+
+
+def test_data_frames_are_matched_by_name_and_the_examples_name_their_classes():
+    columns, classes, options = list("abcde"), np.array(["x", "y", "z"]), {"n": 50, "latency": False}
+    x, other = (pd.DataFrame(each[:40], columns=columns) for each in (X, OTHER))
+    expected = pfp.compare(NET, X[:40], Y[:40], unfamiliar=OTHER, **options)
+    unnamed = pfp.compare(NET, x, Y[:40], unfamiliar=other[columns[::-1]], **options)
+    net = NET.with_names(features=columns, classes=classes)
+    named = pfp.compare(net, x[columns[::-1]], classes[Y[:40]], unfamiliar=other[list("badce")], **options)
+    for found in (unnamed, named):
+        pd.testing.assert_frame_equal(found.table, expected.table)
+    for column in ("class_pfp", "class_sampling"):
+        assert list(named.examples[column]) == list(classes[expected.examples[column]])
+    with pytest.raises(pfp.PfpError, match=r"In unfamiliar: .* 'e'"):
+        pfp.compare(NET, x, unfamiliar=other.rename(columns={"e": "f"}))
+
+
+def test_a_regressors_examples_and_fit_use_its_names():
+    net, (x, y) = pfp.load("sine").with_names(targets=["height"]), pfp.datasets.load("sine", "test")
+    found = pfp.compare(net, pd.DataFrame({"time": x[:20, 0]}), y[:20], n=50, latency=False)
+    (ax,) = found.plot("fit", target="height").axes
+    assert (ax.get_xlabel(), ax.get_ylabel(), set(found.examples["target"])) == ("time", "height", {"height"})

@@ -6,7 +6,8 @@ import pytest
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis import RegressionComparison, Timing
+from pfplab.analysis import Comparison, RegressionComparison, Timing
+from pfplab.fidelity.evaluation import Evaluation, summarize
 from tests.support import small_cnn
 
 RNG = np.random.default_rng(0)
@@ -122,10 +123,55 @@ def test_the_verdict_on_known_errors(case, trusted, words):
     assert verdict.trusted is trusted and words in str(verdict)
 
 
+def near_ties(lead, passed_lead, shared=False, task="classes"):
+    """Draws of wide logits in which the first class leads narrowly, and a pass with another lead."""
+    n, examples = 4000, 60
+    gaps = np.random.default_rng(0).normal(lead, 4, (n, 1 if shared else examples, 1)) + np.zeros((examples, 1))
+    passed_lead = np.sign(-gaps.mean()) * 1e-3 if passed_lead is None else passed_lead
+    ending = [layers.BernoulliHead()] * (task == "multilabel")
+    head, first = pfp.Network([layers.Flatten(), *ending], (2,)).head, np.tile([1.0, 0.0], (examples, 1))
+    passed, draws = head.gaussian(passed_lead * first - [0, 5 * bool(ending)], 16 * first), gaps * first
+    sampled = summarize(head.draws(draws - [0, 5 * bool(ending)]))
+    found = {"PFP": Evaluation(passed, pfp.predict(passed)), "Sampling": sampled}
+    return Comparison(found, {}, None, {}, n, 0, "auto", 1, ("near", "far"))
+
+
+@pytest.mark.parametrize("task", ["classes", "multilabel"])
+def test_close_probabilities_with_other_classes_fail(task):
+    wrong, right = near_ties(0.35, -0.02, task=task), near_ties(0.35, 0.72, task=task)
+    assert wrong.worth["familiar"].low > 30 and right.verdict.trusted is True
+    assert wrong.verdict.trusted is False and "It fails the test of its classes" in wrong.verdict.text
+
+
+def test_classes_that_the_draws_noise_flips_together_are_no_failure():
+    verdict = near_ties(0.0, None, shared=True).verdict
+    assert verdict.trusted is None and "100% of its predicted classes differ from sampling's (0% beyond" in verdict.text
+
+
+def test_a_tail_of_wrong_intervals_fails_though_the_median_example_is_right():
+    draws, noise = np.random.default_rng(1).normal(size=(1000, 100, 1)), np.where(np.arange(100) % 5, 1.0, 10.0)
+    head = pfp.Network([layers.GaussianHead()], (2,)).head
+    passed = head.gaussian(np.stack([0 * noise, 2 * np.log(noise)], axis=1), np.tile([1.0, 0.0], (100, 1)))
+    methods = {"PFP": pfp.predict(passed), "Sampling": pfp.predict(draws, noise=1.0)}
+    verdict = RegressionComparison(methods, {}, draws[0], None, {}, 1000, 0, "auto", 1, ("near", "far")).verdict
+    assert verdict.trusted is False and "20% of its intervals are off by a factor above 2" in verdict.text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stretch", [1, 3])
+def test_a_heteroscedastic_regressor_with_wrong_intervals_is_not_trusted(shared_data, monkeypatch, stretch):
+    monkeypatch.setenv("PFPLAB_DATA", str(shared_data))
+    net = pfp.load(shared_data / "hard" / "heteroscedastic_energy.safetensors")
+    x, train = (pfp.datasets.load("energy", split)[0] for split in ("test", "train"))
+    verdict = pfp.compare(net, stretch * (x - train.mean(0)) / train.std(0), latency=False, progress=False).verdict
+    assert verdict.trusted is False and "its worst intervals" in verdict.text
+
+
 def test_the_repair_that_is_named_works_and_the_notes_say_what_compile_would_use():
     net, x = small_cnn().rescale(0.1), np.random.default_rng(1).normal(0.1, 0.02, (60, 2, 6, 5))
     found = pfp.compare(net, x, latency=False, progress=False)
     assert found.verdict.trusted is False and "would use 64 fixed draws" in repr(found)
+    assert "pfp.adapt" in found.verdict.text
     repaired = eval(re.search(r"pfp\.compile\(net, .*?\)", str(found.verdict))[0])
     prediction, draws = repaired.predict(x), pfp.sample(net, x, n=2000, seed=5)
     assert pfp.worth(prediction, draws).draws >= 30

@@ -1,27 +1,29 @@
-import functools
-
+import laplace
 import numpy as np
 import pytest
+import torch
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.comparison.width import width_remark
+from pfplab.analysis.comparison.width import judge_width
+from pfplab.fidelity.evaluation import summarize
 
 REMARK = "The posterior is the problem, not the pass"
 RNG = np.random.default_rng(0)
 X, WEIGHT = RNG.normal(size=(300, 8)), RNG.normal(size=(3, 8))
 
 
-def remark(net, x, y, n=32):
-    return width_remark(net, functools.partial(pfp.sample, net), x, net.head.targets(y, len(y)), n, 0)
+def remark(net, x, y, n=64):
+    draws = pfp.sample(net, x, n)
+    sampled = pfp.predict(draws) if net.head.name == "regression" else summarize(draws)
+    return "".join(judge_width(net, sampled, x, net.head.targets(y, len(y)), n))
 
 
 def linear(var, *ending, outputs=3):
     return pfp.Network([layers.Dense(pfp.Gaussian(WEIGHT[:outputs], var)), *ending], (8,))
 
 
-def test_a_diagonal_laplace_fit_gets_the_remark_and_a_last_layer_does_not():
-    torch, laplace = pytest.importorskip("torch"), pytest.importorskip("laplace")
+def test_a_diagonal_laplace_fit_is_called_underconfident_and_a_last_layer_does_not():
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 3))
     x, y = torch.tensor(X).float(), torch.tensor((X @ WEIGHT.T).argmax(1))
@@ -38,7 +40,8 @@ def test_a_diagonal_laplace_fit_gets_the_remark_and_a_last_layer_does_not():
         return pfp.compare(net, x[200:], y[200:], n=400, latency=False, progress=False)
 
     wide, healthy = compared("all", "diag"), compared("last_layer", "kron")
-    assert str(wide.verdict).startswith(REMARK) and REMARK in wide.summary() and REMARK in wide._repr_html_()
+    assert wide.table.loc["accuracy", "Sampling"] > 0.8 and REMARK not in repr(wide)
+    assert "is underconfident" in wide.summary() and "is underconfident" in wide._repr_html_()
     assert healthy.verdict.trusted and "posterior" not in repr(healthy)
 
 
@@ -47,6 +50,15 @@ def test_no_other_pass_is_advised_for_a_wide_posterior():
     verdict = pfp.compare(net, X, (X @ WEIGHT.T).argmax(1), n=400, latency=False, progress=False).verdict
     assert verdict.trusted is False and verdict.text.startswith(REMARK) and "pfp.adapt" not in verdict.text
     assert "a lower p" in verdict.text
+
+
+def test_poor_single_draws_with_an_accurate_average_leave_the_blame_with_the_pass():
+    copies = [layers.Dense(np.tile(np.eye(3), (8, 1))), layers.Dense(np.tile(np.eye(3), 8) / 8)]
+    net, y = linear(3.0, *copies), (X @ WEIGHT.T).argmax(1)
+    assert np.mean(pfp.sample(net, X, 20).argmax(2) == y) < 0.7
+    found = pfp.compare(net, X, y, n=400, covariance="diagonal", latency=False, progress=False)
+    assert found.table.loc["accuracy", "Sampling"] > 0.9
+    assert found.verdict.trusted is False and REMARK not in repr(found) and "Use pfp.compile" in found.verdict.text
 
 
 @pytest.mark.parametrize(
@@ -60,19 +72,20 @@ def test_no_other_pass_is_advised_for_a_wide_posterior():
     ids=["classes", "binary", "multilabel", "regression"],
 )
 def test_every_task_is_judged(ending, outputs, y, finding):
-    assert finding in remark(linear(9.0, *ending, outputs=outputs), X, y)
+    assert finding in remark(linear(1e4, *ending, outputs=outputs), X, y)
     assert not remark(linear(0.01, *ending, outputs=outputs), X, y)
 
 
 def test_only_the_posterior_is_blamed_and_only_on_evidence():
     y = (X @ WEIGHT.T).argmax(1)
-    assert not remark(linear(0.01), pfp.Gaussian(X, 100.0), y)
-    assert not remark(linear(9.0), X, RNG.permutation(y))  # the mean network is no better
-    assert not remark(linear(9.0), X[:1], y[:1])
+    assert not remark(linear(0.01), pfp.Gaussian(X, 1e4), y)
+    assert not remark(linear(1e4), X, RNG.permutation(y))  # the mean network is no better
+    assert not remark(linear(1e4), X[:1], y[:1])
+    assert not remark(linear(9.0), X, y, n=2)  # so few draws are poor by their own noise
     assert not remark(linear(1.0, layers.GaussianHead(0.0)), X, X @ WEIGHT.T + RNG.normal(0, 3, (300, 3)))
 
 
 @pytest.mark.parametrize("name", ["mlp", "lenet5"])
 def test_a_trained_posterior_gets_no_remark(name):
     x, y = pfp.datasets.load("mnist")
-    assert not remark(pfp.load(name), x[:40], y[:40], n=8)
+    assert not remark(pfp.load(name), x[:40], y[:40], n=32)
