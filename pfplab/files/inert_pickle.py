@@ -5,6 +5,7 @@ for its memo, or overflow the C stack by hashing a deeply nested key.
 """
 
 import pickletools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -143,3 +144,8 @@ def _as_key(key: Any, position: int) -> str | int:
     if (isinstance(key, str) and len(key) <= 500) or (isinstance(key, int) and key.bit_length() < 61):
         return key
     return f"<{type(key).__name__} key {position}>"
+
+
+def is_replaced(key: str | int) -> bool:
+    """Whether a dict's `key` stands for one that was not kept."""
+    return isinstance(key, str) and bool(re.fullmatch(r"<\w+ key \d+>", key))

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,34 @@ import numpy as np
 import safetensors
 
 from pfplab.errors import FormatError
+from pfplab.files.inert_pickle import Instance
 from pfplab.files.numpy_files import read_member
 from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage
-from pfplab.files.torch_archive import DAMAGED, MAX_BYTES, from_bfloat16, read_torch_archive, unpacked_limit
+from pfplab.files.torch_archive import (
+    DAMAGED,
+    MAX_BYTES,
+    UNREAD_TENSOR,
+    from_bfloat16,
+    read_torch_archive,
+    unpacked_limit,
+)
 
 MAX_ENTRIES = 100_000
+#: The name under which a state dict keeps the result of a module's ``get_extra_state``.
+EXTRA_STATE = "_extra_state"
 
 _MAX_KEY_LENGTH = 600
-_SAFETENSORS_CODES = {"BF16": "<u2", "BOOL": "b1", "U8": "u1"} | {
-    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FI" for size in (1, 2, 4, 8) if (kind, size) != ("F", 1)
+_SAFETENSORS_CODES = {"BF16": "<u2", "BOOL": "b1"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8) if (kind, size) != ("F", 1)
 }
+
+
+@dataclass(eq=False)
+class ExtraState:
+    """What a module's ``get_extra_state`` returned. It is one entry, however deeply it is nested."""
+
+    content: Any
+    shape = ()
 
 
 def read_tensors(path: PathLike) -> dict[str, Any]:
@@ -26,7 +45,15 @@ def read_tensors(path: PathLike) -> dict[str, Any]:
 
     They come in the order of saving. safetensors keeps none, so its keys are sorted.
     """
-    path = as_path(path)
+    entries = _read(as_path(path))
+    return {key: ExtraState(value) if _is_extra_state(key) else value for key, value in entries.items()}
+
+
+def _is_extra_state(key: str) -> bool:
+    return key.rpartition(".")[2] == EXTRA_STATE
+
+
+def _read(path: Path) -> dict[str, Any]:
     with open_file(path) as stream, refusing_damage(path, DAMAGED):
         start = stream.peek(9)
         if start[8:9] == b"{":
@@ -43,10 +70,11 @@ def read_tensors(path: PathLike) -> dict[str, Any]:
 def _read_safetensors(stream: Any, path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise FormatError(f"{path} is larger than {MAX_BYTES >> 30} GiB, the limit for a checkpoint.")
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, entry in sorted(safetensors.deserialize(stream.read()), key=lambda item: item[0]):
         if entry["dtype"] not in _SAFETENSORS_CODES:
-            raise FormatError(f"{path} holds {name!r} as {entry['dtype']}. Save it in 16, 32 or 64 bits.")
+            tensors[name] = Instance(UNREAD_TENSOR)
+            continue
         values = np.frombuffer(entry["data"], _SAFETENSORS_CODES[entry["dtype"]]).reshape(entry["shape"])
         tensors[name] = from_bfloat16(values) if entry["dtype"] == "BF16" else values
     return tensors
@@ -67,7 +95,7 @@ def _flattened(content: Any) -> dict[str, Any]:
     for count, (key, value) in enumerate(_nodes("", content)):
         if count == MAX_ENTRIES or len(key) > _MAX_KEY_LENGTH:  # a pickle may hold itself
             raise ValueError(f"it is nested too deeply, or has more than {MAX_ENTRIES:,} entries")
-        if not _has_parts(value):
+        if f".{EXTRA_STATE}." not in f".{key}" and (_is_extra_state(key) or not _has_parts(value)):
             if key in leaves and np.ndarray in (type(value), type(leaves[key])):
                 raise ValueError(f"it holds {key!r} twice")
             leaves[key] = value

@@ -20,6 +20,8 @@ MAX_PICKLE_BYTES = 8 << 20
 #: Compression and zero strides let a small file describe huge arrays: this is how many times its size they may take.
 MAX_EXPANSION = 100
 DAMAGED = "truncated, damaged or not a checkpoint"
+#: The name of the `Instance` that stands for a tensor that NumPy cannot hold.
+UNREAD_TENSOR = "torch._utils._rebuild_tensor_v2"
 
 _ALWAYS_ALLOWED_BYTES = 32 << 20
 _MAX_RANK = 8
@@ -41,6 +43,8 @@ _STORAGE_CODES = {
     "torch.QInt32Storage": "V4",
     **{f"torch.{kind}Storage": "V1" for kind in ("QInt8", "QUInt8", "QUInt2x4", "QUInt4x2", "storage.Untyped")},
 }
+# Newer types have an untyped storage, and each tensor names its own.
+_UNTYPED_CODES = {"torch.uint16": "u2", "torch.uint32": "u4", "torch.uint64": "u8"}
 # Calls that only make data. Each gives an `Instance`, as does a tensor that is sparse, quantised or complex.
 _DATA = re.compile(
     r"(torch|pyro)\.distributions\.constraints\._[A-Z][A-Za-z]{1,40}"
@@ -110,6 +114,8 @@ class _Storage:
 class _Reader(ABC):
     """The stand-ins for what a checkpoint's pickle names."""
 
+    byte_order = "<"
+
     def __init__(self, path: Path) -> None:
         self.path, self.limit = path, unpacked_limit(path)
         self.spent = {"records": 0, "tensors": 0}
@@ -127,6 +133,8 @@ class _Reader(ABC):
                 return lambda *_: Attributed()
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
                 return self.tensor
+            case "torch._utils._rebuild_tensor_v3":
+                return self.untyped_tensor
             case "torch._tensor._rebuild_from_type_v2":
                 return lambda rebuild, _, arguments, __: rebuild(*arguments)
             case "torch.Size" | "torch._utils._rebuild_device_tensor_from_cpu_tensor":
@@ -153,6 +161,14 @@ class _Reader(ABC):
                 return kind
         raise ValueError("a reference to a storage is malformed")
 
+    def untyped_tensor(
+        self, storage: Any, offset: Any, shape: Any, strides: Any, _grad: Any, _hooks: Any, dtype: Any, *flags: Any
+    ) -> np.ndarray | Instance:
+        if not (isinstance(storage, _Storage) and isinstance(dtype, Foreign) and dtype.name in _UNTYPED_CODES):
+            return Instance(UNREAD_TENSOR)
+        values = storage.values.view(self.byte_order + _UNTYPED_CODES[dtype.name])
+        return self.tensor(_Storage(values), offset, shape, strides, flags=any(flags))
+
     def tensor(
         self,
         storage: Any,
@@ -164,7 +180,7 @@ class _Reader(ABC):
         flags: Any = None,
     ) -> np.ndarray | Instance:
         if flags or (isinstance(storage, _Storage) and storage.values.dtype.kind == "V"):
-            return Instance("torch._utils._rebuild_tensor_v2")
+            return Instance(UNREAD_TENSOR)
         if not (isinstance(storage, _Storage) and _are_counts(shape) and _are_counts(strides)):
             raise ValueError("a tensor's description is malformed")
         if not _are_counts((offset,)) or len(shape) != len(strides):

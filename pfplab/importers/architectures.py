@@ -1,16 +1,18 @@
 """The named architectures, filled with a checkpoint's parameters."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.ordering import Weights, check_order_is_certain, group_by_layer
 from pfplab.importers.reading import Reading
 from pfplab.layers import Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU
 from pfplab.network import Network
 
-_INPUT_SHAPE = (1, 28, 28)
+_IMAGE, _PIXELS = (1, 28, 28), 784
 
 
 def _lenet5(weights: list[Weights]) -> list[Layer]:
@@ -42,10 +44,13 @@ def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
                 f"Its parameter {f'{name}.{next(iter(weights))}'!r} is not of a dense or convolution layer, and the "
                 "named architectures have no others. For batch norm, give a Network or the torch module instead."
             )
+    if not layers:
+        raise InputError("It holds no weight of a dense or convolution layer.")
     shapes = {name: weights["weight"].shape for name, weights in layers.items()}
 
     def build(names: list[str]) -> Network:
-        return Network(ARCHITECTURES[architecture]([layers[name] for name in names]), _INPUT_SHAPE)
+        built = ARCHITECTURES[architecture]([layers[name] for name in names])
+        return Network(built, _input_shape(shapes[names[0]]))
 
     names, as_saved = list(layers), reading.keeps_order
     try:
@@ -54,14 +59,15 @@ def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
         try:
             if order is not None:
                 raise
-            names, as_saved = sorted(layers, key=lambda name: _depth(shapes[name])), False
+            names, as_saved = _by_shape(shapes), False
             net = build(names)
         except InputError:
             found = ", ".join(f"{name} {shape}" for name, shape in itertools.islice(shapes.items(), 12))
             raise InputError(f"Its weights are {found}, which do not fit {architecture!r}. {error}") from None
     if order is None:
         equal = [[name for name in names if shapes[name] == shape] for shape in dict.fromkeys(shapes.values())]
-        check_order_is_certain(equal if as_saved else equal + _loops(names, shapes), reading.keeps_order)
+        is_settled = as_saved and (net.input_shape == _IMAGE or net.input_shape != net.output_shape)
+        check_order_is_certain(equal if is_settled else equal + _loops(names, shapes), reading.keeps_order)
     bare = [name for name, weights in layers.items() if "bias" not in weights]
     if 0 < len(bare) < len(layers):
         reading.warn(f"The checkpoint has no bias for {', '.join(bare)}, so none is added there.")
@@ -74,12 +80,23 @@ def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
     return net
 
 
-def _depth(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Sorts convolutions first, by growing channels, and then dense layers, by shrinking widths."""
-    return (0, shape[1], shape[0]) if len(shape) == 4 else (1, -shape[1], -shape[0])
+def _input_shape(first_weight: Shape) -> Shape:
+    return first_weight[1:] if len(first_weight) == 2 and first_weight[1] != _PIXELS else _IMAGE
 
 
-def _loops(names: list[str], shapes: dict[str, tuple[int, ...]]) -> list[list[str]]:
+def _by_shape(shapes: dict[str, Shape]) -> list[str]:
+    """Convolutions first, by growing channels, and then dense layers, each taking the width of the one before."""
+    names = sorted((name for name in shapes if len(shapes[name]) == 4), key=lambda name: shapes[name][1::-1])
+    dense = {name: shape for name, shape in shapes.items() if len(shape) == 2}
+    inputs, outputs = (Counter(shape[axis] for shape in dense.values()) for axis in (1, 0))
+    width = max(inputs - outputs or inputs, default=0)
+    while dense:
+        names.append(min(dense, key=lambda name: (dense[name][1] != width, dense[name][0] != width)))
+        width = dense.pop(names[-1])[0]
+    return names
+
+
+def _loops(names: list[str], shapes: dict[str, Shape]) -> list[list[str]]:
     """The runs of dense layers with equal input and output width, whose position the shapes leave open."""
     dense = [name for name in names if len(shapes[name]) == 2]
     last = {shapes[name][0]: position for position, name in enumerate(dense)}

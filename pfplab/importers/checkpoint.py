@@ -1,7 +1,6 @@
 """From a checkpoint file to a network."""
 
 import functools
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,23 +11,27 @@ from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.paths import PathLike, as_path
-from pfplab.files.tensor_files import read_tensors
+from pfplab.files.tensor_files import ExtraState, read_tensors
 from pfplab.importers import flat, randomness, state_dicts, templates
 from pfplab.importers.architectures import ARCHITECTURES, assemble
-from pfplab.importers.extras import keep_the_model
+from pfplab.importers.extras import keep_the_model, warn_of_unread
 from pfplab.importers.live import as_stand_ins, convert
 from pfplab.importers.pyro import Layout, assumed_layout, read_list_points, read_store
+from pfplab.importers.pyro_guides import refuse_bare_means
 from pfplab.importers.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import issue_warnings, listed, with_report
 from pfplab.importers.tasks import check_task, likelihood_warnings, task_warnings, with_task
 from pfplab.layers import GaussianHead, Normalize
 from pfplab.network import Network
+from pfplab.network.randomness import has_dropout, is_random
 
 #: The names of the ways in which a stored value becomes a variance.
 CONVENTIONS = (*state_dicts.FORMULAS, *flat.FORMULAS)
 
-# Noise, priors, an optimiser's state, and a plain copy of a random weight.
-_BOOKKEEPING = re.compile(r"eps|prior|(^|\.)state\.|(^|\.)weight$")
+_NOTHING_RANDOM = (
+    "The file holds no posterior in a known convention, so nothing is random and the network has no model "
+    "uncertainty. pfp.train starts a posterior from its weights."
+)
 
 
 def import_checkpoint(
@@ -43,7 +46,7 @@ def import_checkpoint(
     task: str | None = None,
     noise: Any = None,
     layers: Mapping[type, Any] | None = None,
-    dropout: bool = False,
+    dropout: bool | None = None,
 ) -> Network:
     """Read another library's checkpoint. Nothing from the file is run, and only a module needs torch.
 
@@ -53,16 +56,17 @@ def import_checkpoint(
         A ``.pt``, ``.safetensors`` or ``.npz`` file from Pyro, bayesian-torch, blitz, torchbnn, torch-uncertainty,
         IVON or laplace-torch.
     architecture : {"lenet5", "mlp"}, Network or torch.nn.Module
-        Required, since a checkpoint does not record it. The named ones take ``(1, 28, 28)``, use ReLU and get their
-        widths from the file. A network's layers are matched by shape and order, and a module's by name.
+        Required, since a checkpoint does not record it. The named ones use ReLU and get their widths from the file.
+        They take ``(1, 28, 28)``, except that an "mlp" of n ≠ 784 inputs takes ``(n,)``. A network's layers are
+        matched by shape and order, and a module's by name. With a module, an ordinary state dict imports too.
     input_shape : tuple of int, optional
         The shape of one example: for a module, and only for one.
     normalize : (mean, std), optional
         The standardisation used in training, which becomes a first `Normalize` layer. Without it, the network
         takes input as its training code gave it.
     convention : str, optional
-        One of `CONVENTIONS`, where the keys do not show it. For a Pyro param store, "published" takes exp(u) as
-        the variance, as the published PFP library does.
+        One of `CONVENTIONS`, where the keys do not show it, such as "pyro" for the state dict of an AutoNormal. For a
+        Pyro param store, "published" takes exp(u) as the variance, as the published PFP library does.
     order : list of str, optional
         The file's layers in the order of their use, where shapes and names leave it in doubt.
     rescale : float
@@ -95,24 +99,25 @@ def import_checkpoint(
         raise type(error)(f"Cannot import {path}. {error}") from error
     if preprocessing and isinstance(net.layers[0], Normalize):
         raise InputError("The architecture standardises its input itself. Leave out normalize.")
-    reading.warnings += likelihood_warnings(net, reading.likelihood)
     if rescale != 1:
         reading.notes.append(f"Every variance was multiplied by {rescale:g}.")
     parameters = {
         name: value.scaled(1.0, rescale) if isinstance(value, Distribution) else value
         for name, value in reading.parameters.items()
-        if not name.endswith(STATISTICS)
+        if not (name.endswith(STATISTICS) or isinstance(value, ExtraState))
     }
+    traced = None if isinstance(architecture, str | Network) else net.report  # a Network's is of an earlier import
+    sources = [*reading.conventions, *["Monte-Carlo dropout"] * has_dropout(net)]
     net = with_report(
-        Network([*preprocessing, *net.layers], net.input_shape).rescale(rescale),
+        net.with_layers([*preprocessing, *net.layers]).rescale(rescale),
         parameters,
-        convention=", ".join(reading.conventions),
+        convention=", ".join(sources) or net.report.convention,
         formula=" and ".join(dict.fromkeys(reading.conventions.values())),
         unused=[key for key in reading.entries if key not in reading.used],
         conflicts=reading.conflicts,
-        notes=reading.notes + list(net.report.notes if net.report else ()),
-        verification=net.report.verification if net.report else None,
-        warnings=reading.warnings + list(net.report.warnings if net.report else ()),
+        notes=reading.notes + list(traced.notes if traced else ()),
+        verification=traced.verification if traced else None,
+        warnings=reading.warnings + list(traced.warnings if traced else ()),
     )
     return issue_warnings(net)
 
@@ -121,7 +126,7 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
     layout = templates.layout_of(architecture) if isinstance(architecture, Network) else {}
     _read(reading, functools.partial(assumed_layout, reading, layout))
     flat.read_flat(reading, {}, (), layout)
-    _check(reading)
+    _check(reading, needs_posterior=True)
     if isinstance(architecture, str):
         net = assemble(architecture, reading, order)
     else:
@@ -133,29 +138,33 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
         noise = _noise(reading, task, noise)
     net, notes = with_task(net, task, noise)
     reading.notes += notes
-    reading.warnings += task_warnings(net)
+    if reading.likelihood == "heteroscedastic_gaussian" and net.head.name == "regression":
+        raise InputError("Its likelihood is heteroscedastic. Give the torch module that returns the mean and variance.")
+    reading.warnings += task_warnings(net) + likelihood_warnings(net, reading.likelihood)
     return net
 
 
 def _into_module(
-    reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool
+    reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> Network:
-    from pfplab.importers import bayesian_layers, filling, posteriors  # they load torch
+    from pfplab.importers import filling, modules, posteriors  # they load torch
 
-    module = bayesian_layers.core_of(module)
+    module = modules.core_of(module)
     slots = filling.Slots.of(module, stand_ins)
-    _read(reading, functools.partial(filling.site_layout, module, shape, reading), slots.names, slots.others)
+    layout = functools.partial(filling.site_layout, module, shape, reading)
+    _read(reading, layout, slots.names, slots.others + slots.unset)
     flat.read_flat(reading, *filling.parameters_of(module), None)
-    if (stand_ins or dropout) and not reading.conventions:  # the module's own layers may be all that is random
-        reading.conventions["module"] = "as its layers give it"
-    _check(reading)
+    _check(reading, needs_posterior=bool(slots.sampled) or slots.names.isdisjoint(reading.parameters))
     module, variances = filling.fill_module(module, slots, reading)
     fitted = posteriors.read_posterior(module, variances or None)
+    fitted.likelihood = reading.likelihood
     if slots.sampled:
         fitted.take_noise(*filling.check_pyro_sites(module, shape, reading, task == "regression" and noise is None))
     if fitted.noise is None and noise is None and not fitted.unread:
         fitted.noise = _noise(reading, task, noise)
     net = convert(module, shape, fitted, task, noise, stand_ins, dropout)
+    if not (reading.conventions or is_random(net)):
+        reading.warn(_NOTHING_RANDOM)
     # A library's own layer shows how it draws.
     _warn_of_local_noise(reading, net, reading.maybe_local & {*map(unwrapped, variances)})
     return net
@@ -192,27 +201,25 @@ def _warn_of_local_noise(reading: Reading, net: Network, names: Iterable[str]) -
 
 
 def _read(reading: Reading, layout: Layout, wanted: Collection[str] = (), others: Collection[str] = ()) -> None:
-    read_store(reading, layout)
     others = [*map(unwrapped, others)]
-    state_dicts.read_sites(reading, others)
+    state_dicts.read_sites(reading, others, known_guides=read_store(reading, layout, others))
     read_list_points(reading)
     state_dicts.read_points(reading, others)
     keep_the_model(reading, wanted)
 
 
-def _check(reading: Reading) -> None:
+def _check(reading: Reading, needs_posterior: bool) -> None:
     if not reading.conventions:
-        tensors = [key for key, value in reading.entries.items() if isinstance(value, np.ndarray)]
-        raise FormatError(
-            f"It holds no posterior in a known convention, only keys such as {tensors[:4]}. For a file that pfp.save "
-            "wrote use pfp.load, and for another library give layers=, or give pfp.from_torch a mapping of variances."
-        )
+        refuse_bare_means([key for key in reading.unread() if reading.rank(key)])
+        if needs_posterior or reading.asked:
+            raise FormatError(
+                f"It holds no posterior in a known convention, only keys such as {reading.tensors()[:4]}. For an "
+                "ordinary model give its torch module as the architecture, and for a file that pfp.save wrote use "
+                "pfp.load. For another library give layers=, or give pfp.from_torch a mapping of variances."
+            )
     if reading.asked is not None and reading.asked not in reading.conventions:
         raise InputError(f"Its keys follow {' and '.join(map(repr, reading.conventions))}, not {reading.asked!r}.")
-    matrices = (key for key, value in reading.entries.items() if isinstance(value, np.ndarray) and value.ndim > 1)
-    known = reading.used | reading.aside
-    if unknown := [key for key in matrices if key not in known and not _BOOKKEEPING.search(key)]:
-        reading.warn(f"{unknown[:6]} follow no known convention and are left out. Check that no layer is missing.")
+    warn_of_unread(reading)
 
 
 def _as_architecture(architecture: Any, input_shape: Any, order: Any) -> Any:

@@ -1,5 +1,7 @@
 """Tell a checkpoint's model from what was saved beside it: a second copy, a loss's weights, a noise site."""
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Collection
 
@@ -9,6 +11,8 @@ from pfplab.importers.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import listed
 
 _ROLES = ("weight", "bias", *STATISTICS)
+# Noise, priors, and a plain copy of a random parameter.
+_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior)|(^|\.)(weight|bias)$")
 
 
 def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
@@ -39,6 +43,24 @@ def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
     for name in extras:
         reading.set_aside(name)
     reading.rename(inside)
+
+
+def warn_of_unread(reading: Reading) -> None:
+    """A matrix may be a layer wherever it lies. In the model's own state dict, a vector may be a mask."""
+    home = _home(reading)
+    unread = (key for key in reading.unread() if not _BOOKKEEPING.search(key))
+    if unknown := [key for key in unread if reading.rank(key) > (home is None or not key.startswith(home))]:
+        reading.warn(
+            f"{unknown[:6]} follow no known convention and are left out. Check that no layer or buffer is missing."
+        )
+
+
+def _home(reading: Reading) -> str | None:
+    """What the keys of all layers start with, if they lie in a state dict. Pyro's keys hold a site's name later."""
+    layers = [(source.rpartition(".")[0], keys) for source, keys in reading.sources.values() if source.endswith(_ROLES)]
+    paths = [layer.split(".")[:-1] for layer, keys in layers if any(key.startswith(layer) for key in keys)]
+    shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*paths, strict=False))
+    return "".join(f"{names[0]}." for names in shared) if paths else None
 
 
 def _prefix(reading: Reading, wanted: Collection[str]) -> str:

@@ -3,23 +3,30 @@
 Importing this loads torch.
 """
 
-import copy
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pfplab.backend import Parameter
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution, mean_of
 from pfplab.distributions.correlated import Correlated
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
+from pfplab.files.inert_pickle import Instance, is_replaced
+from pfplab.files.tensor_files import EXTRA_STATE, ExtraState
+from pfplab.importers.bayesian_layers import as_numpy
+from pfplab.importers.modules import working_copy
 from pfplab.importers.posteriors import sampled_names
 from pfplab.importers.pyro import assumed_layout, stored_values
 from pfplab.importers.reading import EXP, STATISTICS, Reading, unwrapped
 from pfplab.importers.state_dicts import FORMULAS, Site, find_sites
+
+_POINTS = ("weight", "bias", *STATISTICS)
+# What a Bayesian layer keeps beside its posterior: its last noise, its prior, and a bias that is switched off.
+_LAYER_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior|mu|rho|sigma)([._]|$)")
 
 
 class Slots(NamedTuple):
@@ -32,7 +39,9 @@ class Slots(NamedTuple):
     points : list of str
         The weights, biases and running statistics of plain layers.
     others : list of str
-        Such as a buffer with the input's mean.
+        Any other state, such as a buffer with the input's mean, a mask, or what ``set_extra_state`` takes.
+    unset : list of str
+        The buffers that are None or not persistent. They are taken if the file has them.
     sampled : list of str
         The weights and biases that are a ``PyroSample``.
     """
@@ -40,6 +49,7 @@ class Slots(NamedTuple):
     sites: list[Site]
     points: list[str]
     others: list[str]
+    unset: list[str]
     sampled: list[str]
 
     @classmethod
@@ -47,17 +57,33 @@ class Slots(NamedTuple):
         """The state of a module that has one of the `stand_ins` is taken as it is, whatever its keys look like."""
         state, parts = module.state_dict(), module.named_modules()
         own = tuple(f"{name}.".lstrip(".") for name, part in parts if isinstance(part, tuple(stand_ins)))
-        known = dict.fromkeys(key for key in state if not key.startswith(own))
+        known = dict.fromkeys(key for key in state if not key.startswith(own) and _has_axes(state[key]))
         sites = [site for site in find_sites(known) if not _is_switched_off(module, site.name)]
-        points = [key for key in state if key.rpartition(".")[2] in ("weight", "bias", *STATISTICS)]
-        inside = tuple(site.name.rpartition(".")[0] + "." for site in sites)  # noise and priors of Bayesian layers
-        rest = (key for key, value in state.items() if key not in points and value.is_floating_point())
-        others = [key for key in rest if not (key.startswith(inside) or "." in inside)]
-        return cls(sites, points, others, [name for name in sampled_names(module) if name.endswith(("weight", "bias"))])
+        points = [key for key in state if key.rpartition(".")[2] in _POINTS]
+        bayesian = tuple(site.name.removesuffix(site.name.rpartition(".")[2]) for site in sites)
+
+        def is_other(key: str) -> bool:
+            owner, _, name = key.rpartition(".")
+            if name == EXTRA_STATE:
+                return type(module.get_submodule(owner)).set_extra_state is not torch.nn.Module.set_extra_state
+            fields = (key.removeprefix(layer) for layer in bayesian if key.startswith(layer))
+            is_posterior = any(key in site.means + site.scales for site in sites)
+            is_bookkeeping = name == "num_batches_tracked" or any(map(_LAYER_BOOKKEEPING.search, fields))
+            return not (name in _POINTS or is_posterior or is_bookkeeping)
+
+        buffers = [f"{name}.{field}".lstrip(".") for name, part in module.named_modules() for field in part._buffers]
+        unset = [key for key in buffers if key not in state and is_other(key)]
+        sampled = [name for name in sampled_names(module) if name.endswith(("weight", "bias"))]
+        return cls(sites, points, [*filter(is_other, state)], unset, sampled)
 
     @property
     def names(self) -> set[str]:
-        return {*map(unwrapped, (*(site.name for site in self.sites), *self.points, *self.others, *self.sampled))}
+        sites = (site.name for site in self.sites)
+        return {*map(unwrapped, (*sites, *self.points, *self.others, *self.unset, *self.sampled))}
+
+
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
 def parameters_of(module: Any) -> tuple[dict[str, np.ndarray], set[str]]:
@@ -72,7 +98,8 @@ def site_layout(module: Any, shape: Shape, reading: Reading) -> dict[str, Shape]
     if sampled := sampled_names(module):
         from pfplab.importers.pyro_models import of_module
 
-        sites = of_module(working_copy(module), shape, {}).sites()
+        with (model := of_module(working_copy(module, {}), shape, {})).running():
+            sites = model.sites({})
         *names, last = sites
         names += [last] * last.endswith(tuple(sampled))  # any other last site is the likelihood
         return {name: tuple(sites[name]["value"].shape) for name in names}
@@ -80,16 +107,16 @@ def site_layout(module: Any, shape: Shape, reading: Reading) -> dict[str, Shape]
 
 
 def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[str, Any]]:
-    """A copy of `module` in eval mode with the parameters that were read, and the posterior of its plain layers."""
-    module = working_copy(module).eval()
-    state, (sites, points, others, sampled) = module.state_dict(), slots
+    """A copy of `module` with the state that was read, and the posterior of its plain layers. Its modes are kept."""
+    module = working_copy(module, {})
+    state, (sites, points, others, unset, sampled) = module.state_dict(), slots
     left, variances = dict(reading.parameters), dict[str, Any]()
     for name, values in stored_values(reading).items():  # a PyroParam, which the store names without the suffix
         for key in (key for key in others if f".{name}_unconstrained".endswith(f".{key}")):
             left.pop(unwrapped(name), None)
             left[unwrapped(key)] = values
 
-    def take(name: str, key: str | None = None) -> Parameter:
+    def take(name: str, key: str | None = None) -> Any:
         if unwrapped(name) not in left:
             raise InputError(f"It lacks the module's {name!r}. It has {list(reading.parameters)[:6]}.")
         value = left.pop(unwrapped(name))
@@ -99,7 +126,7 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
 
     def write(keys: list[str], values: np.ndarray) -> None:
         for key in keys:
-            state[key].copy_(state[key].new_tensor(np.array(values)))
+            state[key].copy_(_as_tensor(values))
 
     for site in sites:
         value = take(site.name, site.means[0])
@@ -111,15 +138,20 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
         write(site.scales, _stored_scale(value, FORMULAS[site.candidates[0]]))
     # These store a posterior apart from its model, and may cover only a part of it.
     partial = reading.conventions.keys() & {"pyro", "pyro-exp", "published", "std", "laplace", "laplace-ef"}
-    if partial and (own := [key for key in points + others if unwrapped(key) not in left]):
-        reading.warn(f"The file lacks {', '.join(own)}. The module's own values were taken, so it must be trained.")
-        left |= {unwrapped(key): state[key].cpu().numpy().copy() for key in own}
-        reading.parameters |= left
-    for key in points + others:
-        value = take(key, key)
-        write([key], mean_of(value))
-        if isinstance(value, Distribution):
-            variances[key] = value.var if isinstance(value, Gaussian) else value
+    lacking = [key for key in points + others if partial and unwrapped(key) not in left]
+    if lacking:
+        reading.warn(f"The file lacks {', '.join(lacking)}. The module's own values were taken, so it must be trained.")
+        reading.parameters |= {unwrapped(key): as_numpy(state[key]) for key in lacking if key in points}
+    for key in (key for key in points + others + unset if key not in lacking):
+        owner, _, field = key.rpartition(".")
+        if field == EXTRA_STATE:
+            _set_extra_state(module.get_submodule(owner), key, take(key))
+        elif key in state:
+            write([key], mean_of(value := take(key, key)))
+            if isinstance(value, Distribution):
+                variances[key] = value.var if isinstance(value, Gaussian) else value
+        elif unwrapped(key) in left:
+            setattr(module.get_submodule(owner), field, _as_tensor(mean_of(take(key))))
     for name in sampled:
         value = take(name)
         variances[name] = value if isinstance(value, Distribution) else Gaussian(value, 0.0)
@@ -130,16 +162,40 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
     return module, variances
 
 
+def _as_tensor(values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(values.astype(values.dtype.newbyteorder("=")))
+
+
+def _set_extra_state(module: Any, key: str, stored: ExtraState) -> None:
+    remedy = "Load the state dict in PyTorch, and use pfp.from_torch."
+
+    def rebuilt(value: Any) -> Any:
+        if isinstance(value, Instance) or callable(value) or (isinstance(value, dict) and any(map(is_replaced, value))):
+            raise InputError(f"Its {key!r} holds more than tensors, numbers, text, lists and dicts. {remedy}")
+        if isinstance(value, dict):
+            return {name: rebuilt(entry) for name, entry in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(rebuilt, value))
+        return _as_tensor(value) if isinstance(value, np.ndarray) else value
+
+    content = rebuilt(stored.content)
+    try:
+        module.set_extra_state(content)
+    except Exception as error:
+        raise InputError(f"The module's set_extra_state fails on its {key!r}: {error!r}. {remedy}") from error
+
+
 def check_pyro_sites(module: Any, shape: Shape, reading: Reading, needs_noise: bool) -> tuple[Any, str]:
     """Hold the file to the sites of a ``PyroModule``. Gives its likelihood's noise if that is needed, and a note."""
     from pfplab.importers import pyro_models
+    from pfplab.importers.pyro_noise import likelihood_noise
 
     stored = stored_values(reading)
     model, guide = pyro_models.of_module(module, shape, stored), {}
-    found = reading.extras | {
-        reading.sources[name][0]: p for name, p in reading.parameters.items() if name in reading.sources
-    }
-    for name, site in model.sites().items():
+    found = reading.extras | {source: reading.parameters.get(name) for name, (source, _) in reading.sources.items()}
+    with model.running():
+        sites = model.sites({})
+    for name, site in sites.items():
         value = next((value for key, value in found.items() if f".{key}".endswith(f".{name}")), None)
         if name.endswith(("weight", "bias")) and value is not None:
             if value.shape != tuple(site["value"].shape):
@@ -153,14 +209,7 @@ def check_pyro_sites(module: Any, shape: Shape, reading: Reading, needs_noise: b
             parts = (value.mean, value.std) if isinstance(value, Distribution) else (value, 0 * value)
             mean, std = (torch.tensor(np.array(part)).to(site["value"]) for part in parts)
             guide[name] = pyro_models.Site(mean, std, site["fn"].support)
-    return pyro_models.likelihood_noise(model, guide) if needs_noise else (None, "")
-
-
-def working_copy(module: Any) -> Any:
-    """Bayesian layers keep their last sample, which torch refuses to copy while it is part of a graph."""
-    kept = (value for part in module.modules() for value in vars(part).values())
-    copied = copy.deepcopy(module, {id(value): value.detach() for value in kept if getattr(value, "grad_fn", None)})
-    return copied.float() if any(p.element_size() < 4 for p in copied.parameters()) else copied
+    return likelihood_noise(model, guide) if needs_noise else (None, "")
 
 
 def _is_switched_off(module: Any, name: str) -> bool:

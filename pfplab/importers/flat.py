@@ -11,6 +11,7 @@ from pfplab.checks import Shape, as_array
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
+from pfplab.files.tensor_files import EXTRA_STATE
 from pfplab.importers import hessians
 from pfplab.importers.hessians import Means
 from pfplab.importers.reading import STATISTICS, Reading, unwrapped
@@ -26,6 +27,7 @@ LAPLACE_NOTE = "This is the network with sampled weights, pred_type='nn'. Laplac
 
 Layout = dict[str, Shape]
 
+_NO_PARAMETERS = (*STATISTICS, EXTRA_STATE)
 _FROZEN = (
     "If layers were frozen in training, give the torch module as the architecture, and freeze the same layers in it "
     "with requires_grad_(False). "
@@ -47,12 +49,12 @@ def read_flat(
     The module's `frozen` parameters are left out, unless the posterior is long enough for them too.
     """
     groups = [key.removesuffix("hess") for key in reading.entries if re.search(r"param_groups\.\d+\.hess$", key)]
-    fits = [key.removesuffix("H") for key in _find(reading, "prior_precision", "H")]
+    fits = _fits(reading)
     if not groups and not fits:
         return
     if len(fits) + bool(groups) + bool(reading.conventions) > 1:
         raise FormatError("It holds more than one posterior. Save one in a file.")
-    stored = {name: value.shape for name, value in reading.parameters.items() if not name.endswith(STATISTICS)}
+    stored = {name: value.shape for name, value in reading.parameters.items() if not name.endswith(_NO_PARAMETERS)}
     vector: Any = reading.entries.get(f"{groups[0]}hess" if groups else f"{fits[0]}mean")
     if np.size(vector) != sum(values.size for values in of_module.values()):
         of_module = {name: values for name, values in of_module.items() if name not in frozen}
@@ -65,13 +67,10 @@ def read_flat(
             )
         _read_ivon(reading, groups, stored, layout)
         return
-    means = _read_laplace(reading, fits[0], layout or (None if stored else of_network))
+    values = {**of_module, **{name: reading.parameters[name] for name in stored}}
+    means = _read_laplace(reading, fits[0], layout or (None if stored else of_network), values)
     # The fit repeats the means, so the file's state dict or a trained module proves the order.
-    unproven = [
-        name
-        for name, mean in means.items()
-        if name not in stored and not (of_module and np.array_equal(of_module[name], mean.astype(np.float32)))
-    ]
+    unproven = [name for name, mean in means.items() if not _holds(values, {name: mean})]
     if len({name.rpartition(".")[0] for name in unproven}) > 1:
         reading.warn(
             "The Laplace fit does not record the order of its parameters. Assumed that the model defined them in the "
@@ -88,8 +87,17 @@ def _layout(stored: Layout, keeps_order: bool, of_module: Mapping[str, np.ndarra
     return {name: of_module[name].shape for name in (stored if follows_file else of_module) if name in of_module}
 
 
-def _find(reading: Reading, sign: str, wanted: str) -> list[str]:
-    return [key.removesuffix(sign) + wanted for key in reading.entries if key.rpartition(".")[2] == sign]
+def _fits(reading: Reading) -> list[str]:
+    """The prefix of each Laplace fit's keys. A run's settings may have a prior_precision too, but no curvature."""
+    keys = (key for key in reading.entries if key.rpartition(".")[2] == "prior_precision")
+    prefixes = (key.removesuffix("prior_precision") for key in keys)
+    return [
+        prefix
+        for prefix in prefixes
+        if "Laplace" in str(reading.entries.get(f"{prefix}cls_name"))
+        or f"{prefix}model_fingerprint" in reading.entries  # ELLA and VaLLA
+        or any(getattr(reading.entries.get(prefix + name), "ndim", 0) for name in ("H", "H.0.0"))
+    ]
 
 
 def _known(layout: Layout | None) -> Layout:
@@ -130,18 +138,25 @@ def _read_ivon(reading: Reading, groups: list[str], stored: Layout, layout: Layo
             reading.parameters[name] = _gaussian(name, as_array(reading.parameters[name], repr(name)), part)
 
 
-def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> dict[str, np.ndarray]:
-    """Read a Laplace fit, and return its means by parameter."""
+def _read_laplace(reading: Reading, prefix: str, layout: Layout | None, values: Means) -> dict[str, np.ndarray]:
+    """Read a Laplace fit, and return its means by parameter. `values` are the model's, as far as they are known."""
     kind = str(reading.entries.get(f"{prefix}cls_name", "DiagLaplace"))
     is_diagonal = kind in ("DiagLaplace", "DiagLLLaplace") and np.ndim(reading.entries.get(f"{prefix}H", 0)) == 1
-    if not is_diagonal and kind not in hessians.KINDS:
+    read = _read_diagonal if is_diagonal else _CORRELATED.get(kind)
+    is_last_layer, layer = kind.endswith("LLLaplace"), None
+    if read is not None:
+        layout = _known(layout)
+        layer = _fitted_layer(reading, prefix, layout, values, is_last_layer)
+    if read is None or not (is_diagonal or layer):
         found = "a Laplace fit" if kind == "DiagLaplace" else f"a {kind[:50]!r}"
         raise FormatError(f"It holds {found} whose posterior is not diagonal over whole layers. {hessians.REMEDY}")
-    layout = _known(layout)
-    if kind != "DiagLaplace":
-        layout = _last_layer(reading, prefix, layout)
-    else:
-        reading.notes.append(LAPLACE_NOTE)
+    if kind == "KronLaplace" and reading.asked is None:
+        raise InputError(
+            "A KronLaplace does not record its damping. If it had none, which is the default, name the convention "
+            f"'laplace'. Otherwise: {_LIVE}"
+        )
+    layout = layer or _known(layout)
+    reading.notes += [] if is_last_layer else [LAPLACE_NOTE]
     noise, temperature = (_number(reading, prefix + name) for name in ("sigma_noise", "temperature"))
     if noise != 1 and reading.asked not in ("laplace", "laplace-ef"):
         raise InputError(
@@ -158,7 +173,6 @@ def _read_laplace(reading: Reading, prefix: str, layout: Layout | None) -> dict[
     for name, mean in means.items():
         if name in reading.parameters and not np.array_equal(as_array(reading.parameters[name], repr(name)), mean):
             raise FormatError(f"Its {name!r} is not the mean of its Laplace fit, so they are of different models.")
-    read = {"KronLLLaplace": _read_kronecker, "FullLLLaplace": _read_full}.get(kind, _read_diagonal)
     with np.errstate(all="ignore"):
         parameters = read(reading, prefix, means, noise ** (4 if convention == "laplace-ef" else 2) * temperature)
     reading.parameters |= parameters
@@ -189,6 +203,12 @@ def _read_kronecker(reading: Reading, prefix: str, means: Means, divisor: float)
     return hessians.from_kronecker(means, blocks, reading.take(f"{prefix}prior_precision").ravel(), damping=False)
 
 
+_CORRELATED = {
+    **dict.fromkeys(("KronLLLaplace", "KronLaplace"), _read_kronecker),
+    **dict.fromkeys(("FullLLLaplace", "FullLaplace"), _read_full),
+}
+
+
 def _priors(reading: Reading, prefix: str, means: Means) -> dict[str, np.ndarray]:
     """The prior precision of each entry."""
     prior = reading.take(f"{prefix}prior_precision").ravel()
@@ -198,23 +218,36 @@ def _priors(reading: Reading, prefix: str, means: Means) -> dict[str, np.ndarray
     return {name: np.broadcast_to(value, mean.shape) for (name, mean), value in each}
 
 
-def _last_layer(reading: Reading, prefix: str, layout: Layout) -> Layout:
-    """A fit records its layer's name only if it was given one. Otherwise the layer is found by its size."""
+def _fitted_layer(reading: Reading, prefix: str, layout: Layout, values: Means, is_last_layer: bool) -> Layout | None:
+    """The one layer that a fit covers, if there is one. The fit's means show it, or else its name or its size."""
     layers: dict[str, Layout] = {}
     for name, shape in layout.items():
         layers.setdefault(name.rpartition(".")[0], {})[name] = shape
-    named, size = reading.entries.get(f"{prefix}_last_layer_name"), reading.take(f"{prefix}mean").size
-    found = [name for name, shapes in layers.items() if sum(map(math.prod, shapes.values())) == size]
-    if isinstance(named, str):
+    named, mean = reading.entries.get(f"{prefix}_last_layer_name"), reading.take(f"{prefix}mean")
+    sized = [name for name, shapes in layers.items() if sum(map(math.prod, shapes.values())) == mean.size]
+    found = [layer for layer in sized if _holds(values, _split(mean, layers[layer]))]
+    if not found and (is_last_layer or len(layers) == 1):
+        found = [name for name in sized if not isinstance(named, str) or name == unwrapped(named)]
+    if len(found) > 1 and isinstance(named, str):
         found = [name for name in found if name == unwrapped(named)]
-    if len(found) != 1:
+    if len(found) == 1:
+        reading.notes += [f"The posterior is of the layer {found[0]!r}."] * (len(layers) > 1)
+        reading.used.update(key for key in reading.entries if re.fullmatch(rf"{re.escape(prefix)}data(\..*)?", key))
+        return layers[found[0]]
+    if is_last_layer:
         raise InputError(
-            f"Its posterior is of a last layer with {size:,} parameters, and {len(found)} layers of the model match. "
-            f"Check the architecture, or fit with last_layer_name. {_LIVE}"
+            f"Its posterior is of a last layer with {mean.size:,} parameters, and {len(found)} layers of the model "
+            f"match. Check the architecture, or save the model's state dict beside the fit. {_LIVE}"
         )
-    reading.notes.append(f"The posterior is of the layer {found[0]!r}.")
-    reading.used.update(key for key in reading.entries if re.fullmatch(rf"{re.escape(prefix)}data(\..*)?", key))
-    return layers[found[0]]
+    return None
+
+
+def _holds(values: Means, means: Means) -> bool:
+    """Whether the `values` of a model's parameters are these `means`, in single precision."""
+    return all(
+        name in values and np.array_equal(values[name].astype(np.float32), mean.astype(np.float32))
+        for name, mean in means.items()
+    )
 
 
 def _number(reading: Reading, key: str) -> np.float64:

@@ -10,8 +10,7 @@ from pfplab.distributions.correlated import FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
 from pfplab.importers.report import listed
 
-#: The classes of laplace-torch whose correlated posteriors are read, and what to do about any other.
-KINDS = ("KronLLLaplace", "FullLLLaplace")
+#: What to do about a fit whose correlations reach beyond one layer.
 REMEDY = "Fit with hessian_structure='diag', or with subset_of_weights='last_layer' and 'kron' or 'full'."
 
 #: A layer's weight and any bias, in that order, under their names in the module.

@@ -59,6 +59,11 @@ def read_posterior(module: torch.nn.Module, posterior: Any, needs_noise: bool = 
         return found
     if _is(posterior, "pyro", "AutoGuide"):
         return _from_guide(module, posterior, needs_noise)
+    if type(posterior).__name__ == "AutoNormalMessenger":
+        raise InputError(
+            "A live AutoNormalMessenger is not supported. Save pyro.get_param_store(), and give that file to "
+            "pfp.import_checkpoint with convention='pyro-exp'."
+        )
     raise InputError(
         f"A posterior of type {type(posterior).__name__} is not supported. Give a Pyro AutoNormal or "
         "AutoDiagonalNormal guide, an IVON optimiser, a Laplace fit, or {parameter name: variance}."
@@ -127,71 +132,113 @@ def _from_ivon(module: torch.nn.Module, optimiser: Any) -> ModulePosterior:
 
 
 def _from_laplace(module: torch.nn.Module, fit: Any) -> ModulePosterior:
-    is_correlated = any(_is(fit, "laplace", kind) for kind in hessians.KINDS)
-    if not (is_correlated or _is(fit, "laplace", "DiagLaplace")):
+    is_diagonal, is_last_layer = _is(fit, "laplace", "DiagLaplace"), _is(fit, "laplace", "LLLaplace")
+    is_subnetwork = _is(fit, "laplace", "SubnetLaplace")
+    has_hessian = any(_is(fit, "laplace", kind) for kind in ("KronLaplace", "FullLaplace")) and not is_subnetwork
+    if not (is_diagonal or (has_hessian and (is_last_layer or _is_one_linear(fit)))):
         raise InputError(f"{type(fit).__name__} is not diagonal. {hessians.REMEDY}")
     if not fit.n_data:
         raise InputError(f"The {type(fit).__name__} has not been fitted. Call its fit method first.")
-    if is_correlated:
-        return _from_correlated_laplace(module, fit)
-    tensors = _last_layer(module, fit.model).parameters() if _is(fit, "laplace", "LLLaplace") else fit.params
+    own = {id(parameter) for parameter in module.parameters()}
+    if is_last_layer or (_is_one_linear(fit) and not all(id(tensor) in own for tensor in fit.params)):
+        tensors = list(_fitted_layer(module, fit).parameters())
+    else:
+        tensors = fit.params
+    notes = [] if is_last_layer else [LAPLACE_NOTE]
+    if not is_diagonal:
+        parameters = _correlated(_split(module, tensors, 0 * fit.mean.detach(), fit.mean), fit.posterior_precision)
+        return ModulePosterior(
+            "laplace", "posterior_precision⁻¹", parameters, notes=[hessians.note(parameters), *notes]
+        )
     var = fit.posterior_variance.detach()
-    if _is(fit, "laplace", "SubnetLaplace"):
+    if is_subnetwork:
         var = torch.zeros_like(fit.mean).index_copy(0, fit.backend.subnetwork_indices, var)
-    return ModulePosterior(
-        "laplace", "1/posterior_precision", _split(module, tensors, var, fit.mean), notes=[LAPLACE_NOTE]
+    return ModulePosterior("laplace", "1/posterior_precision", _split(module, tensors, var, fit.mean), notes=notes)
+
+
+def _correlated(centres: Mapping[str, Distribution], precision: Any) -> dict[str, Distribution]:
+    means = {name: centre.mean for name, centre in centres.items()}
+    if isinstance(precision, torch.Tensor):
+        return hessians.from_full(means, as_numpy(precision))
+    blocks = [
+        [hessians.Factor(as_numpy(values), as_numpy(vectors)) for values, vectors in zip(*block, strict=True)]
+        for block in zip(precision.eigenvalues, precision.eigenvectors, strict=True)
+    ]
+    return hessians.from_kronecker(means, blocks, as_numpy(precision.deltas), precision.damping)
+
+
+def _linear_layers(module: torch.nn.Module) -> dict[str, torch.nn.Module]:
+    return {name: part for name, part in module.named_modules() if isinstance(part, torch.nn.Linear)}
+
+
+def _is_one_linear(fit: Any) -> bool:
+    """Whether a fit of all weights covers one Linear: its model has no other layer, or the others are frozen."""
+    return any([*map(id, layer.parameters())] == [*map(id, fit.params)] for layer in _linear_layers(fit.model).values())
+
+
+def _fitted_layer(module: torch.nn.Module, fit: Any) -> torch.nn.Module:
+    """The Linear of `module` that a fit of one layer covers.
+
+    The fit's model may be a copy of the module, a head of it, or a model whose head it is. So names differ, and the
+    values must show that one of the two is a part of the other.
+    """
+    theirs = list(fit.model.last_layer.parameters() if _is(fit, "laplace", "LLLaplace") else fit.params)
+    parts = fit.mean.detach().split([tensor.numel() for tensor in theirs])
+    means = [part.reshape(tensor.shape) for part, tensor in zip(parts, theirs, strict=True)]
+    found = {
+        name: layer
+        for name, layer in _linear_layers(module).items()
+        if len(own := list(layer.parameters())) == len(means) and all(map(_equal, own, means))
+    }
+    if len(found) > 1:
+        found = {name: layer for name, layer in found.items() if name == getattr(fit.model, "_last_layer_name", None)}
+    if len(found) == 1:
+        (layer,) = found.values()
+        rests = _state(module, without=layer.parameters()), _state(fit.model, without=theirs)
+        if any(all(any(_equal(a, b) for b in whole) for a in part) for part, whole in (rests, rests[::-1])):
+            return layer
+    raise InputError(
+        "The fit is of another model, or the weights have changed since. Pass the very module that it fitted, a model "
+        "that holds that module, or its last layer alone."
     )
 
 
-def _from_correlated_laplace(module: torch.nn.Module, fit: Any) -> ModulePosterior:
-    tensors = _last_layer(module, fit.model).parameters()
-    means = {name: part.mean for name, part in _split(module, tensors, 0 * fit.mean.detach(), fit.mean).items()}
-    precision = fit.posterior_precision
-    if isinstance(precision, torch.Tensor):
-        parameters = hessians.from_full(means, as_numpy(precision))
-    else:
-        blocks = [
-            [hessians.Factor(as_numpy(values), as_numpy(vectors)) for values, vectors in zip(*block, strict=True)]
-            for block in zip(precision.eigenvalues, precision.eigenvectors, strict=True)
-        ]
-        parameters = hessians.from_kronecker(means, blocks, as_numpy(precision.deltas), precision.damping)
-    return ModulePosterior("laplace", "posterior_precision⁻¹", parameters, notes=[hessians.note(parameters)])
+def _state(module: torch.nn.Module, without: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    skipped, values = {*map(id, without)}, module.state_dict(keep_vars=True).values()
+    return [value for value in values if isinstance(value, torch.Tensor) and id(value) not in skipped]
 
 
-def _last_layer(module: torch.nn.Module, extractor: Any) -> torch.nn.Module:
-    """A last-layer fit works on its own copy of the module, so the rest of the two must still agree."""
-    name, ours, theirs = extractor._last_layer_name, module.state_dict(), extractor.model.state_dict()
-    rest = (key for key in ours if not key.startswith(f"{name}."))
-    if ours.keys() != theirs.keys() or not all(torch.equal(ours[key].cpu(), theirs[key].cpu()) for key in rest):
-        raise InputError("The fit's copy of the module differs from this module. Pass the very module that it fitted.")
-    return module.get_submodule(name)
+def _equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """In single precision, since a Hessian is often fitted on a copy in double."""
+    return first.shape == second.shape and torch.equal(first.cpu().float(), second.cpu().float())
 
 
 def _sites(guide: Any) -> dict[str, tuple[Any, Any, Any]]:
     """The mean, standard deviation and support of each of a guide's sites."""
-    if guide.prototype_trace is None:
+    if guide.prototype_trace is None and not _is(guide, "pyro", "AutoCallable"):
         raise InputError(f"The {type(guide).__name__} guide has never run. Train it first.")
     if _is(guide, "pyro", "AutoGuideList"):
         return {name: site for part in guide for name, site in _sites(part).items()}
-    supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
     methods = (getattr(type(guide), method, None) for method in ("forward", "get_posterior"))
-    if all(method is None or method.__module__.startswith("pyro.") for method in methods):
-        if _is(guide, "pyro", "AutoNormal"):
-            return {name: (*guide._get_loc_and_scale(name), support) for name, support in supports.items()}
-        if _is(guide, "pyro", "AutoDiagonalNormal"):
-            pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
-            return {site["name"]: (loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
-        if _is(guide, "pyro", "AutoDelta"):
-            return {
-                name: (value, 0 * value, torch.distributions.constraints.real) for name, value in guide.median().items()
-            }
-    raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
+    is_unchanged = all(method is None or method.__module__.startswith("pyro.") for method in methods)
+    if not (
+        is_unchanged and any(_is(guide, "pyro", kind) for kind in ("AutoNormal", "AutoDiagonalNormal", "AutoDelta"))
+    ):
+        raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
+    supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
+    if _is(guide, "pyro", "AutoNormal"):
+        return {name: (*guide._get_loc_and_scale(name), support) for name, support in supports.items()}
+    if _is(guide, "pyro", "AutoDiagonalNormal"):
+        pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
+        return {site["name"]: (loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
+    return {name: (value, 0 * value, torch.distributions.constraints.real) for name, value in guide.median().items()}
 
 
 def _from_guide(module: torch.nn.Module, guide: Any, needs_noise: bool) -> ModulePosterior:
     import pyro
 
-    from pfplab.importers.pyro_models import Site, check_is_real, likelihood_noise, of_guide
+    from pfplab.importers.pyro_models import Site, check_is_real, of_guide
+    from pfplab.importers.pyro_noise import likelihood_noise
 
     with pyro.get_param_store().scope():  # so that reading changes neither the guide nor the store
         sites = _sites(guide)
@@ -221,5 +268,5 @@ def _from_guide(module: torch.nn.Module, guide: Any, needs_noise: bool) -> Modul
     found = ModulePosterior("pyro", "scale²", parameters, [site for site in sites if site not in taken.values()])
     if needs_noise:
         known = {name: Site(*site) for name, site in sites.items()}
-        found.take_noise(*likelihood_noise(of_guide(module, guide), known))
+        found.take_noise(*likelihood_noise(of_guide(module, guide, taken), known))
     return found

@@ -13,9 +13,9 @@ from pfplab.backend import Parameter
 from pfplab.checks import Shape
 from pfplab.errors import FormatError, InputError
 from pfplab.files.inert_pickle import Instance
+from pfplab.importers.pyro_guides import GUIDE_KEY, refuse_other_guides, which_guide
 from pfplab.importers.reading import EXP, LOG_VARIANCE, SOFTPLUS, Reading, stored_gaussian
 
-_GUIDE_KEY = re.compile(r"(?:(.*?)\.)?(locs|scales)\.(.+)")
 _LIVE = "Or load it in Pyro, and use pfp.from_torch(module, posterior=guide)."
 
 #: Gives the shape of each of a model's sites, in order.
@@ -31,17 +31,22 @@ def assumed_layout(reading: Reading, shapes: dict[str, Shape]) -> dict[str, Shap
     return shapes
 
 
-def read_store(reading: Reading, layout: Layout) -> None:
+def read_store(reading: Reading, layout: Layout, others: Collection[str]) -> set[str]:
     """Read a param store, if there is one: as Pyro itself samples it, or as the published PFP library does.
 
-    `layout` gives the sites of the model in order, for a guide that keeps one flat vector.
+    `layout` gives the sites of the model in order, for a guide that keeps one flat vector. Keys that end in one of the
+    `others` are the module's own. Returns the prefixes of the state dicts that are known to be read as AutoNormal's.
     """
-    stored = _entries(reading)
-    _refuse_correlated(stored or reading.entries)
+    stored, endings = _entries(reading), tuple(f".{name}" for name in others)
+    tensors = (key for key in reading.tensors() if reading.rank(key) or not f".{key}".endswith(".loc"))  # a setting
+    keys = dict.fromkeys(key for key in tensors if not f".{key}".endswith(endings))
+    refuse_other_guides(stored or keys)
     if not stored:
-        _unflatten_guide(reading, layout)
-        return
-    for loc, scale in _flat_pairs(stored, "scale"):
+        return _unflatten_guide(reading, layout, keys) | _auto_normals(reading, keys)
+    reading.aside.update(*_flat_pairs(keys, "scale_unconstrained"))  # the guide's state dict beside its store
+    if reading.asked is None:
+        _refuse_messengers(stored)
+    for loc, scale in _flat_pairs(stored.keys() - {"loc"}, "scale"):  # a bare "loc" is the model's own pyro.param
         (means, real), (scales, bound) = stored.pop(loc), stored.pop(scale)
         for site, parts in _cut(layout, stored, means, scales).items():
             for kind, part, constraint in zip(("locs", "scales"), parts, (real, bound), strict=True):
@@ -52,9 +57,11 @@ def read_store(reading: Reading, layout: Layout) -> None:
     else:
         parameters = _read(stored, lambda scale, constraint: _constrained_scale(scale, constraint) ** 2)
         formulas = (_formula(bound) for key, (_, bound) in stored.items() if re.search(r"(^|\.)scales\.", key))
-        reading.conventions["pyro"] = " and ".join(dict.fromkeys(formulas))
+        formula = " and ".join(dict.fromkeys(formulas))
+        reading.conventions["pyro-exp" if (reading.asked, formula) == ("pyro-exp", EXP) else "pyro"] = formula
     for site, parameter in parameters.items():
         reading.add(site, parameter, [key for key in reading.used if key.endswith(f".{site}")])
+    return set()
 
 
 def stored_values(reading: Reading) -> dict[str, np.ndarray]:
@@ -62,35 +69,48 @@ def stored_values(reading: Reading) -> dict[str, np.ndarray]:
     return {name: value for name, (value, _) in _entries(dataclasses.replace(reading, used=set())).items()}
 
 
-def _refuse_correlated(keys: Collection[str]) -> None:
-    for key in keys:
-        if re.search(r"(^|\.)(scale_tril|cov_factor)(_unconstrained)?$", key):
-            raise FormatError(
-                f"{key!r} is of a guide with correlations, such as AutoMultivariateNormal or "
-                "AutoLowRankMultivariateNormal. Train with AutoNormal or AutoDiagonalNormal."
-            )
+def _refuse_messengers(stored: dict[str, tuple[np.ndarray, Instance]]) -> None:
+    """Their scales are `positive`, as AutoNormal's once were, and their keys have no class name or place in a list."""
+    for key, (_, bound) in stored.items():
+        guide = GUIDE_KEY.fullmatch(key)
+        is_positive = bound.name.endswith("._GreaterThan") and bound.state.get("lower_bound") == 0
+        if guide and guide[2] == "scales" and is_positive and not re.search(r"(^|\.)[A-Z\d]\w*$", guide[1] or ""):
+            raise which_guide(key, is_store=True)
+
+
+def _auto_normals(reading: Reading, keys: Collection[str]) -> set[str]:
+    """The prefixes of AutoNormal's keys: a messenger is no part of a list, and an optimiser names the class."""
+    guides = [match for key in keys if (match := GUIDE_KEY.fullmatch(key))]
+    prefixes = {match[0][: match.start(2)] for match in guides}
+    if any(re.search(r"(^|\.)AutoNormal\.locs\.", key) for key in reading.entries):
+        return prefixes
+    numbered = {prefix for prefix in prefixes if re.search(r"(^|\.)\d+\.$", prefix)}
+    return numbered if len(numbered) > 1 or _sites_in_lists(keys) else set()
 
 
 def _flat_pairs(keys: Collection[str], scale: str) -> list[tuple[str, str]]:
-    """The keys of the means and the scales of each AutoDiagonalNormal."""
-    pairs = [(key, key.removesuffix("loc") + scale) for key in keys if key.rpartition(".")[2] == "loc"]
+    """The keys of the means and the scales of each AutoDiagonalNormal. A site may be named "loc" too."""
+    means = (key for key in keys if key.rpartition(".")[2] == "loc" and not GUIDE_KEY.fullmatch(key))
+    pairs = [(key, key.removesuffix("loc") + scale) for key in means if key != "AutoDelta.loc"]
     pairs = [pair for pair in pairs if pair[1] in keys]
     if len(pairs) > 1:
         raise FormatError(f"It holds several flat guides, which do not record their sites. {_LIVE}")
     return pairs
 
 
-def _unflatten_guide(reading: Reading, layout: Layout) -> None:
-    """Rewrite the state dict of an AutoDiagonalNormal as that of an AutoNormal."""
-    for pair in _flat_pairs(reading.entries, "scale_unconstrained"):
+def _unflatten_guide(reading: Reading, layout: Layout, keys: Collection[str]) -> set[str]:
+    """Rewrite the state dict of an AutoDiagonalNormal as that of an AutoNormal, and return the prefix of its keys."""
+    pairs = _flat_pairs(keys, "scale_unconstrained")
+    for pair in pairs:
         for site, parts in _cut(layout, reading.entries, *map(reading.take, pair)).items():
             for kind, part in zip(("locs", "scales"), parts, strict=True):
                 reading.entries[f"{pair[0].removesuffix('loc')}{kind}.{site}_unconstrained"] = part
+    return {loc.removesuffix("loc") for loc, _ in pairs}
 
 
 def _cut(layout: Layout, keys: Collection[str], *vectors: np.ndarray) -> dict[str, Any]:
     """The parts of flat `vectors` for each site that none of the other `keys` covers."""
-    covered = {match[3] for key in keys if (match := _GUIDE_KEY.fullmatch(key))} | {*_sites_in_lists(keys).values()}
+    covered = {match[3] for key in keys if (match := GUIDE_KEY.fullmatch(key))} | {*_sites_in_lists(keys).values()}
     covered = {site.removesuffix("_unconstrained") for site in covered}
     sites = {name: shape for name, shape in layout().items() if not any(f".{c}".endswith(f".{name}") for c in covered)}
     sizes = [math.prod(shape) for shape in sites.values()]
@@ -108,7 +128,7 @@ def _cut(layout: Layout, keys: Collection[str], *vectors: np.ndarray) -> dict[st
 
 def read_list_points(reading: Reading) -> None:
     """Read the weights and biases of the AutoDelta parts in the state dict of an AutoGuideList."""
-    for key, site in _sites_in_lists(reading.entries).items():
+    for key, site in _sites_in_lists(reading.tensors()).items():
         if key in reading.used:
             continue
         if site.rpartition(".")[2] in ("weight", "bias"):
@@ -120,7 +140,7 @@ def _sites_in_lists(keys: Collection[str]) -> dict[str, str]:
 
     A list numbers its parts, so "AutoGuideList.1.locs.b" shows that "AutoGuideList.0.a" is the site "a" of another.
     """
-    guides = [match for key in keys if (match := _GUIDE_KEY.fullmatch(key))]
+    guides = [match for key in keys if (match := GUIDE_KEY.fullmatch(key))]
     lists = set()
     for part in {match[1] or "" for match in guides}:
         while numbered := re.fullmatch(r"(.*\.|)\d+", part):  # lists may be nested
@@ -132,7 +152,7 @@ def _sites_in_lists(keys: Collection[str]) -> dict[str, str]:
     # In a state dict the suffix tells a guide's keys from a model's. Only the flat vector has none.
     suffix = "_unconstrained" if guides[0][0].endswith("_unconstrained") else ""
     pattern = re.compile(rf"(?:{prefixes})\d+\.(?:(loc)|(.+){suffix})")
-    matches = (pattern.fullmatch(key) for key in keys if not _GUIDE_KEY.fullmatch(key))
+    matches = (pattern.fullmatch(key) for key in keys if not GUIDE_KEY.fullmatch(key))
     return {match[0]: match[1] or match[2] for match in matches if match}
 
 
@@ -140,10 +160,10 @@ def _read(stored: dict[str, tuple[np.ndarray, Instance]], variance: Callable[...
     parameters: dict[str, Parameter] = {}
     in_lists = _sites_in_lists(stored)
     for key, (value, constraint) in stored.items():
-        guide = _GUIDE_KEY.fullmatch(key)
+        guide = GUIDE_KEY.fullmatch(key)
         parameter: Parameter
-        if guide is None:  # fitted as a point; pyro.module puts "$$$" after a module's name
-            site = in_lists.get(key, key.removeprefix("AutoDelta.")).replace("$$$", ".")
+        if guide is None:  # fitted as a point
+            site = in_lists.get(key, key.removeprefix("AutoDelta."))
             if not (constraint.name.endswith("._Real") or site.endswith(("weight", "bias"))):  # such as the noise
                 continue
             parameter = _unconstrained(key, value, constraint)
@@ -158,17 +178,19 @@ def _read(stored: dict[str, tuple[np.ndarray, Instance]], variance: Callable[...
         if site in parameters:
             raise FormatError(f"It describes {site!r} twice. Call pyro.clear_param_store() before training a guide.")
         parameters[site] = parameter
-    if not any(_GUIDE_KEY.fullmatch(key) or key.startswith("AutoDelta.") for key in stored):
+    if not any(GUIDE_KEY.fullmatch(key) or key.startswith("AutoDelta.") for key in stored):
         raise FormatError(
             f"It has no keys like 'AutoNormal.locs.<site>', only {list(stored)[:4]}. "
-            "Train with an AutoNormal guide, which keeps a mean and a scale for each site."
+            "Train with an AutoNormal guide, which keeps a mean and a scale for each site. For a hand-written guide, "
+            "give pfp.from_torch a mapping of variances."
         )
     return parameters
 
 
 def _entries(reading: Reading) -> dict[str, tuple[np.ndarray, Instance]]:
     bounds = {key: value for key, value in reading.entries.items() if isinstance(value, Instance)}
-    prefixes = {key.partition("constraints.")[0] for key in bounds if "constraints." in key}
+    constraints = (key for key, value in bounds.items() if ".constraints." in value.name)
+    prefixes = {key.partition("constraints.")[0] for key in constraints if "constraints." in key}
     if len(prefixes) > 1:
         raise FormatError("It holds several param stores. Save one in a file.")
     entries = {}

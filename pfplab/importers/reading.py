@@ -12,6 +12,7 @@ from pfplab.checks import as_array
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError
 from pfplab.files.inert_pickle import Instance
+from pfplab.files.tensor_files import ExtraState
 
 STATISTICS = ("running_mean", "running_var")
 
@@ -32,8 +33,8 @@ class Reading:
     entries: dict[str, Any]
     #: The convention that the user named.
     asked: str | None = None
-    #: Weights, biases and running statistics, under names such as "fc1.weight".
-    parameters: dict[str, Parameter] = field(default_factory=dict)
+    #: Weights, biases and running statistics, under names such as "fc1.weight", and any other state of a module.
+    parameters: dict[str, Any] = field(default_factory=dict)
     #: The formula of each convention that was used.
     conventions: dict[str, str] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
@@ -61,14 +62,34 @@ class Reading:
         keys = [key for key, value in self.entries.items() if isinstance(value, np.ndarray) and value.ndim]
         return keys != sorted(keys)
 
+    def tensors(self) -> list[str]:
+        """The keys of tensors, without a run's settings and an optimiser's state, which may have parameters' names."""
+        groups = (re.match(r"(.*\.|)param_groups\.\d+\.", key) for key in self.entries)
+        optimisers = tuple({group[1] + part for group in groups if group for part in ("state.", "param_groups.")})
+        return [key for key, value in self.entries.items() if _is_tensor(value) and not key.startswith(optimisers)]
+
+    def unread(self) -> list[str]:
+        """The keys of the tensors that were neither used nor set aside."""
+        return [key for key in self.tensors() if key not in self.used and key not in self.aside]
+
+    def rank(self, key: str) -> int:
+        """The number of a tensor's axes. An extra state, or a tensor that could not be read, counts as a vector."""
+        return getattr(self.entries[key], "ndim", 1)
+
     def take(self, key: str) -> np.ndarray:
         """The finite numbers under `key`, in single or double precision."""
+        return as_array(self.take_as_stored(key), repr(key))
+
+    def take_as_stored(self, key: str) -> Any:
+        """The value under `key`. A buffer may hold truth values, indices or infinity."""
         if key not in self.entries:
             raise FormatError(f"It lacks {key!r}. Save the whole state.")
-        if isinstance(self.entries[key], Instance):
+        if isinstance(value := self.entries[key], Instance) or (
+            isinstance(value, np.ndarray) and value.dtype.kind == "U"
+        ):
             raise FormatError(f"{key!r} is no dense tensor of real numbers. Convert it with .to_dense().float().")
         self.used.add(key)
-        return as_array(self.entries[key], repr(key))
+        return value
 
     def add(self, name: str, value: Parameter, keys: Sequence[str] = ()) -> None:
         """Add a parameter that was read from `keys`, or else from its own name."""
@@ -79,7 +100,7 @@ class Reading:
 
     def wrapper(self, name: str) -> str:
         """The usual keys, such as "state_dict.", under which a parameter lay."""
-        found = _WRAPPERS.match(self.sources[name][0])
+        found = _WRAPPERS.match(self.sources[name][0].replace("$$$", "."))
         return found[0] if found else ""
 
     def set_aside(self, name: str) -> None:
@@ -115,6 +136,13 @@ class Reading:
         self.used -= set(self.optional[name])
 
 
+def _is_tensor(value: Any) -> bool:
+    """One that could not be read counts too, so that a layer is refused and not skipped."""
+    if isinstance(value, Instance):
+        return "._rebuild" in value.name or "._reconstruct" in value.name
+    return isinstance(value, np.ndarray | ExtraState)
+
+
 def stored_gaussian(mean: np.ndarray, scale: np.ndarray, variance: Callable[..., np.ndarray], key: str) -> Gaussian:
     """The Gaussian whose variance is ``variance(scale)``, computed in float64. Errors name the scale's `key`."""
     if scale.shape != mean.shape:
@@ -125,8 +153,11 @@ def stored_gaussian(mean: np.ndarray, scale: np.ndarray, variance: Callable[...,
 
 
 def unwrapped(name: str) -> str:
-    """`name` without the prefixes that training loops, DataParallel and torch.compile add."""
-    return _WRAPPERS.sub("", name).replace("._orig_mod.", ".")
+    """`name` without the prefixes that training loops, DataParallel and torch.compile add.
+
+    Pyro puts "$$$" between the name of a plain module and those of its parameters.
+    """
+    return _WRAPPERS.sub("", name.replace("$$$", ".")).replace("._orig_mod.", ".")
 
 
 def natural(name: str) -> str:

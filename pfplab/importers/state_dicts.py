@@ -1,13 +1,14 @@
 """State dicts that keep a mean and a scale for each parameter, in the spelling of each library."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pfplab.errors import FormatError, InputError
-from pfplab.files.inert_pickle import Instance
+from pfplab.importers.pyro_guides import which_guide
 from pfplab.importers.reading import EXP, LOG_VARIANCE, SOFTPLUS, STATISTICS, STD, Reading, unwrapped
 
 FORMULAS = {
@@ -26,7 +27,6 @@ _LAYER_KEY = re.compile(
     r"(.*\.|)(?:(?:mu|rho)_(weight|kernel|bias)|(weight|bias|W)_(?:mu|rho|sigma|log_sigma|sampler\.mu|sampler\.rho))"
 )
 _GUIDE_KEY = re.compile(r"(.*?\.|)(?:locs|scales)\.(.+?)(_unconstrained|)")
-_OPTIMISER_KEY = re.compile(r"(^|\.)(state|param_groups)\.\d+\.")
 
 
 class Site(NamedTuple):
@@ -50,8 +50,9 @@ def find_sites(keys: Collection[str]) -> Iterator[Site]:
             site = _layer_site(keys, match[1], match[2] or match[3], prefixed=bool(match[2]))
         elif match := _GUIDE_KEY.fullmatch(key):
             means, scales = ([f"{match[1]}{kind}.{match[2]}{match[3]}"] for kind in ("locs", "scales"))
-            # Without the suffix the keys are a param store's, whose scales come constrained or not as it is asked.
-            site = Site(match[2], means, scales, ("pyro", "pyro-exp", "published", "std"), bool(match[3]))
+            if not (match[3] or (means[0] in keys and scales[0] in keys)):  # such as a list named "scales"
+                continue
+            site = Site(match[2], means, scales, ("pyro", "pyro-exp", "published", "std"), certain=False)
         else:
             continue
         means, scales = ([name for name in names if name in keys] for names in (site.means, site.scales))
@@ -78,18 +79,21 @@ def _layer_site(keys: Collection[str], layer: str, role: str, prefixed: bool) ->
     return Site(name, means, [rho, f"{name}_sigma"], ("torch-uncertainty", "std"), rho in keys)
 
 
-def read_sites(reading: Reading, others: Collection[str] = ()) -> None:
-    """Read every mean with its scale, except for keys that end in one of the `others`."""
+def read_sites(reading: Reading, others: Collection[str], known_guides: Collection[str]) -> None:
+    """Read every mean with its scale, except for keys that end in one of the `others`.
+
+    `known_guides` are the prefixes of keys that are known to be of an AutoNormal or an AutoDiagonalNormal.
+    """
     from_store, endings = set(reading.parameters), tuple(f".{name}" for name in others)
-    for site in find_sites({key: None for key in _unread_tensors(reading) if not f".{key}".endswith(endings)}):
+    keys = [key for key in reading.unread() if not f".{key}".endswith(endings)]
+    for site in find_sites(dict.fromkeys(_without_settings(reading, keys))):
         if unwrapped(site.name) in from_store and "pyro" in site.candidates:  # the guide's state dict beside its store
+            reading.aside.update(site.means, site.scales)
             continue
+        # Without the suffix the keys are a param store's, whose scales come constrained or not as it is asked.
+        if site.scales[0].endswith("_unconstrained") and reading.asked not in site.candidates:
+            site = _of_auto_normal(reading, site, known_guides)
         convention = _choose(site, reading.asked)
-        if convention == "pyro" and reading.asked is None and "pyro" not in reading.conventions:
-            reading.notes.append(
-                "A guide's state dict does not record its constraint. Assumed softplus, as in Pyro 1.7 and later; "
-                "for an older guide, choose the convention 'pyro-exp'."
-            )
         reading.conventions[convention] = FORMULAS[convention]
         reading.add_gaussian(site.name, site.means[0], site.scales[0], FORMULAS[convention])
         for first, *copies in (site.means, site.scales):
@@ -109,25 +113,37 @@ def read_sites(reading: Reading, others: Collection[str] = ()) -> None:
             reading.optional[name] = site.means + site.scales
 
 
-def read_points(reading: Reading, others: Collection[str] = ()) -> None:
+def _without_settings(reading: Reading, keys: list[str]) -> list[str]:
+    """Leave out a setting such as a prior's "weight_sigma": one number, or a vector that is all of its "layer"."""
+    layers = {key: match[1] for key in keys if (match := _LAYER_KEY.fullmatch(key))}
+    counts = Counter(layers.values())
+    return [key for key in keys if key not in layers or reading.rank(key) > (counts[layers[key]] == 1)]
+
+
+def _of_auto_normal(reading: Reading, site: Site, known_guides: Collection[str]) -> Site:
+    """A guide's state dict is read as AutoNormal's only where something else in the file shows that it is."""
+    if site.scales[0].removesuffix(f"scales.{site.name}_unconstrained") not in known_guides:
+        raise which_guide(site.scales[0], is_store=False)
+    if "pyro" not in reading.conventions:
+        reading.notes.append(
+            "A guide's state dict does not record its constraint. Assumed softplus, as in Pyro 1.7 and later; "
+            "for an older guide, choose the convention 'pyro-exp'."
+        )
+    return site._replace(certain=True)
+
+
+def read_points(reading: Reading, others: Collection[str]) -> None:
     """Read the weights, biases and running statistics of plain layers, and keys that end in one of the `others`."""
-    random, endings = set(reading.parameters), tuple(f".{name}" for name in ("weight", "bias", *STATISTICS, *others))
-    for key in _unread_tensors(reading):
-        if f".{key}".endswith(endings) and unwrapped(key) not in random:
+    random, keys = set(reading.parameters), reading.unread()
+    wrapped = {unwrapped(key) for key in keys if unwrapped(key) != key}  # of "model.mask" and "mask", the first counts
+    endings = tuple(f".{name}" for name in others)
+    for key in keys:
+        if unwrapped(key) in random or key in wrapped:
+            continue
+        if f".{key}".endswith(endings):
+            reading.add(key, reading.take_as_stored(key))
+        elif key.rpartition(".")[2] in ("weight", "bias", *STATISTICS) and reading.rank(key):
             reading.add(key, reading.take(key))
-
-
-def _unread_tensors(reading: Reading) -> list[str]:
-    """Without those of an optimiser, which may be named after the parameters, and without a run's settings."""
-    tensors = (key for key, value in reading.entries.items() if _is_tensor(value))
-    return [key for key in tensors if key not in reading.used and not _OPTIMISER_KEY.search(key)]
-
-
-def _is_tensor(value: Any) -> bool:
-    """One that could not be read counts too, so that a layer is refused and not skipped."""
-    if isinstance(value, Instance):
-        return "._rebuild" in value.name or "._reconstruct" in value.name
-    return isinstance(value, np.ndarray)
 
 
 def _choose(site: Site, asked: str | None) -> str:

@@ -57,7 +57,19 @@ def test_views_and_containers_match_torch(path, protocol):
 
 def test_state_dict_of_every_common_dtype(path):
     state = torch.nn.BatchNorm1d(2).state_dict()
-    for name in ("float64", "float16", "bfloat16", "int32", "int16", "int8", "uint8", "bool"):
+    for name in (
+        "float64",
+        "float16",
+        "bfloat16",
+        "int32",
+        "int16",
+        "int8",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "bool",
+    ):
         state[name] = torch.tensor([0.0, 1.3, 100.7]).to(getattr(torch, name))
     torch.save(state, path)
     assert {k: v.tolist() for k, v in read_torch_archive(path).items()} == {k: v.tolist() for k, v in state.items()}

@@ -115,6 +115,20 @@ def test_sites_out_of_order_are_placed_by_shape(path):
     assert pfp.import_checkpoint(path, "mlp").shapes[2::2] == [(5,), (5,), (2,)]
 
 
+@pytest.mark.parametrize("names", [["first", "second", "third"], ["c", "a", "b"]])
+def test_an_mlp_takes_its_input_size_from_the_file(path, names):
+    shapes = dict(zip(names, [(16, 4), (16, 16), (3, 16)], strict=True))
+    save_by_hand(path, {f"{name}.weight": shapes[name] for name in sorted(names)})
+    assert pfp.import_checkpoint(path, "mlp").shapes[::2] == [(4,), (16,), (16,), (3,)]
+
+
+def test_an_mlp_that_could_start_at_either_layer_asks_for_the_order(path):
+    save_by_hand(path, {"up.weight": (16, 4), "down.weight": (4, 16)})
+    with pytest.raises(pfp.PfpError, match="order is uncertain"):
+        pfp.import_checkpoint(path, "mlp")
+    assert pfp.import_checkpoint(path, "mlp", order=["up", "down"]).input_shape == (4,)
+
+
 def test_a_missing_bias_is_reported(path):
     save_by_hand(path, {"fc1.weight": (5, 784), "fc1.bias": (5,), "fc2.weight": (2, 5)})
     with pytest.warns(UserWarning, match="no bias for fc2"):
@@ -166,10 +180,16 @@ def test_bad_arguments(path, options, message):
         pfp.import_checkpoint(path, **{"architecture": "mlp", **options})
 
 
-def test_a_plain_state_dict_is_refused(path):
-    torch.save(mlp(2).state_dict(), path)
-    with pytest.raises(pfp.PfpError, match="no posterior"):
+def test_a_plain_state_dict_needs_its_module(path):
+    torch.save((model := mlp(2)).state_dict(), path)
+    with pytest.raises(pfp.PfpError, match=r"no posterior.*give its torch module"):
         pfp.import_checkpoint(path, "mlp")
+    with pytest.warns(UserWarning, match="nothing is random"):
+        net = pfp.import_checkpoint(path, mlp(2), input_shape=(1, 28, 28))
+    np.testing.assert_array_equal(net[1].weight, model[1].weight.detach())
+    assert net.report.convention == "deterministic"
+    with pytest.raises(pfp.PfpError, match="no posterior"):
+        pfp.import_checkpoint(path, mlp(2), input_shape=(1, 28, 28), convention="blitz")
 
 
 def test_neither_torch_nor_pyro_is_needed(path):

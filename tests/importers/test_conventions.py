@@ -1,14 +1,18 @@
 """Files that the real libraries wrote, against what those libraries sample."""
 
-import importlib.util
-import sys
 import warnings
 
+import bayesian_torch.layers
+import blitz.modules
+import ivon
+import laplace
 import numpy as np
 import pyro
 import pytest
 import safetensors.torch
 import torch
+import torch_uncertainty.layers.bayesian
+import torchbnn
 from pyro.infer.autoguide import AutoDelta, AutoDiagonalNormal, AutoGuideList, AutoNormal
 from torch import nn
 
@@ -32,7 +36,7 @@ def path(tmp_path):
 
 def layer_types(library):
     if library == "bayesian-torch":
-        found = pytest.importorskip("bayesian_torch.layers")
+        found = bayesian_torch.layers
 
         def quiet(layer):
             layer.dnn_to_bnn_flag = True  # no KL term beside the output
@@ -40,22 +44,19 @@ def layer_types(library):
 
         return lambda *a: quiet(found.Conv2dReparameterization(*a)), lambda *a: quiet(found.LinearFlipout(*a))
     if library == "blitz":
-        found = pytest.importorskip("blitz.modules")
+        found = blitz.modules
         return lambda a, b, k: found.BayesianConv2d(a, b, (k, k)), found.BayesianLinear
     if library == "torchbnn":
-        found = pytest.importorskip("torchbnn")
-        return lambda *a: found.BayesConv2d(0, 0.1, *a), lambda *a: found.BayesLinear(0, 0.1, *a)
+        return lambda *a: torchbnn.BayesConv2d(0, 0.1, *a), lambda *a: torchbnn.BayesLinear(0, 0.1, *a)
     if library == "torch-uncertainty":
-        spec = importlib.util.find_spec("torch_uncertainty") or pytest.skip("torch-uncertainty is not installed")
-        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))  # its __init__ needs torchvision
-        found = importlib.import_module("torch_uncertainty.layers.bayesian")
+        found = torch_uncertainty.layers.bayesian
         return found.BayesConv2d, found.BayesLinear
     return nn.Conv2d, nn.Linear
 
 
 def make(library=None):
     conv, dense = layer_types(library)
-    norm = pytest.importorskip("torchbnn").BayesBatchNorm2d(0, 0.1, 2) if library == "torchbnn" else nn.BatchNorm2d(2)
+    norm = torchbnn.BayesBatchNorm2d(0, 0.1, 2) if library == "torchbnn" else nn.BatchNorm2d(2)
     module = nn.Sequential(conv(1, 2, 3), norm, nn.ReLU(), nn.Flatten(), dense(8, 4), nn.Linear(4, 2))
     for value in module.parameters():
         value.data.normal_(0, 0.5)  # near u = 0 the formulas differ most
@@ -168,10 +169,9 @@ def test_a_guide_state_dict_that_omits_a_parameter(path):
         guide = AutoNormal(model, init_scale=0.9)
         sites = pyro.poutine.trace(guide).get_trace().nodes
         torch.save({"model": module.state_dict(), "guide": guide.state_dict()}, path)
-    net = pfp.import_checkpoint(path, template())
+    net = pfp.import_checkpoint(path, template(), convention="pyro")
     np.testing.assert_allclose(net[4].weight.var, sites["4.weight_unconstrained"]["fn"].variance.detach(), rtol=1e-6)
     assert net.report.deterministic == ("5.bias",)
-    assert "Assumed softplus" in net.report.notes[0]
     old = pfp.import_checkpoint(path, template(), convention="pyro-exp")
     np.testing.assert_allclose(old[4].weight.std, np.expm1(0.9), rtol=1e-6)
 
@@ -224,7 +224,7 @@ def test_a_flat_part_of_a_guide_list_is_not_passed_over(path):
 
 def test_a_file_that_may_be_of_flipout_warns_unless_the_module_tells(path):
     flipout = make("bayesian-torch")
-    flipout[0] = pytest.importorskip("bayesian_torch.layers").Conv2dFlipout(1, 2, 3)
+    flipout[0] = bayesian_torch.layers.Conv2dFlipout(1, 2, 3)
     flipout[0].dnn_to_bnn_flag = True
     torch.save(flipout.state_dict(), path)
     for architecture, shape, cause in (
@@ -256,7 +256,7 @@ class Pair(nn.Module):
 def test_ivon_warns_where_the_order_is_assumed(path, named):
     module = Pair("ba")
     parameters = reversed(list(module.named_parameters())) if named else module.parameters()
-    optimiser = pytest.importorskip("ivon").IVON(parameters, lr=0.01, ess=20)
+    optimiser = ivon.IVON(parameters, lr=0.01, ess=20)
     optimiser.param_groups[0]["hess"].uniform_(0.1, 30)
     torch.save({"model": module.state_dict(), "optimizer": optimiser.state_dict()}, path)
     with warnings.catch_warnings(record=True, action="always") as seen:
@@ -266,7 +266,7 @@ def test_ivon_warns_where_the_order_is_assumed(path, named):
 
 
 def test_laplace_warns_unless_the_means_prove_the_order(path):
-    laplace, module = pytest.importorskip("laplace"), Pair("ba")
+    module = Pair("ba")
     fit = laplace.DiagLaplace(module, "classification", backend=laplace.curvature.GGNInterface)
     fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(8, 3), torch.arange(8) % 3), 8))
     dense, expected = layers.Dense(np.ones((3, 3)), np.ones(3)), pfp.from_torch(module, [3], posterior=fit)
@@ -282,7 +282,7 @@ def test_laplace_warns_unless_the_means_prove_the_order(path):
 
 @pytest.mark.parametrize("grouped", [False, True])
 def test_ivon(path, grouped):
-    ivon, module = pytest.importorskip("ivon"), make()
+    module = make()
     named = list(module.named_parameters())
     groups = [{"params": named[1::2], "weight_decay": 0.5}, {"params": named[::2]}] if grouped else module.parameters()
     optimiser = ivon.IVON(groups, lr=0.01, ess=20, weight_decay=0.1)
@@ -302,7 +302,6 @@ def test_ivon(path, grouped):
 
 @pytest.mark.parametrize(("convention", "prior"), [("laplace", 2.0), ("laplace-ef", torch.arange(1.0, 5))])
 def test_laplace(path, convention, prior):
-    laplace = pytest.importorskip("laplace")
     module = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 1))
     data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(8, 3), torch.randn(8, 1)), 8)
     backend = laplace.curvature.EFInterface if convention == "laplace-ef" else laplace.curvature.GGNInterface
@@ -327,7 +326,6 @@ def test_laplace(path, convention, prior):
 
 @pytest.mark.parametrize("last", [None, "4"])
 def test_last_layer_laplace(path, last):
-    laplace = pytest.importorskip("laplace")
     module = nn.Sequential(nn.Flatten(), nn.Linear(16, 3), nn.ReLU(), nn.Identity(), nn.Linear(3, 2))
     data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, torch.tensor([0, 1, 0])), 3)
     fit = laplace.DiagLLLaplace(
@@ -419,13 +417,12 @@ def test_a_missing_value_is_never_made_up(path, key, message):
             pfp.import_checkpoint(path, architecture, input_shape=shape)
 
 
-def test_the_report_is_escaped_printed_and_not_inherited(path, capsys):
+def test_the_report_is_escaped_and_printed(path, capsys):
     save(by_hand({"<b>\x1b": (2, 784)}), path, "safetensors")
     net = pfp.import_checkpoint(path, "mlp", rescale=4)
     assert net.report.median_std == {"<b>\x1b": pytest.approx(2 * np.e)}
     assert "<b>" not in net.report._repr_html_()
     assert "\x1b" not in repr(net.report)
-    assert net.rescale(2).report is None
     assert_same(open_model(str(path), "mlp", "none", None, 4), net)
     assert repr(net.report) in capsys.readouterr().err
     with pytest.raises(pfp.PfpError, match="seems to be a checkpoint"):

@@ -1,7 +1,9 @@
 """Last-layer fits of laplace-torch with a Kronecker or a full Hessian, against the library's own numbers."""
 
+import copy
 import tracemalloc
 
+import laplace
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,6 @@ from pfplab import layers
 from pfplab.covariance import COVARIANCES
 from tests.support import STANDARD_ERRORS, assert_near, assert_within_tolerance
 
-laplace = pytest.importorskip("laplace")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:pfplab", "error::UserWarning:tests")
 on_both_hessians = pytest.mark.parametrize("hessian", ["kron", "full"])
 
@@ -177,6 +178,120 @@ def test_a_named_architecture_and_a_factor(path):
     net = pfp.import_checkpoint(path, "mlp", rescale=0.25)
     assert isinstance(net[-1], layers.Dense) and net.report.deterministic == ("1.weight", "1.bias")
     np.testing.assert_allclose(pfp.propagate(net, x).cov, their_moments(fit, x)[1] / 4, atol=1e-12)
+
+
+on_every_hessian = pytest.mark.parametrize("hessian", ["diag", "kron", "full"])
+
+
+def fit_to(model, x, weights, hessian, **options):
+    fit = laplace.Laplace(model, "classification", weights, hessian, prior_precision=0.3, **options)
+    fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, torch.arange(len(x)) % 3), 16))
+    return fit
+
+
+def assert_as_the_fit(net, x, fit, its_input):
+    jacobians = fit.backend.last_layer_jacobians if isinstance(fit, laplace.LLLaplace) else fit.backend.jacobians
+    (slopes, mean), out = jacobians(its_input), pfp.propagate(net, x, "output")
+    cov = fit.functional_variance(slopes).detach().numpy()
+    np.testing.assert_allclose(out.mean, mean.detach(), atol=1e-12)
+    np.testing.assert_allclose(out.cov, cov, atol=1e-9 * cov.max())
+
+
+HEADS = {
+    "all of a Linear": lambda model: (model[4], 4, "all", {}),
+    "a copy of it": lambda model: (copy.deepcopy(model[4]), 4, "all", {}),
+    "a Linear, by name": lambda model: (model[4], 4, "last_layer", {"last_layer_name": ""}),
+    "a wrapped Linear": lambda model: (nn.Sequential(nn.Identity(), model[4]), 4, "last_layer", {}),
+    "a small head": lambda model: (nn.Sequential(*model[2:]), 2, "last_layer", {}),
+}
+
+
+def deep():
+    """Its last layer has the size of the others."""
+    return nn.Sequential(*mlp(3, 3), nn.Tanh(), nn.Linear(3, 3)).double()
+
+
+@on_every_hessian
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_fit_on_features_imports_with_its_head_or_with_the_whole_model(path, hessian, kind):
+    head, start, weights, options = HEADS[kind](model := deep())
+    backbone, x = model[:start].requires_grad_(False), torch.tensor(X)
+    fit = fit_to(head, backbone(torch.randn(16, 3).double()), weights, hessian, **options)
+    torch.save({"model": model.state_dict(), "laplace": fit.state_dict()}, path)
+    assert_as_the_fit(pfp.from_torch(head, (3,), posterior=fit), backbone(x), fit, backbone(x))
+    assert_as_the_fit(pfp.from_torch(model, (3,), posterior=fit), x, fit, backbone(x))
+    assert_as_the_fit(pfp.import_checkpoint(path, deep(), input_shape=(3,), convention="laplace"), x, fit, backbone(x))
+    for other in (deep(), deep()[4]):
+        with pytest.raises(pfp.PfpError, match="of another model"):
+            pfp.from_torch(other, (3,), posterior=fit)
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(9, 4), nn.Linear(4, 3)
+        self.encoder = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+
+    def features(self, tokens):
+        return self.encoder(self.embedding(tokens)).mean(1)
+
+    def forward(self, tokens):
+        return self.head(self.features(tokens))
+
+
+@on_every_hessian
+def test_the_last_layer_of_a_model_that_cannot_be_traced_imports_alone(path, hessian):
+    model, tokens = Transformer().double().eval(), torch.randint(9, (16, 5))
+    fit, features = fit_to(model, tokens, "last_layer", hessian), model.features(tokens).detach()
+    torch.save(fit.state_dict(), path)
+    assert_as_the_fit(pfp.from_torch(model.head, (4,), posterior=fit), features, fit, tokens)
+    assert_as_the_fit(pfp.import_checkpoint(path, model.head, input_shape=(4,)), features, fit, tokens)
+
+
+def test_a_fit_is_refused_with_another_backbone_or_another_head():
+    fit = fitted(model := mlp(), "classification", "kron")
+    for position in (0, 2):
+        (other := copy.deepcopy(model))[position].reset_parameters()
+        with pytest.raises(pfp.PfpError, match="of another model"):
+            pfp.from_torch(other, (3,), posterior=fit)
+
+
+def test_a_file_of_all_weights_may_be_damped_so_the_convention_is_asked_for(path):
+    layer, x = nn.Linear(3, 3).double(), torch.tensor(X)
+    fit = fit_to(layer, x, "all", "kron", damping=True)
+    assert_as_the_fit(pfp.from_torch(layer, (3,), posterior=fit), x, fit, x)
+    torch.save(fit.state_dict(), path)
+    with pytest.raises(pfp.PfpError, match="does not record its damping"):
+        pfp.import_checkpoint(path, layer, input_shape=(3,))
+
+
+def test_a_heteroscedastic_fit_is_read_from_its_file_as_it_is_live(path):
+    class Heteroscedastic(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = mlp(outputs=2)
+
+        def forward(self, x):
+            first, second = self.body(x).chunk(2, 1)
+            return torch.cat([first, nn.functional.softplus(second)], 1)
+
+    fit = laplace.Laplace(model := Heteroscedastic(), "heteroscedastic_gaussian", "all", "diag")
+    fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x := torch.tensor(X), x[:, :1]), 5))
+    torch.save({"model": model.state_dict(), "laplace": fit.state_dict()}, path)
+    net = pfp.import_checkpoint(path, Heteroscedastic(), input_shape=(3,), task="regression")
+    live = pfp.from_torch(model, (3,), posterior=fit, task="regression")
+    np.testing.assert_allclose(*(pfp.predict(pfp.propagate(each, X)).var for each in (net, live)), rtol=1e-6)
+    with pytest.raises(pfp.PfpError, match="Give the torch module"):
+        pfp.import_checkpoint(path, "mlp", task="regression")
+
+
+def test_the_fits_means_show_which_layer_of_its_size_is_the_last(path):
+    fit = fitted(model := deep(), "classification", "kron")
+    for net in imports(model, fit, path):
+        assert_as_in_the_library(net, fit)
+    torch.save(fit.state_dict(), path)
+    with pytest.warns(UserWarning, match="The file lacks 0.weight"):
+        assert_as_in_the_library(pfp.import_checkpoint(path, model, input_shape=(3,)), fit)
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,24 @@ import random
 import sys
 import zipfile
 
+import ivon
+import laplace
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as D
+import pyro.infer.autoguide as guides
 import pytest
+import safetensors.torch
+import torch
+import torchbnn
 from numpy.testing import assert_allclose
+from torch import nn
+from torch_uncertainty.layers.bayesian import BayesLinear
 
 import pfplab as pfp
 from tests.importers.test_live import Custom, assert_same_distribution, seeded  # noqa: F401
 
-torch, pyro, torchbnn = (pytest.importorskip(name) for name in ("torch", "pyro", "torchbnn"))
-nn, D, guides = torch.nn, pyro.distributions, pytest.importorskip("pyro.infer.autoguide")
 X = torch.linspace(-2, 2, 20)[:, None]
 
 
@@ -240,7 +248,7 @@ def test_ivon_with_a_frozen_layer_and_a_noise_parameter(path, given):
         each.body.a.requires_grad_(False)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     chosen = {"all": model.parameters(), "trained": trained, "named": model.named_parameters()}[given]
-    optimiser = pytest.importorskip("ivon").IVON(chosen, lr=0.1, ess=100)
+    optimiser = ivon.IVON(chosen, lr=0.1, ess=100)
     optimiser.param_groups[0]["hess"].uniform_(1, 9)
     torch.save({"mine": model.state_dict(), "optimizer": optimiser.state_dict()}, path)
     live = pfp.from_torch(model, (1,), posterior=optimiser, task="regression")
@@ -250,7 +258,7 @@ def test_ivon_with_a_frozen_layer_and_a_noise_parameter(path, given):
 
 
 def test_a_laplace_regressor_keeps_its_noise(path):
-    fit = pytest.importorskip("laplace").Laplace(model := plain(), "regression", "all", "diag", sigma_noise=0.3)
+    fit = laplace.Laplace(model := plain(), "regression", "all", "diag", sigma_noise=0.3)
     fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, X), 10))
     torch.save({"model": model.state_dict(), "laplace": fit.state_dict()}, path)
     live = pfp.from_torch(model, (1,), posterior=fit, task="regression")
@@ -271,9 +279,8 @@ def test_the_keys_of_pytorch_bayesiancnn(path, convention):
 def test_torch_uncertaintys_wrapper(path, monkeypatch):
     name = "torch_uncertainty.methods"  # its __init__ needs lightning
     monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(importlib.util.find_spec(name)))
-    wrapper = pytest.importorskip(f"{name}.stochastic").StochasticModel
-    linear = pytest.importorskip("torch_uncertainty.layers.bayesian").BayesLinear
-    model, other = (wrapper(nn.Sequential(linear(1, 2, sigma_init=0.0)), 4).eval() for _ in range(2))
+    wrapper = importlib.import_module(f"{name}.stochastic").StochasticModel
+    model, other = (wrapper(nn.Sequential(BayesLinear(1, 2, sigma_init=0.0)), 4).eval() for _ in range(2))
     net = pfp.from_torch(model, (1,))
     assert_same_distribution(net, X[:2], lambda: model(X[:2])[:2])
     torch.save(model.state_dict(), path)
@@ -286,3 +293,91 @@ def test_a_monte_carlo_dropout_model(path):
     torch.save(model.state_dict(), path)
     read = pfp.import_checkpoint(path, other, input_shape=(1,), dropout=True)
     assert_same_network(read, pfp.from_torch(model, (1,), dropout=True))
+
+
+def test_the_dropouts_modes_are_those_of_the_module_given(path):
+    model, other = (nn.Sequential(nn.Dropout(0.5), nn.Linear(1, 4), nn.Dropout(0.2), nn.Linear(4, 2)) for _ in range(2))
+    torch.save(model.state_dict(), path)
+    other.eval()[2].train()
+    for dropout in (None, True):
+        read = pfp.import_checkpoint(path, other, input_shape=(1,), dropout=dropout)
+        assert_same_network(read, pfp.from_torch(model[1:], (1,), dropout=True))
+        assert read.report.convention == "Monte-Carlo dropout"
+
+
+class Pruned(nn.Module):
+    """A fresh one has other buffers and another extra state than a trained one."""
+
+    def __init__(self, dtype=torch.bool):
+        super().__init__()
+        self.a, self.b = torchbnn.BayesLinear(0, 0.1, 1, 4), torchbnn.BayesLinear(0, 0.1, 4, 4)
+        self.register_buffer("mask", torch.ones(4, dtype=dtype))
+        self.register_buffer("best_loss", torch.tensor(torch.inf))
+        self.register_buffer("offset", None)
+        self.a.register_buffer("kept", torch.tensor(4))
+        self.settings = {"temperature": 1.0, "gains": [torch.ones(4)], "notes": {}}
+
+    def get_extra_state(self):
+        return self.settings
+
+    def set_extra_state(self, state):
+        self.settings = state
+
+    def forward(self, x):
+        logits = self.b(self.a(x).tanh() * self.mask.float()) * self.settings["gains"][0]
+        logits = logits if self.offset is None else logits + self.offset
+        return logits[:, : int(self.a.kept)] / self.settings["temperature"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.uint16, torch.uint32, torch.uint64], ids=str)
+def test_buffers_of_every_type_and_the_extra_state_are_the_files(path, dtype):
+    model = Pruned(dtype)
+    model.mask, model.a.kept = torch.tensor([1, 0, 0, 1]).to(dtype), torch.tensor(3)
+    model.offset, model.settings = torch.randn(4), model.settings | {"temperature": 2.5, "gains": [torch.rand(4)]}
+    torch.save({"model": model.state_dict(), "mask": torch.zeros(4)}, path)
+    assert_same_network(pfp.import_checkpoint(path, Pruned(dtype), input_shape=(1,)), pfp.from_torch(model, (1,)))
+
+
+def test_state_that_cannot_be_restored_is_named(path):
+    torch.save((model := Pruned()).state_dict() | {"_extra_state": {"temperature": np.float64(2)}}, path)
+    with pytest.raises(pfp.PfpError, match="'_extra_state' holds more than tensors"):
+        pfp.import_checkpoint(path, Pruned(), input_shape=(1,))
+    torch.save({key: value for key, value in model.state_dict().items() if key != "mask"}, path)
+    with pytest.raises(pfp.PfpError, match="lacks the module's 'mask'"):
+        pfp.import_checkpoint(path, Pruned(), input_shape=(1,))
+    torch.save(model.state_dict(), path)
+    with pytest.warns(UserWarning, match="'mask', '_extra_state'. follow no known convention"):
+        pfp.import_checkpoint(path, "mlp")
+
+
+def test_safetensors_of_other_types(path):
+    model = bayesian()
+    others = {f"run.{dtype}": torch.ones(()).to(dtype) for dtype in (torch.uint32, torch.float8_e5m2, torch.complex64)}
+    safetensors.torch.save_file(model.state_dict() | others, path)
+    assert_same_network(pfp.import_checkpoint(path, bayesian(), input_shape=(1,)), pfp.from_torch(model, (1,)))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("number", [0.1, torch.tensor(0.1)], ids=["float", "tensor"])
+def test_settings_that_are_named_like_a_librarys_keys(path, number):
+    names = (
+        "prior_precision H mean cov_factor scale_tril weight_sigma bias_mu mu_weight W_rho weight bias hess loc scale"
+    )
+    settings = dict.fromkeys(names.split(), number) | {"scales": [number, None], "constraints": {"kinds": {"a"}}}
+    settings |= {"params": {"rate": number}, "locs": {"a": number}}
+    optimiser = torch.optim.Adam((model := bayesian()).parameters())
+    model(X).sum().backward()
+    optimiser.step()
+    live = pfp.from_torch(model, (1,))
+    torch.save({"state": model.state_dict(), "optimiser": optimiser.state_dict(), "config": settings} | settings, path)
+    assert_same_network(pfp.import_checkpoint(path, bayesian(), input_shape=(1,)), live)
+    assert_same_network(pfp.import_checkpoint(path, pfp.from_torch(bayesian(), (1,))), live)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_network_as_the_architecture_does_not_pass_on_its_report(path):
+    with pytest.warns(UserWarning, match="Dropout was left out"):
+        template = pfp.from_torch(nn.Sequential(nn.Dropout(), nn.Linear(1, 2)), (1,))
+    torch.save(torchbnn.BayesLinear(0, 0.1, 1, 2).state_dict(), path)
+    assert pfp.import_checkpoint(path, template).report.verification is None
