@@ -96,10 +96,10 @@ class OutputGaussian(Gaussian):
 def named(result: Any, names: Names | None) -> Any:
     """A new result, Gaussian or draws, with the `names` of its classes or targets."""
     if type(result) is Gaussian:
-        result = OutputGaussian(**vars(result))
+        object.__setattr__(result, "__class__", OutputGaussian)  # a second object would add a third to a small pass
     elif type(result) is np.ndarray:
         result = PairedDraws._pair(result)
-    vars(result)["_names"] = names
+    result.__dict__["_names"] = names
     return result
 
 
