@@ -31,16 +31,41 @@ def train(
     method: Annotated[
         str, typer.Option(help="sampling, or pfp to train through the rules without draws.")
     ] = "sampling",
-    epochs: Annotated[int, typer.Option(help="Passes over the data.")] = 10,
+    epochs: Annotated[
+        int | None, typer.Option(help="Passes over the data.", show_default="10, or more for 1,000 steps")
+    ] = None,
     batch_size: Annotated[int, typer.Option(help="Examples a step.")] = 128,
-    learning_rate: Annotated[float, typer.Option(help="Adam's first rate, which falls to zero.")] = 3e-3,
+    learning_rate: Annotated[
+        float | None,
+        typer.Option(
+            help="Adam's first rate, which falls to zero.",
+            show_default="0.003; up to 0.03 for a regressor without --epochs",
+        ),
+    ] = None,
     logit_rate: Annotated[float, typer.Option(help="The same for the logits of discrete weights.")] = 0.05,
     kl_weight: Annotated[float, typer.Option(help="The weight of the KL term; 1 is the evidence lower bound.")] = 1.0,
-    kl_warmup: Annotated[int, typer.Option(help="Epochs over which the KL term's weight rises from zero.")] = 0,
+    kl_warmup: Annotated[
+        int | None,
+        typer.Option(
+            help="Epochs over which the KL term's weight rises from zero.",
+            show_default="0; all for a regressor without --epochs",
+        ),
+    ] = None,
     prior: Annotated[str, typer.Option(help="gaussian, laplace or empirical.")] = "gaussian",
     prior_std: Annotated[float, typer.Option(help="The prior's standard deviation.")] = 1.0,
+    make_bayesian: Annotated[
+        bool | None,
+        typer.Option(
+            help="Start a posterior from the weights that have no variance.",
+            show_default="if nothing in the model is random",
+        ),
+    ] = None,
     freeze_after: Annotated[
-        int | None, typer.Option(help="Epochs after which batch norms keep their statistics.", show_default="never")
+        int | None,
+        typer.Option(
+            help="Epochs after which batch norms keep their statistics.",
+            show_default="never; 0 for a model that is made Bayesian",
+        ),
     ] = None,
     width: Annotated[
         list[int] | None, typer.Option(help="A hidden dense layer of a new model. Repeat it for more.")
@@ -93,6 +118,7 @@ def train(
             kl_warmup=kl_warmup,
             prior=prior,
             prior_std=prior_std,
+            make_bayesian=make_bayesian,
             freeze_after=freeze_after,
             seed=seed,
             checkpoint=checkpoint,

@@ -14,7 +14,7 @@ from pfplab.files.envelope import Arrays, read_envelope, write_envelope
 from pfplab.files.paths import open_file, refusing_damage
 from pfplab.layers import Layer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER_KEY = "pfplab-training"
 _REMEDY = "Name another checkpoint file, or delete this one to start anew."
@@ -25,12 +25,22 @@ def write(path: Path, identity: dict[str, Any], state: dict[str, Any], arrays: A
     write_envelope(path, _HEADER_KEY, FORMAT_VERSION, "run", {"identity": identity, "state": state}, arrays)
 
 
-def read(path: Path, identity: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
-    """The state and the arrays that `write` was given, if it was given the same `identity`."""
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any], Arrays]:
     # Opening it first explains a folder, or a file that may not be read.
     with open_file(path), refusing_damage(path, "damaged, or is not the checkpoint of a training run", _REMEDY):
         run, arrays = read_envelope(path, _HEADER_KEY, FORMAT_VERSION, "run")
-        saved, state = dict(run["identity"]), run["state"]
+        return dict(run["identity"]), run["state"], arrays
+
+
+def has_fixed_defaults(path: Path) -> bool:
+    """Whether the file is of version 1, whose runs chose no setting by their network or their data."""
+    return "about_weights" not in _read(path)[0]
+
+
+def read(path: Path, identity: dict[str, Any]) -> tuple[dict[str, Any], Arrays]:
+    """The state and the arrays that `write` was given, if it was given the same `identity`."""
+    saved, state, arrays = _read(path)
+    saved.setdefault("about_weights", False)
     if changed := [name for name, value in identity.items() if saved.get(name) != value]:
         found = ", ".join(f"{name} ({saved.get(name)!r} then, {identity[name]!r} now)" for name in changed)
         raise InputError(f"{path} belongs to a run that differs in {found}. {_REMEDY}")

@@ -5,19 +5,23 @@ import math
 import os
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
-from pfplab.checks import check_size
+from pfplab.checks import as_flag, as_int, check_size
+from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.paths import PathLike, as_path
-from pfplab.network import Network, as_batch, as_network, layer_inputs
+from pfplab.network import Network, as_inputs, layer_inputs
+from pfplab.network.tasks import task_head
 from pfplab.results.progress import progress_bar
 from pfplab.training import checkpoint as checkpoints
+from pfplab.training import start
 from pfplab.training.devices import as_device
 from pfplab.training.result import TrainingResult
 from pfplab.training.run import Examples, Run
-from pfplab.training.settings import Settings
+from pfplab.training.settings import EPOCHS, Settings, default_schedule
 
 
 @torch.enable_grad()
@@ -28,14 +32,15 @@ def train(
     *,
     validation: tuple[Any, Any] | None = None,
     method: str = "sampling",
-    epochs: int = 10,
+    epochs: int | None = None,
     batch_size: int = 128,
-    learning_rate: float = 3e-3,
+    learning_rate: float | None = None,
     logit_rate: float = 0.05,
     kl_weight: float = 1.0,
-    kl_warmup: int = 0,
+    kl_warmup: int | None = None,
     prior: str = "gaussian",
     prior_std: float = 1.0,
+    make_bayesian: bool | None = None,
     freeze_after: int | None = None,
     seed: int = 0,
     checkpoint: PathLike | None = None,
@@ -44,9 +49,10 @@ def train(
 ) -> TrainingResult:
     """Fit a network's means and variances by variational inference, in float32.
 
-    Adam minimises ``E[-log p(y | x)] + kl_weight·KL(posterior ‖ prior)/len(x)``. Parameters without
-    variance are fitted as points and keep none. Of `Discrete` ones the logits of the probabilities are fitted, with a
-    small penalty on their squares in place of the divergence.
+    Adam minimises ``E[-log p(y | x)] + kl_weight·KL(posterior ‖ prior)/len(x)``. An ordinary network, in which
+    nothing is random, gets a posterior that starts from its weights. In any other, parameters without variance are
+    fitted as points and keep none. Of `Discrete` ones the logits of the probabilities are fitted, with a small
+    penalty on their squares in place of the divergence.
 
     Parameters
     ----------
@@ -55,30 +61,41 @@ def train(
         labels in `BernoulliHead` or `Sigmoid`. The outputs of any other are the logits of classes, or their `Softmax`.
     x : array_like or Gaussian
         The examples. A Gaussian is drawn anew at each step, or for "pfp" is propagated with independent entries.
+        The columns of a data frame are matched to the network's feature names, or become them.
     y : array_like
         For each example a class, counted from 0, a 0 or 1 for each label, or a regressor's targets in their own units.
+        Text labels and columns are matched to the network's names, or become them. Labels are then sorted.
     validation : (x, y), optional
         Examples to score after each epoch. They change nothing in the training.
     method : {"sampling", "pfp"}
         How the expectation is computed: from one draw of the weights a step, or by the PFP's moment rules.
         With `Discrete` parameters, "sampling" draws the input of each activation (local reparameterisation).
-    epochs, batch_size : int
-    learning_rate : float
-        The first step's rate. It falls to zero along half a cosine.
+    epochs : int, optional
+        By default 10, or on a small data set as many as make 1,000 steps.
+    batch_size : int
+    learning_rate : float, optional
+        The first step's rate, which falls to zero along half a cosine. By default 0.003, but without `epochs` a
+        small regressor on a small data set gets up to 0.03.
     logit_rate : float
         The same for the logits of `Discrete` parameters.
     kl_weight : float
         1 gives the evidence lower bound. Less trusts the data more and narrows the posterior.
-    kl_warmup : int
-        The epochs over which the KL term's weight rises from 0 to `kl_weight`.
+    kl_warmup : int, optional
+        The epochs over which the KL term's weight rises from 0 to `kl_weight`. By default none, but without `epochs`
+        the whole run for a regressor on a small data set.
     prior : {"gaussian", "laplace", "empirical"}
         The prior of every Gaussian entry, centred on zero. "empirical" is a Gaussian whose width is
         fitted to each tensor.
     prior_std : float
         The prior's standard deviation. For "empirical" it is a weak guess.
+    make_bayesian : bool, optional
+        Whether the point parameters of dense and convolution layers become Gaussian. By default they do if nothing
+        in the network is random. If they are trained, their prior is centred on them, and their `prior_std` and
+        `learning_rate` are in units of each tensor's root mean square.
     freeze_after : int, optional
-        For this many epochs (by default all), batch norms use each batch's moments and update their
-        running statistics. After that they use the running statistics, as the trained network does.
+        For this many epochs, batch norms use each batch's moments and update their running statistics. After that
+        they use the running statistics, as the trained network does. By default all, or none where trained
+        weights are made Bayesian.
     seed : int
         Decides the order of the examples and the draws.
     checkpoint : str or Path, optional
@@ -94,25 +111,34 @@ def train(
     TrainingResult
         The trained ``.network``, and a ``.history`` with one row an epoch.
     """
+    task_head(net, "Training")
+    inputs, path = _inputs(x, net, batch_size), None if checkpoint is None else as_path(checkpoint)
+    net, resumes = start.with_names_of(net, x, y), path is not None and os.path.lexists(path)
+    if path and resumes and checkpoints.has_fixed_defaults(path):
+        epochs, make_bayesian = EPOCHS if epochs is None else epochs, make_bayesian or False
+    make_bayesian = start.is_ordinary(net) if make_bayesian is None else as_flag(make_bayesian, "make_bayesian")
+    about_weights = make_bayesian and start.is_trained(net, inputs, y)
+    if make_bayesian and not about_weights:
+        net = start.with_gaussian_weights(net)
+    schedule = default_schedule(net, inputs.shape[0], batch_size, epochs)
+    given = {"learning_rate": learning_rate, "kl_warmup": kl_warmup}
     settings = Settings(
-        method,
-        epochs,
-        batch_size,
-        learning_rate,
-        kl_weight,
-        kl_warmup,
-        prior,
-        prior_std,
-        freeze_after,
-        seed,
-        logit_rate,
+        method=method,
+        batch_size=batch_size,
+        logit_rate=logit_rate,
+        kl_weight=kl_weight,
+        prior=prior,
+        prior_std=prior_std,
+        freeze_after=freeze_after,
+        seed=seed,
+        about_weights=about_weights,
+        **schedule | {name: value for name, value in given.items() if value is not None},
     )
-    run = Run(as_network(net), settings, as_device(device))
-    data, held_out = _examples(run, x, y), _validation_examples(run, validation)
-    path, identity = None if checkpoint is None else as_path(checkpoint), {}
+    run = Run(start.with_noise_of(net, inputs, y), settings, as_device(device))
+    data, held_out = run.examples(inputs, y), _validation_examples(run, validation)
     if path is not None:
         identity = _identity(net, run, data, held_out)
-        if os.path.lexists(path):
+        if resumes:
             run.restore(*checkpoints.read(path, identity))
         else:
             checkpoints.write(path, identity, *run.state())  # a path that cannot be written must not cost an epoch
@@ -128,15 +154,14 @@ def train(
     return TrainingResult(run.posterior.network(), history)
 
 
-def _examples(run: Run, x: Any, y: Any) -> Examples:
-    net = run.posterior.template
-    x = as_batch(x, net.input_shape)
+def _inputs(x: Any, net: Network, batch_size: int) -> np.ndarray | Gaussian:
+    x = as_inputs(x, net)
     if not (size := x.shape[0]):
         raise InputError("Training needs at least one example, but the input is empty.")
     activations = sum(math.prod(layer.output_shape(shape)) for layer, shape in layer_inputs(net, net.input_shape))
-    batch = (min(run.settings.batch_size, size), activations)
+    batch = (min(as_int(batch_size, "batch_size"), size), activations)
     check_size(batch, "A batch's activations", itemsize=4, remedy="Lower batch_size.")
-    return run.examples(x, y)
+    return x
 
 
 def _validation_examples(run: Run, validation: Any) -> Examples | None:
@@ -145,7 +170,7 @@ def _validation_examples(run: Run, validation: Any) -> Examples | None:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise InputError(f"validation must be a pair (x, y), but is {type(validation).__name__}.")
     try:
-        return _examples(run, *validation)
+        return run.examples(_inputs(validation[0], run.posterior.template, run.settings.batch_size), validation[1])
     except InputError as error:
         raise InputError(f"The validation data do not fit. {error}") from None
 

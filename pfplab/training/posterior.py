@@ -19,6 +19,7 @@ from pfplab.moments import moments_over
 from pfplab.network import Network
 from pfplab.training.discrete import DiscreteFactor
 from pfplab.training.priors import PRIORS
+from pfplab.training.start import INITIAL_STD, unit_of
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -79,8 +80,24 @@ class Factor(torch.nn.Module):
         return mean if moments.var is None else Gaussian(mean, moments.var.numpy(force=True))
 
 
+class CentredFactor(Factor):
+    """A Gaussian about trained weights: ``centre + unit·u``, where u has the prior and takes the steps.
+
+    As in MOPED (Krishnan et al., 2020), the trained weights give the prior's mean and the posterior's first width.
+    """
+
+    def __init__(self, centre: np.ndarray, unit: float) -> None:
+        super().__init__(Gaussian(np.zeros(centre.shape), INITIAL_STD**2))
+        self.centre, self.unit = torch.nn.Buffer(torch.from_numpy(np.array(centre, np.float32))), unit
+
+    def moments(self) -> Moments:
+        return Moments(self.centre + self.unit * self.mean, self.unit**2 * torch.exp(2 * self.log_std))
+
+
 class Posterior(torch.nn.Module):
     """The mean-field posterior of a network, with one factor for each parameter.
+
+    With `about_weights`, the point parameters of dense and convolution layers each get a `CentredFactor`.
 
     Attributes
     ----------
@@ -88,15 +105,16 @@ class Posterior(torch.nn.Module):
         The layers to run. `lookup` knows their parameters by identity.
     """
 
-    def __init__(self, net: Network) -> None:
+    def __init__(self, net: Network, about_weights: bool = False) -> None:
         super().__init__()
         net = _recast(net, BatchNorm, TrainingBatchNorm)
-        if net.layers and isinstance(last := net.layers[-1], GaussianHead) and last.lacks_noise:
-            net = net.replace(-1, last.with_fields({"log_var": np.zeros(net.output_shape)}))  # a start for fitting it
         # A layer that occurs twice gets two sets of parameters, as the sampler and the rules assume.
         self.template = net.map_parameters(lambda _, __, parameter: copy.deepcopy(parameter))
-        parameters = [parameter for _, layer in self.template.walk() for parameter in layer.parameters().values()]
-        self._factors = {id(parameter): _factor(parameter) for parameter in parameters}
+        self._factors = {
+            id(parameter): _factor(parameter, unit_of(layer, parameter) if about_weights else None)
+            for _, layer in self.template.walk()
+            for parameter in layer.parameters().values()
+        }
         self.factors = torch.nn.ModuleList(self._factors.values())
 
     def lookup(self, parameter: Parameter) -> Moments | None:
@@ -107,6 +125,11 @@ class Posterior(torch.nn.Module):
     def factor(self, parameter: Parameter) -> Factor | DiscreteFactor:
         """The factor of one of the template's parameters."""
         return self._factors[id(parameter)]
+
+    def noise(self) -> list[torch.nn.Parameter]:
+        """The tensor of a regressor's constant noise, if it has one."""
+        last = self.template.layers[-1]
+        return list(self.factors[-1].parameters()) if isinstance(last, GaussianHead) and last.parameters() else []
 
     def logits(self) -> list[torch.nn.Parameter]:
         """The tensors of the discrete parameters, which need larger steps than the others."""
@@ -142,7 +165,7 @@ class Posterior(torch.nn.Module):
         return [layer for _, layer in self.template.walk() if isinstance(layer, TrackingBatchNorm)]
 
 
-def _factor(parameter: Parameter) -> Factor | DiscreteFactor:
+def _factor(parameter: Parameter, unit: float | None) -> Factor | DiscreteFactor:
     if isinstance(parameter, Discrete):
         return DiscreteFactor(parameter)
     if isinstance(parameter, Distribution) and not isinstance(parameter, Gaussian):
@@ -150,7 +173,7 @@ def _factor(parameter: Parameter) -> Factor | DiscreteFactor:
             f"Training fits Gaussian and Discrete parameters, but the network has a {type(parameter).__name__}. "
             "Train the model before its posterior is fitted, or replace the parameter with net.map_parameters."
         )
-    return Factor(parameter)
+    return Factor(parameter) if unit is None else CentredFactor(mean_of(parameter), unit)
 
 
 def _recast(net: Network, old: type[Layer], new: type[Layer]) -> Network:

@@ -39,7 +39,7 @@ class Run:
     """The posterior, optimiser, generators and history of a run. `state` and `restore` save and resume them."""
 
     def __init__(self, net: Network, settings: Settings, device: torch.device = CPU) -> None:
-        self.settings, self.device, self.posterior = settings, device, Posterior(net).to(device)
+        self.settings, self.device, self.posterior = settings, device, Posterior(net, settings.about_weights).to(device)
         if not self.posterior.factors:
             raise InputError("The network has no parameters to train. Add a layer such as Dense.")
         self.head = task_head(self.posterior.template, "Training")
@@ -47,9 +47,9 @@ class Run:
         self._rng, self._noise = np.random.default_rng(settings.seed), Noise(settings.seed)
         self._generator = torch.Generator().manual_seed(int(self._rng.integers(1 << 63)))
         self._ops = TorchBackend(self.posterior.lookup, self._generator, device=device)
-        logits = self.posterior.logits()
-        others = [tensor for tensor in self.posterior.parameters() if not any(tensor is each for each in logits)]
-        self._optimiser = torch.optim.Adam([{"params": others}, {"params": logits}], fused=True)
+        noise, logits = self.posterior.noise(), self.posterior.logits()
+        others = [tensor for tensor in self.posterior.parameters() if tensor not in {*noise, *logits}]
+        self._optimiser = torch.optim.Adam([{"params": group} for group in (others, noise, logits)], fused=True)
         self.is_discrete = bool(logits)
 
     def examples(self, x: np.ndarray | Gaussian, y: Any) -> Examples:
@@ -122,7 +122,7 @@ class Run:
     def _loss(self, head: TaskHead, ops: TorchBackend, x: Moments, y: Tensor) -> tuple[Tensor, Tensor]:
         return head.loss(ops, self._pass(ops, head.layers, x), y.to(self.device))
 
-    def _descend(self, loss: Tensor, rates: tuple[float, float]) -> None:
+    def _descend(self, loss: Tensor, rates: tuple[float, ...]) -> None:
         for group, rate in zip(self._optimiser.param_groups, rates, strict=True):
             group["lr"] = rate
         self._optimiser.zero_grad()

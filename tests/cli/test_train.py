@@ -64,6 +64,22 @@ def test_starts_from_a_saved_model(tmp_path):
     assert abs(pfp.load(path)[2].weight.mean - start[2].weight.mean).max() == pytest.approx(0.001, rel=0.01)
 
 
+@pytest.mark.parametrize(("options", "kind"), [([], pfp.Gaussian), (["--no-make-bayesian"], np.ndarray)])
+def test_an_ordinary_model_becomes_bayesian(tmp_path, options, kind):
+    pfp.save(pfp.models.mlp(widths=()).map_parameters(lambda _, __, each: each.mean), path := tmp_path / "model")
+    assert run(path, "--out", path, "--epochs=1", *options) == 0
+    assert isinstance(pfp.load(path)[2].weight, kind)
+
+
+def test_the_command_leaves_the_schedule_to_the_library(tmp_path, monkeypatch):
+    given, train = {}, pfp.training.train
+    monkeypatch.setattr(
+        pfp.training, "train", lambda *data, **settings: given.update(settings) or train(*data, epochs=1)
+    )
+    assert run("mlp", "--out", tmp_path / "model") == 0
+    assert [given[name] for name in ("epochs", "learning_rate", "kl_warmup")] == [None] * 3
+
+
 def test_a_failed_run_keeps_the_old_file(tmp_path, capsys):
     path = tmp_path / "model.safetensors"
     path.write_text("old")

@@ -18,6 +18,7 @@ DENSE = layers.Dense(pfp.Gaussian(np.arange(6).reshape(2, 3) / 8, 0.25))
 NET = pfp.Network([DENSE, layers.BatchNorm(np.ones(2)), layers.Dropout(0.25)], (3,))
 SETTINGS = {"epochs": 4, "batch_size": 8, "learning_rate": 0.05, "kl_warmup": 3, "freeze_after": 3}
 VERSION_1 = Path(__file__).parents[1] / "stored" / "training-v1.safetensors"  # `interrupt` after 7 steps
+POINTS = pfp.Network([layers.Dense(np.array([[-2.0, 0, 0], [2, 0, 0]]))], (3,))
 
 
 def interrupt(path, steps, x=X, **settings):
@@ -55,6 +56,20 @@ def test_version_1_resumes(tmp_path):
     pd.testing.assert_frame_equal(resumed.history, train(NET, X, Y, **SETTINGS).history, rtol=1e-4)
 
 
+def test_version_1_resumes_with_the_defaults_that_it_had(tmp_path):
+    stored = VERSION_1.with_name("training-v1-defaults.safetensors")  # of POINTS, after 4 epochs
+    resumed = train(POINTS, X, Y, checkpoint=shutil.copy(stored, tmp_path))
+    pd.testing.assert_frame_equal(resumed.history, train(POINTS, X, Y, epochs=10, make_bayesian=False).history)
+
+
+def test_version_2_resumes_a_posterior_about_trained_weights(tmp_path):
+    stored = VERSION_1.with_name("training-v2.safetensors")
+    assert len(checkpoint.read(stored, {"about_weights": True})[0]["history"]) == 2
+    resumed, whole = (train(POINTS, X, Y, checkpoint=at, **SETTINGS) for at in (shutil.copy(stored, tmp_path), None))
+    pd.testing.assert_frame_equal(resumed.history, whole.history, rtol=1e-4)
+    np.testing.assert_allclose(resumed.network[0].weight.mean, whole.network[0].weight.mean, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -75,7 +90,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(tmp_path, change, message):
 def test_other_files_are_refused_and_kept(tmp_path):
     good, path = VERSION_1.read_bytes(), tmp_path / "run"
     pfp.save(NET, path)
-    newer = good.replace(b'version\\": 1', b'version\\": 2')
+    newer = good.replace(b'version\\": 1', b'version\\": 9')
     for content in (path.read_bytes(), b"", good[:-9], good[:-1] + bytes([good[-1] ^ 1]), newer):
         path.write_bytes(content)
         with pytest.raises(pfp.PfpError, match="newer format" if content is newer else "damaged|empty"):
@@ -89,9 +104,11 @@ def test_validation_changes_no_training():
     assert list(validated.plot(Figure().subplots()).lines[-1].get_ydata()) == list(validated.history.validation_nll)
 
 
+@pytest.mark.filterwarnings("ignore:Nothing is random")
 def test_validation_scores_the_network_that_is_returned():
     x, y = X[:11] + 1, Y[:11]
-    result = train(pfp.Network([layers.BatchNorm(np.ones(3))], (3,)), X, Y, validation=(x, y), batch_size=8)
+    net = pfp.Network([layers.BatchNorm(np.ones(3))], (3,))
+    result = train(net, X, Y, validation=(x, y), epochs=10, batch_size=8)
     logits, last = pfp.propagate(result.network, x).mean, result.history.iloc[-1]
     assert last.validation_nll == pytest.approx(-special.log_softmax(logits, 1)[range(11), y].mean(), rel=1e-5)
     assert last.validation_accuracy == pytest.approx((logits.argmax(1) == y).mean())
@@ -118,7 +135,7 @@ def test_a_diverging_run_names_the_layer(method, more, scale, rate, message):
     net = pfp.Network([DENSE if scale == 1 else layers.Dense(DENSE.weight.mean), *more], (3,))
     y = X[:, :2] if isinstance(net[-1], layers.GaussianHead) else Y
     with pytest.raises(pfp.PfpError, match=message):
-        train(net, X * scale, y, method=method, learning_rate=rate)
+        train(net, X * scale, y, method=method, epochs=10, learning_rate=rate, make_bayesian=False)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +143,8 @@ def test_a_diverging_run_names_the_layer(method, more, scale, rate, message):
     [
         ({"method": "exact"}, "'sampling', 'pfp'"),
         ({"prior": "normal"}, "'gaussian'"),
-        ({"kl_warmup": 11}, "Lower kl_warmup"),
+        ({"kl_warmup": 11, "epochs": 10}, "Lower kl_warmup"),
+        ({"make_bayesian": "no"}, "True or False"),
         ({"validation": 0.1}, "pair"),
         ({"validation": (X, Y[1:])}, "validation data do not fit"),
     ],

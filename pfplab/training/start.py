@@ -1,0 +1,119 @@
+"""What a network takes from its training data before the first step: its names, its noise and its first posterior."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pfplab.backend import NumpyBackend, Parameter
+from pfplab.chunks import chunks
+from pfplab.distributions.base import mean_of, varies
+from pfplab.distributions.discrete import Discrete
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.errors import InputError
+from pfplab.layers import Layer
+from pfplab.layers.linear import Linear
+from pfplab.names import Names, as_name, column_names, quoted
+from pfplab.network import Network, Path, chunk_rows, run_forward
+from pfplab.network.randomness import is_random
+from pfplab.network.tasks import task_head
+from pfplab.prediction.heads import LabelsHead, RegressionHead
+
+#: The first standard deviation of a weight that had none, in its `unit_of`. Small enough to keep the accuracy.
+INITIAL_STD = 0.1
+
+_MOST_EXAMPLES = 1000
+# The share of the targets' variance that trained weights explain, and random ones hardly ever do.
+_TRAINED_SHARE = 0.25
+
+
+def with_names_of(net: Network, x: Any, y: Any) -> Network:
+    """`net` with the names that it lacks from the columns of `x`, and from the columns or the labels of `y`."""
+    if net.feature_names is None and hasattr(x, "columns"):
+        net = net.with_names(features=column_names(x))
+    columns = column_names(y.to_frame() if isinstance(y, pd.Series) else y)
+    is_one_an_output = len(columns or ()) == net.output_shape[0]
+    if net.head.name == "regression":
+        return net.with_names(targets=columns) if net.target_names is None and is_one_an_output else net
+    if net.class_names is not None:
+        return net
+    if net.head.name == "multilabel" and is_one_an_output:
+        return net.with_names(classes=columns)
+    return net.with_names(classes=_sorted_labels(y, max(net.output_shape[0], 2)))
+
+
+def _sorted_labels(y: Any, count: int) -> Names | None:
+    """The `count` different labels, if they are text or categories and so are not class numbers."""
+    if hasattr(y, "detach"):  # a torch tensor
+        return None
+    labels = np.asarray(y, object).ravel()
+    categories = list(getattr(getattr(y, "dtype", None), "categories", ()))
+    if not any(isinstance(label, str) for label in labels):
+        return tuple(map(as_name, sorted(categories))) if len(categories) == count else None
+    if (missing := pd.isna(labels)).any():
+        raise InputError(f"The label of example {missing.argmax()} is missing. Drop the examples without a label.")
+    names = sorted(set(map(as_name, categories if len(categories) == count else labels)))
+    if len(names) != count:
+        raise InputError(
+            f"The network has {count} classes, but the labels name {len(names)}: {quoted(names)}. Build it with "
+            "as many classes, or name all of its classes with net.with_names(classes=[...])."
+        )
+    return tuple(names)
+
+
+def with_noise_of(net: Network, x: np.ndarray | Gaussian, y: Any) -> Network:
+    """A regressor that came without noise gets its mean squared error, as steps cannot bridge a gap of units."""
+    if not (isinstance(head := net.head, RegressionHead) and head.layer.lacks_noise):
+        return net
+    error = _errors(net, x, y)[0]
+    log_var = np.log(np.where(np.isfinite(error) & (error > 0), error, 1))
+    return net.replace(-1, head.layer.with_fields({"log_var": log_var}))
+
+
+def is_ordinary(net: Network) -> bool:
+    """Whether `net` has real weights and nothing random, so that fitting it as it is would give no uncertainty."""
+    weights = [layer.weight for _, layer in net.walk() if isinstance(layer, Linear)]
+    return bool(weights) and not is_random(net) and not any(isinstance(weight, Discrete) for weight in weights)
+
+
+def is_trained(net: Network, x: np.ndarray | Gaussian, y: Any) -> bool:
+    """Whether the weights know something about these data, and so are worth centring a prior on."""
+    error, variance = _errors(net, x, y)
+    return bool(error.sum() < (1 - _TRAINED_SHARE) * variance.sum())
+
+
+def with_gaussian_weights(net: Network) -> Network:
+    """`net` with a small variance for each parameter that has a `unit_of`."""
+
+    def widened(path: Path, name: str, parameter: Parameter) -> Parameter:
+        unit = unit_of(net[path], parameter)
+        return parameter if unit is None else Gaussian(mean_of(parameter), (INITIAL_STD * unit) ** 2)
+
+    return net.map_parameters(widened)
+
+
+def unit_of(layer: Layer, parameter: Parameter) -> float | None:
+    """The root mean square of a point parameter of a dense or convolution layer. None for any other parameter."""
+    if not isinstance(layer, Linear) or varies(parameter) or isinstance(parameter, Discrete):
+        return None
+    of_weights, own = (math.sqrt(np.square(mean_of(each), dtype=float).mean()) for each in (layer.weight, parameter))
+    # A bias may be far smaller than the weights, or zero. Weights that are all zero get the scale of new ones.
+    return max(of_weights or 1 / math.sqrt(math.prod(layer.weight.shape[1:])), own)
+
+
+def _errors(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each target or class, the mean squared error of the network's means, and that of the best constant."""
+    head, some = task_head(net, "Training"), slice(None, None, -(-x.shape[0] // _MOST_EXAMPLES))
+    inputs, targets = mean_of(x)[some], head.loss_targets(y, x.shape[0])[some]
+    with np.errstate(all="ignore"):  # training itself names a layer that overflows
+        parts = (inputs[rows].astype(np.float64) for rows in chunks(len(inputs), chunk_rows(net)))
+        outputs = np.concatenate([run_forward(NumpyBackend(), head.layers, part) for part in parts])
+        if isinstance(head, RegressionHead):
+            outputs = outputs[:, : head.shape[0]]
+        elif isinstance(head, LabelsHead):
+            outputs, targets = special.expit(outputs), targets.reshape(outputs.shape)
+        else:
+            outputs, targets = special.softmax(outputs, 1), targets[:, None] == np.arange(head.shape[0])
+        return np.square(targets - outputs).mean(0), targets.var(0)
