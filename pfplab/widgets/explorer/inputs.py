@@ -186,7 +186,8 @@ class Inputs:
 
 def _with_names(data: datasets.Data, net: Network) -> tuple[Any, Any]:
     """The inputs and labels of `data`, in forms that are matched to the names of `net`."""
-    x, y = data.x, data.y
+    x: Any = data.x
+    y: Any = data.y
     if net.feature_names and data.columns:
         x = pd.DataFrame(x.reshape(len(x), -1), columns=data.columns)
     if net.class_names and data.classes and np.ndim(y) == 1:
