@@ -121,7 +121,7 @@ def train(
     if make_bayesian and not about_weights:
         net = start.with_gaussian_weights(net)
     schedule = default_schedule(net, inputs.shape[0], batch_size, epochs)
-    given = {"learning_rate": learning_rate, "kl_warmup": kl_warmup}
+    given: dict[str, Any] = {"learning_rate": learning_rate, "kl_warmup": kl_warmup}
     settings = Settings(
         method=method,
         batch_size=batch_size,
