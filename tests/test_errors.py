@@ -18,6 +18,7 @@ class Doubled(layers.ReLU):
         return 2 * super().forward(ops, x)
 
 
+@pytest.mark.filterwarnings("ignore:Quadrature")  # making the network warns too
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
@@ -33,4 +34,5 @@ def test_each_call_warns_at_the_users_line(layer, words):
     with warnings.catch_warnings(record=True, action="default") as caught:
         pfp.propagate(net, x)
         pfp.propagate(net, x)
-    assert [each.filename for each in caught if words in str(each.message)] == [__file__] * 2
+    places = {(each.filename, each.lineno) for each in caught if words in str(each.message)}
+    assert [file for file, _ in places] == [__file__] * 2

@@ -64,7 +64,7 @@ def count_far_intervals(passed: RegressionPrediction, sampled: RegressionPredict
     rows = slice(None, None, math.ceil(len(passed) / _MOST_INTERVALS))
     ours, theirs = passed[rows], sampled[rows]
     widths = ([np.ptp(each.interval(level), axis=0) for each in (ours, theirs)] for level in (0.5, 0.95))
-    gaps = np.max([_log_gaps(*pair, theirs.mean) for pair in widths], axis=0) - math.log(FAR)
+    gaps = np.max([_log_gaps(a, b, theirs.mean) for a, b in widths], axis=0) - math.log(FAR)
     # A quantile of heavy tails is several times as noisy as that of a normal.
     return Misses(len(gaps), *(int(np.sum(gaps > noise, axis=0).max()) for noise in (0, 8 / math.sqrt(n))))
 

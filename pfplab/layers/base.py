@@ -237,7 +237,7 @@ class Elementwise(Layer):
         return unchecked(out.mean.reshape(x.shape), out.var.reshape(x.shape))
 
     def working_size(self, shape: Shape) -> int:
-        return super().working_size(shape) * (self._plan.size if self._uses_quadrature else 1)
+        return super().working_size(shape) * (self._checked_plan().size if self._uses_quadrature else 1)
 
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var). By default, within 1e-3 by quadrature."""
@@ -273,6 +273,16 @@ class Elementwise(Layer):
     def _plan(self) -> Plan:
         return plan_for(self.forward)
 
+    def _checked_plan(self) -> Plan:
+        """The plan is made once, perhaps in a call that hides warnings. So each use of a poor one warns."""
+        if self._plan.fails_from:
+            warn_user(
+                f"Quadrature of {type(self).__name__}.forward is off by more than a thousandth for some input "
+                f"variances of {self._plan.fails_from:g} and more. "
+                "Give the layer a moment_rule, and test it with pfp.check_layer."
+            )
+        return self._plan
+
     def _integrate(self, ops: Backend, mean: Tensor, var: Tensor) -> Integrals:
         for name, value in self.parameters().items():
             if isinstance(value, Distribution):
@@ -280,13 +290,7 @@ class Elementwise(Layer):
                     f"{type(self).__name__} needs a moment_rule, because its {name} is a {type(value).__name__}. "
                     "Quadrature of its forward pass covers only the noise of the input."
                 )
-        if self._plan.fails_from:
-            warn_user(
-                f"Quadrature of {type(self).__name__}.forward is off by more than a thousandth for some input "
-                f"variances of {self._plan.fails_from:g} and more. "
-                "Give the layer a moment_rule, and test it with pfp.check_layer."
-            )
-        return integrate(ops, self.forward, self._plan, mean, var)
+        return integrate(ops, self.forward, self._checked_plan(), mean, var)
 
     def _bend(self) -> dict[str, Any]:
         """The `kink` or the `jump` of `Curve`, for a function that is linear on both sides of zero."""
