@@ -38,6 +38,10 @@ class StrategyWarning(UserWarning):
     """``strategy="auto"`` has fallen back to draws, which are slower than one pass."""
 
 
+class NothingRandomWarning(UserWarning):
+    """A network with nothing random in it was asked for its uncertainty."""
+
+
 def how_to_install(package: str) -> str:
     """Lines that say how to install `package` into this very Python, which a terminal's ``pip`` need not be."""
     needed = ["torch", package] if package == "pyro-ppl" and not importlib.util.find_spec("torch") else [package]
@@ -49,6 +53,14 @@ def how_to_install(package: str) -> str:
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line. Python shows a warning once for each line, so one of ours would soon go quiet."""
     warnings.warn(message, category, stacklevel=len(_frames_to_user()) - 1)
+
+
+def warn_of_nothing_random() -> None:
+    warn_user(
+        "Nothing is random, so the model uncertainty is zero: no weight has a variance and no dropout is on. For "
+        "Monte-Carlo dropout, import the model with dropout=True. To fit a posterior, use pfp.training.train.",
+        NothingRandomWarning,
+    )
 
 
 def user_call() -> tuple[str, str, int]:

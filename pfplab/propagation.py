@@ -15,7 +15,6 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network, as_inputs, as_network, chunk_rows
-from pfplab.network.randomness import warn_if_certain
 from pfplab.network.scale import warn_about_scale
 from pfplab.prediction.heads import ClassesHead, Head
 from pfplab.sampling.skew import default_scale_share
@@ -43,7 +42,6 @@ def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
         Of shape ``(batch, *net.output_shape)``, also for one example.
     """
     batch = as_inputs(x, as_network(net))
-    warn_if_certain(net, batch)
     net, head = net.body, head_of_pass(net, covariance, isinstance(batch, Gaussian))
     mode = mode_for(covariance, net, isinstance(batch, Gaussian), getattr(batch, "cov", None) is not None)
     warn_about_scale(net, batch)

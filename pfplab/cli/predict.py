@@ -21,8 +21,10 @@ from pfplab.cli.model_options import (
     Task,
     open_model,
 )
+from pfplab.errors import warn_of_nothing_random
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
+from pfplab.network.randomness import is_certain
 from pfplab.prediction.regression import RegressionPrediction
 
 
@@ -50,6 +52,8 @@ def predict(
     out = own.output_path(out, model, inputs)
     net = own.with_classes(open_model(model, architecture, normalize, convention, rescale, task, noise), classes)
     data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
+    if is_certain(net):
+        warn_of_nothing_random()
     fast = pfplab.compile(net, covariance=covariance, strategy=strategy, n=draws)
     prediction = fast.predict(data.x)
     table = prediction.table.reset_index(drop=True)

@@ -8,7 +8,6 @@ from pfplab.checks import as_flag, as_int
 from pfplab.compiler.draws import compile_draws
 from pfplab.compiler.model import compile
 from pfplab.network import Network
-from pfplab.network.randomness import is_certain, warn_if_certain
 from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
@@ -59,18 +58,14 @@ class CompiledHybrid:
     def __init__(self, plan: Hybrid, threads: int, tuned: bool = True) -> None:
         self.net, self.threads, self._plan, self._use_tuned = plan.net, threads, plan, tuned
         self._pass = compile(plan.propagated, plan.covariance, threads, tuned=tuned, strategy="pass")
-        self._draws, self._is_certain = compile_draws(plan.sampled, threads), is_certain(plan.net)
+        self._draws = compile_draws(plan.sampled, threads)
 
     def __call__(self, x: Any) -> np.ndarray | Mixture:
         """Draws, or a mixture, as from `pfplab.hybrid`."""
-        if self._is_certain:
-            warn_if_certain(self.net, x)
         return self._plan.run(x, self._pass, self._draws.fill, np.float32)
 
     def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
         """``pfplab.predict(self(x))``."""
-        if self._is_certain:
-            warn_if_certain(self.net, x)
         return predict(self(x))
 
     @property

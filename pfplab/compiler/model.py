@@ -16,10 +16,10 @@ from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.predicting import predicts_in_kernel, trace_drawn_probabilities, trace_probabilities
 from pfplab.covariance import as_mode, describe_mode, mode_for
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import InputError
+from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_inputs, as_network, in_order
-from pfplab.network.randomness import is_certain, warn_if_certain
+from pfplab.network.randomness import is_certain
 from pfplab.prediction.classes import Prediction, warn_if_unresolved
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction
@@ -108,8 +108,6 @@ class CompiledModel:
 
     def __call__(self, x: Any) -> Gaussian:
         """The output's moments, for a batch or one example. They keep any draws or random scale for `predict`."""
-        if self._is_certain:
-            warn_if_certain(self.net, x)
         if type(x) is not np.ndarray:
             if isinstance(x, Gaussian):
                 return self._result_for(True)(*self._pass_for(x, False).run(x))
@@ -118,13 +116,13 @@ class CompiledModel:
 
     def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
         """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
-        if self._is_certain:
-            warn_if_certain(self.net, x)
         x = x if type(x) is np.ndarray else in_order(x, self.net)
         if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))
         *fields, unresolved = self._pass_for(x, True).run(x)
         warn_if_unresolved(unresolved)
+        if self._is_certain and not isinstance(x, Gaussian) and user_call()[0].endswith("predict"):
+            warn_of_nothing_random()
         decisions = Prediction(*fields)
         prediction = decisions if unresolved.ndim == 1 else LabelPrediction.of(decisions, unresolved.shape[1])
         return prediction._named(self._class_names) if self._class_names else prediction

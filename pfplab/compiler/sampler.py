@@ -13,7 +13,6 @@ from pfplab.compiler.draws import Draws, compile_draws
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.network import Network, as_inputs, as_network
-from pfplab.network.randomness import is_certain, warn_if_certain
 from pfplab.sampling.executors import as_executor, fill_on
 from pfplab.sampling.local import reparameterised
 from pfplab.sampling.noise import INPUT_SITE, METHODS, Noise
@@ -56,7 +55,7 @@ class CompiledSampler:
     def __init__(self, net: Network, threads: int, method: str = "independent", local: bool | str = False) -> None:
         self.net, self.threads, self.method, self.local = net, threads, method, local
         self._head, body = net.head, net.body
-        self._shape, self._is_certain = body.output_shape, is_certain(net)
+        self._shape = body.output_shape
         self._drawn, self._key = reparameterised(body, local), uuid.uuid4().hex
         self._draws = compile_draws(self._drawn, threads)
 
@@ -65,8 +64,6 @@ class CompiledSampler:
     ) -> np.ndarray:
         """Draws of shape ``(n, batch, *net.output_shape)``. Each worker of an `executor` compiles for its own CPU."""
         n, noise, batch = as_int(n, "n"), Noise(seed, self.method), as_inputs(x, self.net)
-        if self._is_certain:
-            warn_if_certain(self.net, batch)
         executor, shape = as_executor(executor), (n, batch.shape[0], *self._shape)
         check_size(shape, "The array of draws", 4)
         out = np.empty(shape, np.float32)

@@ -45,7 +45,7 @@ def list_files(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: [natural_key(part) for part in file.parts])
 
 
-def read_picture(path: Path, *, dark_on_white: bool = True) -> tuple[np.ndarray, str | None]:
+def read_picture(path: Path) -> tuple[np.ndarray, str | None]:
     """The image, upright as its EXIF data say, with one channel or three.
 
     A transparent background becomes white behind a dark drawing, and black behind a light one.

@@ -91,12 +91,6 @@ def recognise(module: torch.nn.Module) -> tuple[Library, type[Layer]] | None:
     return None
 
 
-def core_of(module: Any) -> Any:
-    """The model inside torch-uncertainty's ``StochasticModel``, which only repeats it. Any other is itself."""
-    names = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(module).__mro__}
-    return module.core_model if ("torch_uncertainty", "StochasticModel") in names else module
-
-
 def is_flipout(module: torch.nn.Module) -> bool:
     """Whether a recognised layer multiplies its noise by random signs."""
     return any(cls.__name__.endswith("Flipout") for cls in type(module).__mro__)

@@ -20,7 +20,7 @@ from pfplab.importers.pyro import Layout, assumed_layout, read_list_points, read
 from pfplab.importers.pyro_guides import refuse_bare_means
 from pfplab.importers.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import issue_warnings, listed, with_report
-from pfplab.importers.tasks import check_task, likelihood_warnings, task_warnings, with_task
+from pfplab.importers.tasks import check_task, likelihood_warnings, task_for, with_task
 from pfplab.layers import GaussianHead, Normalize
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
@@ -127,6 +127,7 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
     _read(reading, functools.partial(assumed_layout, reading, layout))
     flat.read_flat(reading, {}, (), layout)
     _check(reading, needs_posterior=True)
+    task = task_for(task, reading.likelihood)
     if isinstance(architecture, str):
         net = assemble(architecture, reading, order)
     else:
@@ -140,7 +141,7 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
     reading.notes += notes
     if reading.likelihood == "heteroscedastic_gaussian" and net.head.name == "regression":
         raise InputError("Its likelihood is heteroscedastic. Give the torch module that returns the mean and variance.")
-    reading.warnings += task_warnings(net) + likelihood_warnings(net, reading.likelihood)
+    reading.warnings += likelihood_warnings(net, reading.likelihood)
     return net
 
 
@@ -155,6 +156,7 @@ def _into_module(
     _read(reading, layout, slots.names, slots.others + slots.unset)
     flat.read_flat(reading, *filling.parameters_of(module), None)
     _check(reading, needs_posterior=bool(slots.sampled) or slots.names.isdisjoint(reading.parameters))
+    task = task_for(task, reading.likelihood)
     module, variances = filling.fill_module(module, slots, reading)
     fitted = posteriors.read_posterior(module, variances or None)
     fitted.likelihood = reading.likelihood

@@ -18,8 +18,9 @@ from pfplab.importers.tasks import (
     as_logits_of_classes,
     check_task,
     likelihood_warnings,
-    task_warnings,
+    task_for,
     with_task,
+    without_prediction,
 )
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
@@ -59,7 +60,8 @@ def from_torch(
         True keeps dropout on, as Monte-Carlo dropout: that in training mode, or all if none is. False reads the whole
         module in eval mode. By default, only parts in training mode inside a module in eval mode stay in it.
     task : {"classes", "binary", "multilabel", "regression"}, optional
-        What the outputs predict. Without it, a final Sigmoid gives labels, and any other vector classes.
+        What the outputs predict. By default, the task of a Laplace fit. Otherwise a final Sigmoid gives labels, and any
+        other vector classes.
     noise : float, array_like, or {"std", "var", "log_std", "log_var"}, optional
         For regression. A number is the standard deviation of each target about the model. A word says what the
         module's second result is, or the second half of its outputs: a standard deviation, a variance, or the
@@ -83,7 +85,7 @@ def from_torch(
     from pfplab.importers.modules import core_of
     from pfplab.importers.posteriors import read_posterior
 
-    check_task(task, noise)
+    check_task(task := task_for(task, str(getattr(posterior, "likelihood", ""))), noise)
     wrapper, module, layers = module, core_of(module), as_stand_ins(layers)
     if isinstance(posterior, Mapping):  # a wrapper puts a prefix before the names
         inner = {id(parameter): name for name, parameter in module.named_parameters()}
@@ -159,10 +161,11 @@ def _with_task(
         noise = "var"
     noise, notes = _chosen_noise(traced.noise, noise, fitted.noise)
     if traced.softmax_axis is not None and sum(length > 1 for length in net.output_shape) == 1:
-        net, doubts = as_logits_of_classes(net), list[str]()
+        net, on_task = as_logits_of_classes(net), list[str]()
+    elif task is None and traced.has_normal_likelihood:
+        net, on_task = without_prediction(net, "Its likelihood is a Normal, so give task='regression'.")
     else:
         net, on_task = with_task(net, task, noise)
-        notes, doubts = notes + on_task, task_warnings(net)
     if any(isinstance(layer, Formula) for _, layer in net.walk()):
         raise InputError(
             "Unsupported: exp, log or a power. They may be only among the last, entrywise steps of a noise output. "
@@ -170,17 +173,20 @@ def _with_task(
         )
     if is_heteroscedastic and isinstance(noise, str):
         net = with_noise_at_the_mean(net)
-        notes.append("As in laplace-torch, the noise is computed with the mean weights.")
-    if noise is None and fitted.unread:
-        doubts.append(f"{fitted.unread} Intervals lack the noise unless noise= gives its standard deviation.")
-    return net, notes, doubts + likelihood_warnings(net, fitted.likelihood)
+        on_task.append("As in laplace-torch, the noise is computed with the mean weights.")
+    unread = f"{fitted.unread} Intervals lack the noise unless noise= gives its standard deviation."
+    doubts = [unread] if noise is None and fitted.unread else []
+    return net, notes + on_task, doubts + likelihood_warnings(net, fitted.likelihood)
 
 
 def _chosen_noise(own: "Noise | None", given: Any, fitted: Any) -> tuple[Any, list[str]]:
     """The `noise` of `with_task` and notes, from the module's `own` noise, the user's and that of the posterior."""
     word = given if isinstance(given, str) else None
-    if own is None or (own.constant is not None and not word and not (given is None and fitted is None)):
-        return fitted if given is None else given, []
+    number = None if word else fitted if given is None else given
+    if own is None:
+        return word or number, []
+    if own.constant is not None and number is not None:
+        return number, []
     if given is not None and not word:
         raise InputError(f"It computes its noise itself, so noise takes no number. {ASK_FOR_MEANING}")
     meaning = word if word in MEANINGS else own.meaning or (word and "log_var")

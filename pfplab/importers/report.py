@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
-from warnings import warn
 
 import numpy as np
 
 from pfplab.backend import Parameter
 from pfplab.distributions.base import Distribution, varies
+from pfplab.errors import warn_user
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
 from pfplab.results.base import Result
@@ -67,7 +67,7 @@ class ImportReport(Result):
     def warnings_about(self, net: Network) -> list[str]:
         """The `warnings`, to be repeated about `net`, which may have been trained or changed since."""
         standing = [warning for warning in self.warnings if not (_NOTHING_RANDOM in warning and is_random(net))]
-        return [f"From the import, before any later change: {warning}" for warning in standing]
+        return [f"From the import: {warning}" for warning in standing]
 
     def _heading(self) -> list[str]:
         convention = self.convention + (f", variance = {self.formula}" if self.formula else "")
@@ -115,9 +115,9 @@ def with_report(net: Network, parameters: Mapping[str, Parameter], **fields: Any
 
 
 def issue_warnings(net: Network) -> Network:
-    """Issue the warnings of `net`'s report, attributed to the caller of the public function, and return `net`."""
+    """Issue the warnings of `net`'s report, and return `net`."""
     for warning in net.report.warnings:
-        warn(warning, stacklevel=3)
+        warn_user(warning)
     return net
 
 

@@ -10,11 +10,12 @@ from pfplab.errors import InputError
 from pfplab.importers.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
 from pfplab.importers.probabilities import gives_probabilities, with_sigmoid_last
 from pfplab.importers.ranges import are_nonnegative
-from pfplab.layers import BernoulliHead, Flatten, GaussianHead, Layer, Normalize, Sigmoid, Softmax
+from pfplab.layers import BernoulliHead, Flatten, GaussianHead, Layer, Normalize, Sigmoid, Softmax, ValuesHead
 from pfplab.layers.head import NO_NOISE
 from pfplab.layers.shape import Reshaping
 from pfplab.network import Network
 from pfplab.prediction.heads import TASKS, ClassesHead
+from pfplab.prediction.outputs import NO_LOGITS
 
 #: The words that `noise` takes, where the model computes its own.
 NOISE_MEANINGS = (*MEANINGS, ALEATORIC)
@@ -27,12 +28,12 @@ _LAPLACE_TASKS = {
 }
 _PROBABILITIES = (
     "Its outputs lie between 0 and 1, as probabilities do, but it does not end in the sigmoid or softmax that makes "
-    "them, so a prediction would take them for logits. Let it return the logits, or end in that sigmoid or softmax. "
+    "them. Let it return the logits, or end in that sigmoid or softmax. "
     "For one of two classes, the logit is the difference of theirs."
 )
 _NONNEGATIVE = (
-    "Its outputs cannot be negative, as evidence, counts or a noise cannot, so they seem to be no logits, which a "
-    "prediction would take them for. If training did take them for logits, end the module in log_softmax to say so."
+    "Its outputs cannot be negative, as evidence, counts or a noise cannot, so they seem to be no logits. "
+    "If training did take them for logits, end the module in log_softmax to say so."
 )
 _PER_PIXEL = (
     'That would be one softmax over all positions. A class for each position, task="segmentation", is not supported. '
@@ -54,28 +55,34 @@ def check_task(task: Any, noise: Any) -> None:
         raise InputError("noise must be a positive standard deviation, or one for each target.")
 
 
+def task_for(task: str | None, likelihood: str) -> str | None:
+    """The user's `task`, or else that of a Laplace fit's `likelihood`, where the outputs would be taken for classes."""
+    return task or next((name for name in _LAPLACE_TASKS.get(likelihood, ()) if name != "classes"), None)
+
+
 def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Network, list[str]]:
     """`net` with the last layer that `task` needs, and notes for the report."""
     if task is None:
         net = with_sigmoid_last(net) if len(net.output_shape) == 1 and not _ends_in_sigmoid(net) else net
+        if type(net.head) is ClassesHead and (reason := _why_no_logits(net)):
+            return without_prediction(net, reason)
         return net, _assumed(net)
     if task != "regression" and not _ends_in_sigmoid(net):
         net = with_sigmoid_last(net)
-    net, notes = _with_head(net, task, noise)
-    if doubts := _doubts_of_logits(net):
-        raise InputError(f"task={task!r} does not fit the model. {doubts[0]}")
-    return net, notes
+    if task != "regression" and (reason := _why_no_logits(net)):
+        raise InputError(f"task={task!r} does not fit the model. {reason}")
+    return _with_head(net, task, noise)
 
 
-def task_warnings(net: Network) -> list[str]:
-    """The warning for outputs that are assumed to be logits of classes, but cannot be."""
-    return _doubts_of_logits(net) if type(net.head) is ClassesHead else []
+def without_prediction(net: Network, reason: str) -> tuple[Network, list[str]]:
+    """`net` with a last layer that keeps its outputs from being taken for logits, and a note of the `reason`."""
+    return net.with_layers([*net.layers, ValuesHead()]), [f"The network gives moments, but no prediction. {reason}"]
 
 
-def _doubts_of_logits(net: Network) -> list[str]:
-    if not (type(net.head) is ClassesHead or isinstance(net.layers[-1], BernoulliHead)):
-        return []
-    return [_PROBABILITIES] if gives_probabilities(net) else [_NONNEGATIVE] * bool(are_nonnegative(net).any())
+def _why_no_logits(net: Network) -> str:
+    if isinstance(_last_layer(net), GaussianHead | Softmax | Sigmoid):
+        return ""  # the head knows what these give
+    return _PROBABILITIES if gives_probabilities(net) else _NONNEGATIVE * bool(are_nonnegative(net).any())
 
 
 def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
@@ -98,6 +105,11 @@ def as_logits_of_classes(net: Network) -> Network:
     return net.with_layers([*net.layers, Normalize(shift, 1.0)])
 
 
+def _last_layer(net: Network) -> Layer | None:
+    """The last one that does more than change the shape."""
+    return next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
+
+
 def _flattened(net: Network) -> Network:
     return net if len(net.output_shape) == 1 else net.with_layers([*net.layers, Flatten()])
 
@@ -107,7 +119,7 @@ def _ends_in_sigmoid(net: Network) -> bool:
 
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
-    last = next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
+    last = _last_layer(net)
     if task in ("classes", "binary") and sum(length > 1 for length in net.output_shape) > 1:
         raise InputError(f"task={task!r} does not fit an output of shape {net.output_shape}. {_PER_PIXEL}")
     if isinstance(noise, str) and not isinstance(last, Softmax | GaussianHead | BernoulliHead):
@@ -132,6 +144,8 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
     if isinstance(last, Softmax | GaussianHead | BernoulliHead) or (isinstance(last, Sigmoid) and task != "regression"):
         given = f"task={task!r}" if noise is None else "noise"
         raise InputError(f"{given} does not fit a network that ends in {ending}, whose task is {net.head.name!r}.")
+    if task == "classes":
+        raise InputError(f"task='classes' does not fit the model. {NO_LOGITS}")
     layer, notes = _constant_noise_head(net, noise) if task == "regression" else (BernoulliHead(), [])
     return net.with_layers([*net.layers, layer]), notes
 

@@ -47,6 +47,8 @@ class Trace:
     noise: Noise | None
     #: The axis of a final log_softmax, which was left out.
     softmax_axis: int | None
+    #: Whether it is a Pyro model that observes its output through a Normal.
+    has_normal_likelihood: bool
 
 
 @torch.inference_mode(False)
@@ -135,6 +137,7 @@ def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, random: Col
         omits_dropout,
         _noise(module, shape, recorder, outputs, unused) if recorder.choices.regression else None,
         axis,
+        any(each.is_certain and recorder.tape.depends_on_input(each.tensor) for each in recorder.results),
     )
 
 

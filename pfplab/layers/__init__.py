@@ -9,7 +9,7 @@ from pfplab.layers.curves import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, Si
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.gelu import GELU
 from pfplab.layers.group_norm import GroupNorm, LayerNorm
-from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead
+from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
 from pfplab.layers.normalization import Normalize, Scale
 from pfplab.layers.permute import Permute
@@ -70,4 +70,5 @@ __all__ = [
     "Softplus",
     "Tanh",
     "TanhGELU",
+    "ValuesHead",
 ]

@@ -3,23 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, frozen
 from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.links import Link, apply_link, as_link
+from pfplab.layers.links import Link, as_link
+from pfplab.layers.shape import Reshaping
 from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 #: The `log_var` of a regressor whose noise is not known. Its intervals then hold the model's uncertainty alone.
 NO_NOISE = -80.0
-
-#: An uncertain noise output is integrated on this even grid of standard deviations. Unlike Gauss-Hermite nodes, it
-#: stays accurate where the noise spans orders of magnitude.
-NOISE_GRID = np.linspace(-8, 8, 65)
-NOISE_WEIGHTS = np.exp(-(NOISE_GRID**2) / 2) / np.exp(-(NOISE_GRID**2) / 2).sum()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +37,8 @@ class GaussianHead(Layer):
     std: Any = 1.0
 
     parameter_names: ClassVar[tuple[str, ...]] = ("log_var",)
+    #: The steps from s to the logarithm of the variance. Only a `HeteroscedasticHead` has any.
+    link: ClassVar[Link] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.log_var, Distribution):
@@ -79,14 +75,6 @@ class GaussianHead(Layer):
         f, s = (Moments(x.mean[:, at], None if x.var is None else x.var[:, at]) for at in (slice(k), slice(k, 2 * k)))
         return f, s
 
-    def log_variance(self, ops: Backend, s: Tensor, targets: Any = ...) -> Tensor:
-        """The logarithm of the standardised noise variance, for values of s. `targets` is as for `apply_link`."""
-        return s
-
-    def noise_variance(self, ops: Backend, s: Moments, targets: Any = ...) -> Tensor:
-        """The mean of the standardised noise variance, for a Gaussian s."""
-        return ops.exp(s.mean if s.var is None else s.mean + 0.5 * s.var)
-
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         f = x[:, : x.shape[1] // 2] if self.log_var is None else x
         return f * ops.align(ops.constant(self.std), f) + ops.align(ops.constant(self.mean), f)
@@ -116,7 +104,7 @@ class HeteroscedasticHead(GaussianHead):
         As for `GaussianHead`.
     """
 
-    link: Link = ()
+    link: Link = ()  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         if self.log_var is not None:
@@ -129,17 +117,6 @@ class HeteroscedasticHead(GaussianHead):
         if any(c.shape not in ((), (1,), targets) for _, *constants in self.link for c in constants):
             raise InputError(f"each constant of its link must be one number, or one for each of {targets[0]} targets")
         return targets
-
-    def log_variance(self, ops: Backend, s: Tensor, targets: Any = ...) -> Tensor:
-        return apply_link(ops, self.link, s, targets)
-
-    def noise_variance(self, ops: Backend, s: Moments, targets: Any = ...) -> Tensor:
-        if s.var is None:
-            return ops.exp(self.log_variance(ops, s.mean, targets))
-        grid, weights = (ops.constant(each[:, None]) for each in (NOISE_GRID, NOISE_WEIGHTS))
-        nodes = s.mean[..., None, :] + ops.sqrt(s.var)[..., None, :] * grid
-        targets = targets if targets is ... else targets[..., None, :]
-        return ops.sum(weights * ops.exp(self.log_variance(ops, nodes, targets)), (len(nodes.shape) - 2,))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -162,3 +139,14 @@ class BernoulliHead(Layer):
 
     def structure(self, shape: Shape) -> Structure:
         return IDENTITY
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ValuesHead(Reshaping):
+    """Says that the outputs are no logits, and leaves them as they are. The network has moments, but no prediction.
+
+    An import without a task ends in this layer if its outputs cannot be logits, as probabilities or evidence cannot.
+    """
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Tensor
+from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_choice, frozen
 from pfplab.errors import InputError
 from pfplab.layers.curves import ELU, Softplus
@@ -13,6 +13,11 @@ from pfplab.layers.sigmoid import sigmoid
 
 #: A step is ``(name,)``, or ``(name, constant)`` with one number or one for each target.
 Link = tuple[tuple[Any, ...], ...]
+
+#: An uncertain noise output is integrated on this even grid of standard deviations. Unlike Gauss-Hermite nodes, it
+#: stays accurate where the noise spans orders of magnitude.
+GRID = np.linspace(-8, 8, 65)
+WEIGHTS = np.exp(-GRID * GRID / 2) / np.exp(-GRID * GRID / 2).sum()
 
 # The limits keep every value finite in float32, also where a deviation is exactly zero.
 _FUNCTIONS: dict[str, Callable[[Backend, Tensor], Tensor]] = {
@@ -48,3 +53,14 @@ def apply_link(ops: Backend, link: Link, x: Tensor, targets: Any = ...) -> Tenso
         values = (ops.constant(c[targets] if np.size(c) > 1 else np.asarray(c)) for c in constants)
         x = (_WITH_CONSTANT if constants else _FUNCTIONS)[name](ops, x, *values)
     return x
+
+
+def mean_variance(ops: Backend, link: Link, s: Moments, targets: Any = ...) -> Tensor:
+    """E[exp(link(s))] for a Gaussian s, whose last axis has the targets."""
+    if s.var is None:
+        return ops.exp(apply_link(ops, link, s.mean, targets))
+    if not link:
+        return ops.exp(s.mean + 0.5 * s.var)
+    nodes = s.mean[..., None, :] + ops.sqrt(s.var)[..., None, :] * ops.constant(GRID[:, None])
+    variances = ops.exp(apply_link(ops, link, nodes, targets if targets is ... else targets[..., None, :]))
+    return ops.sum(ops.constant(WEIGHTS[:, None]) * variances, (len(nodes.shape) - 2,))

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -76,10 +75,9 @@ class Network:
             return self
         for layer in self.layers:
             if overridden(type(layer)) and not any(layer is other for other in kept):
-                warnings.warn(
+                warn_user(
                     f"{type(layer).__name__} ends the network, where the built-in layer is applied in its place and "
-                    "its own methods are not used. Put what it changes into a layer before a built-in one.",
-                    stacklevel=3,
+                    "its own methods are not used. Put what it changes into a layer before a built-in one."
                 )
         return with_adaptation(self.with_layers(kept), self.adaptation)
 

@@ -5,7 +5,7 @@ from typing import Any
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead
 from pfplab.network.structure import Network, as_network, with_adaptation
-from pfplab.prediction.heads import TO_LABELS, TO_REGRESSION, Head, LabelsHead, PositiveHead, TaskHead
+from pfplab.prediction.heads import TO_LABELS, TO_REGRESSION, Head, LabelsHead, NoLogitsHead, TaskHead
 from pfplab.prediction.outputs import NO_LOGITS
 
 
@@ -30,7 +30,7 @@ def classifier_logits(net: Any, tool: str) -> Network:
 
 
 def _head(net: Any, tool: str) -> Head:
-    if isinstance(head := as_network(net).head, PositiveHead):
+    if isinstance(head := as_network(net).head, NoLogitsHead):
         raise InputError(f"{tool} needs a task. {NO_LOGITS}")
     return head
 

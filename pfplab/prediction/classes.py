@@ -1,7 +1,6 @@
 """From logits to class probabilities and their uncertainty."""
 
 import functools
-import warnings
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from pfplab.backend.points import POINTS, as_point_count, point_offsets
 from pfplab.checks import as_array, as_choice, as_int
 from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.metrics.arguments import task_of
 from pfplab.names import Names
 from pfplab.prediction.closed_forms import CLOSED_FORMS
@@ -132,7 +131,7 @@ def predict_classes(logits: Any, *, points: int = POINTS, link: str = "sobol") -
     if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
         return _closed_form(logits, link)._named(names)
     *arrays, unresolved = _average_in_chunks(logits, points)
-    warn_if_unresolved(unresolved, stacklevel=5)
+    warn_if_unresolved(unresolved)
     return Prediction(*arrays)._named(names)
 
 
@@ -159,16 +158,15 @@ class RoughInformationWarning(UserWarning):
     """The points are too few for the mutual information of some examples."""
 
 
-def warn_if_unresolved(unresolved: np.ndarray, stacklevel: int = 3) -> None:
+def warn_if_unresolved(unresolved: np.ndarray) -> None:
     """Tell the user of the examples that `SoftmaxAverage.unresolved` marks."""
     if count := np.count_nonzero(unresolved):
         rows = "examples" if unresolved.ndim == 1 else "labels"
-        warnings.warn(
+        warn_user(
             f"The mutual information of {count} of {unresolved.size} {rows} may be off by more than a tenth: "
             "their logits vary too widely, or are too many, for the points. "
             "pfp.predict(logits, points=16384) reaches further.",
             RoughInformationWarning,
-            stacklevel=stacklevel,
         )
 
 
@@ -203,17 +201,16 @@ def _as_logits(result: Any) -> Gaussian | np.ndarray:
     as_logits = "If they are logits, subtract 1 from all of them, which changes no prediction."
     if np.isin(values, (0, 1)).all():
         if not isinstance(result, Gaussian):  # a saturated softmax gives such draws
-            warnings.warn(f"These zeros and ones count as logits, but may be probabilities. {as_logits}", stacklevel=5)
+            warn_user(f"These zeros and ones count as logits, but may be probabilities. {as_logits}")
         return result
     if isinstance(result, Gaussian):
         raise InputError(
             "These means sum to one, so they look like probabilities, whose moments do not determine a prediction. "
             f"Pass the result of the network as it is, or run the network without its Softmax. {as_logits}"
         )
-    warnings.warn(
+    warn_user(
         "These draws sum to one, so they count as probabilities and get no second softmax. "
         f"To say so, pass their logarithms. {as_logits}",
-        stacklevel=5,
     )
     return np.log(np.maximum(result, np.finfo(result.dtype).smallest_subnormal), dtype=np.float64)
 

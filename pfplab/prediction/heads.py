@@ -15,8 +15,9 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import POINTS, sobol_points
 from pfplab.checks import Shape, as_array, as_choice
 from pfplab.distributions.gaussian import Gaussian, unchecked
-from pfplab.errors import InputError
-from pfplab.layers import BernoulliHead, GaussianHead, Layer, Normalize, Reshape, Sigmoid, Softmax, Softplus
+from pfplab.errors import InputError, user_call, warn_of_nothing_random
+from pfplab.layers import BernoulliHead, GaussianHead, Layer, Normalize, Reshape, Sigmoid, Softmax, Softplus, ValuesHead
+from pfplab.layers.links import GRID, WEIGHTS, apply_link
 from pfplab.layers.overrides import overridden
 from pfplab.layers.shape import Reshaping
 from pfplab.metrics.arguments import as_targets, task_of
@@ -28,8 +29,8 @@ from pfplab.prediction.outputs import (
     DrawnGaussian,
     LabelDraws,
     LabelGaussian,
-    PositiveDraws,
-    PositiveGaussian,
+    NoLogitsDraws,
+    NoLogitsGaussian,
     ScaledGaussian,
     SigmoidDraws,
     SigmoidGaussian,
@@ -45,6 +46,8 @@ from pfplab.prediction.regression import RegressionPrediction, predict_targets
 
 # Added to the logits' variances, as a share of them: float32 may leave their covariance slightly indefinite.
 _JITTER = 1e-4
+# Far out on the grid, the precision of a noise could overflow float32.
+_LARGEST_EXPONENT = 60.0
 
 #: How a network gets another task than its layers imply.
 TO_REGRESSION = "For regression, import with task='regression' (--task), or end the network with GaussianHead."
@@ -94,14 +97,14 @@ class Head:
         return f"{type(self).__name__}(name={self.name!r}, shape={self.shape})"
 
 
-class PositiveHead(Head):
-    """No task, for outputs that cannot be negative, such as evidence. `predict` refuses to take them for logits."""
+class NoLogitsHead(Head):
+    """No task, for outputs that are known to be no logits, such as evidence. `predict` refuses them."""
 
     def _gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
-        return PositiveGaussian(mean, var, cov)
+        return NoLogitsGaussian(mean, var, cov)
 
     def _draws(self, values: np.ndarray) -> np.ndarray:
-        return PositiveDraws._pair(values)
+        return NoLogitsDraws._pair(values)
 
 
 class TaskHead(Head, ABC):
@@ -290,13 +293,24 @@ class RegressionHead(TaskHead):
         For jointly Gaussian f and s with covariance c the expectation is exact (Wu et al., 2019)::
 
             E[(y - f)²·exp(-s)] = ((y - m_f + c)² + v_f)·exp(v_s/2 - m_s)
+
+        With a link, s is integrated on a grid.
         """
         (f, s), std = self.layer.split(ops, outputs), y.new_tensor(self.layer.std)
         error = y - f.mean
-        shifted = error if outputs.cov is None else error + outputs.cov.diagonal(self.shape[0], 1, 2)
-        squares = shifted.square() if f.var is None else shifted.square() + f.var
-        precision = (-s.mean if s.var is None else s.var / 2 - s.mean).exp()
-        nll = (math.log(2 * math.pi) + s.mean + squares * precision) / 2 + std.log()
+        cov = None if outputs.cov is None else outputs.cov.diagonal(self.shape[0], 1, 2)
+        if self.layer.link and s.var is not None:
+            grid, weights = (ops.constant(each[:, None, None]) for each in (GRID, WEIGHTS))
+            s_std = ops.sqrt(s.var + ops.tiny)
+            slope: Tensor = 0.0 if cov is None else cov / s_std
+            log_var = apply_link(ops, self.layer.link, s.mean + s_std * grid)
+            squares = (error - slope * grid).square() + (f.var - slope * slope)
+            twice = (weights * (log_var + squares * (-log_var).clamp(max=_LARGEST_EXPONENT).exp())).sum(0)
+        else:
+            log_var, shifted = apply_link(ops, self.layer.link, s.mean), error if cov is None else error + cov
+            squares = shifted.square() if f.var is None else shifted.square() + f.var
+            twice = log_var + squares * (-log_var if s.var is None else s.var / 2 - log_var).exp()
+        nll = (math.log(2 * math.pi) + twice) / 2 + std.log()
         return nll.sum(1).mean(), (error.detach().double() * std).square().mean()
 
     @property
@@ -332,22 +346,24 @@ def head_for(layers: tuple[Layer, ...], shapes: list[Shape]) -> Head:
             return Head(layers, shape)
         # An identity takes its place, so that each mode keeps as much covariance as it would with the Sigmoid.
         return labels((*layers[:at], Reshape(shapes[at]), *layers[at + 1 :]), shape, sigmoid)
-    if _is_positive(layers):
-        return PositiveHead(layers, shape)
+    if _rules_out_logits(layers):
+        return NoLogitsHead(layers, shape)
     if shape[0] < 2:
         return Head(layers, shape)
     if at is not None and isinstance(softmax := layers[at], Softmax) and shape == (softmax.classes(shapes[at]),):
         body = layers[:at] + layers[at + 1 :]
-        # An identity after a Softplus keeps the body a classifier.
-        return SoftmaxHead((*body, Normalize(0.0, 1.0)) if _is_positive(body) else body, shape)
+        # An identity after such a layer keeps the body a classifier.
+        return SoftmaxHead((*body, Normalize(0.0, 1.0)) if _rules_out_logits(body) else body, shape)
     return ClassesHead(layers, shape)
 
 
-def _is_positive(layers: tuple[Layer, ...]) -> bool:
-    """Whether `layers` end in Softplus, or add a positive number to it."""
+def _rules_out_logits(layers: tuple[Layer, ...]) -> bool:
+    """Whether `layers` end in ValuesHead or Softplus, or add a positive number to that."""
     for layer in reversed(layers):
+        if isinstance(layer, Softplus | ValuesHead):
+            return True
         if not (isinstance(layer, Reshaping) or (isinstance(layer, Normalize) and (layer.mean < 0).all())):
-            return isinstance(layer, Softplus)
+            return False
     return False
 
 
@@ -401,4 +417,16 @@ def predict(
             check_logits(logits)
             moments = DrawnGaussian(logits._logits() if known else logits)
             logits = named(unchecked(moments.mean, moments.var, moments.cov), getattr(logits, "_names", None))
-    return head.predict(logits, points, link, noise)
+    prediction = head.predict(logits, points, link, noise)
+    if _has_no_spread(logits) and user_call()[0].endswith("predict"):  # tools such as compare say it in their own way
+        warn_of_nothing_random()
+    return prediction
+
+
+def _has_no_spread(result: Any) -> bool:
+    """Whether a result's variances are all zero, or its draws all the same."""
+    if isinstance(result, Gaussian):
+        variances = getattr(result, "_source", result).var  # of the logits behind any probabilities
+        return variances.size > 0 and not variances.any()
+    draws = np.asarray(result) if isinstance(result, np.ndarray) and result.size else ()
+    return len(draws) > 1 and all(np.array_equal(draws[0], each) for each in draws[1:])

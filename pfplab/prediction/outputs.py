@@ -20,6 +20,7 @@ from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Sigmoid
+from pfplab.layers.links import Link, apply_link
 from pfplab.layers.softmax import softmax_moments
 from pfplab.metrics.arguments import task_of
 from pfplab.names import Names
@@ -120,12 +121,12 @@ def _selected(names: Names, shape: Shape, index: Any) -> Names | None:
     return tuple(names[k] for k in first) if len(set(first)) == len(first) else None
 
 
-class PositiveGaussian(OutputGaussian):
-    """The moments of outputs that cannot be negative, and so are no logits."""
+class NoLogitsGaussian(OutputGaussian):
+    """The moments of outputs that are known to be no logits."""
 
 
-class PositiveDraws(PairedDraws):
-    """Draws of outputs that cannot be negative, and so are no logits."""
+class NoLogitsDraws(PairedDraws):
+    """Draws of outputs that are known to be no logits."""
 
 
 class ScaledGaussian(OutputGaussian):
@@ -271,12 +272,14 @@ class TargetGaussian(OutputGaussian):
     """The moments of the noise-free targets, in float64: their offset may dwarf their spread."""
 
     _task = "regression"
-    _log_noise: Gaussian  # the logarithm of the noise variance
-    _cross: np.ndarray  # its covariance with the noise-free target
+    _s: Gaussian  # the noise output, of which `_link` gives the logarithm of the noise variance
+    _link: Link
+    _target: np.ndarray  # which of the head's targets each entry is
+    _cross: np.ndarray  # the covariance of s with the noise-free target
 
     def __init__(self, layer: GaussianHead, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> None:
         """Takes the arrays of the layer's input, unchecked."""
-        values, log_noise = _in_units(layer, mean)
+        values, s, link = _in_units(layer, mean)
         k = values.shape[-1]
         std = np.broadcast_to(layer.std.astype(np.float64), (k,))
         spread, cross = np.zeros_like(values), np.zeros_like(values)
@@ -288,20 +291,21 @@ class TargetGaussian(OutputGaussian):
             mean=values,
             var=var[:, :k] * std**2,
             cov=None if cov is None else cov[:, :k, :k] * np.outer(std, std),
-            _log_noise=unchecked(log_noise, spread),
+            _s=unchecked(s, spread),
+            _link=link,
+            _target=np.broadcast_to(np.arange(k), values.shape),
             _cross=cross,
         )
 
     def _part(self, index: Any) -> Gaussian:
         part = object.__new__(TargetGaussian)
-        vars(part).update(
-            vars(Gaussian.__getitem__(self, index)), _log_noise=self._log_noise[index], _cross=self._cross[index]
-        )
+        noise = {name: getattr(self, name)[index] for name in ("_s", "_target", "_cross")}
+        vars(part).update(vars(Gaussian.__getitem__(self, index)), **noise, _link=self._link)
         return part
 
     def _noise(self) -> tuple[Any, Any, Any]:
-        """The mean and the variance of the log noise variance, and its covariance with the noise-free target."""
-        return self._log_noise.mean, self._log_noise.var, self._cross
+        """The mean and the variance of the noise output, and its covariance with the noise-free target."""
+        return self._s.mean, self._s.var, self._cross
 
 
 class _LastingDraws(PairedDraws):
@@ -327,7 +331,8 @@ class TargetDraws(_LastingDraws):
     @classmethod
     def of(cls, layer: GaussianHead, inputs: np.ndarray) -> "TargetDraws":
         """From draws of the layer's input."""
-        return cls._pair(*_in_units(layer, inputs))
+        values, s, link = _in_units(layer, inputs)
+        return cls._pair(values, apply_link(NumpyBackend(), link, s))
 
     def _noise(self) -> tuple[Any, Any, Any]:
         if self._paired is None or self._paired.shape != self.shape:
@@ -418,10 +423,11 @@ class SigmoidDraws(LabelDraws):
         return logit(probs.clip(limits.tiny, 1 - limits.epsneg))
 
 
-#: Why a network that ends in Softplus has no task.
+#: Why a network that ends in Softplus or ValuesHead has no task.
 NO_LOGITS = (
-    "The network ends in Softplus, so its outputs cannot be negative and are no logits. Evidential heads are not "
-    "supported. If the outputs were trained as logits, add Softmax() or BernoulliHead(); for targets, GaussianHead."
+    "The network's outputs are no logits: they cannot be negative, as evidence and probabilities cannot, or they are a "
+    "regressor's. If they were trained as logits, add Softmax() or BernoulliHead(). For targets, import with "
+    "task='regression', or add GaussianHead. Evidential heads are not supported."
 )
 
 
@@ -430,7 +436,7 @@ def check_logits(result: Any, of_labels: bool = False) -> None:
     source = getattr(result, "_stacked", result)  # the components of a Mixture
     while type(source) is np.ndarray:
         source = source.base
-    if isinstance(source, PositiveGaussian | PositiveDraws):
+    if isinstance(source, NoLogitsGaussian | NoLogitsDraws):
         raise InputError(NO_LOGITS)
     is_wrong = TargetDraws | SigmoidDraws if of_labels else TargetDraws | LabelDraws
     if type(result) is np.ndarray and isinstance(source, is_wrong):
@@ -449,8 +455,10 @@ def label_task(shape: tuple[int, ...]) -> str:
     return "binary" if shape[-1:] == (1,) else "multilabel"
 
 
-def _in_units(layer: GaussianHead, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The value and the logarithm of the noise variance, in the targets' units."""
+def _in_units(layer: GaussianHead, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, Link]:
+    """The value in the targets' units, and a noise output with the link that gives its log variance in those units."""
     inputs, std = np.asarray(inputs, np.float64), layer.std.astype(np.float64)
     f, s = np.split(inputs, 2, axis=-1) if layer.log_var is None else (inputs, layer.log_var)
-    return layer.mean + std * f, np.broadcast_to(s + 2 * np.log(std), f.shape)
+    if layer.link:
+        return layer.mean + std * f, s, (*layer.link, ("add", 2 * np.log(std)))
+    return layer.mean + std * f, np.broadcast_to(s + 2 * np.log(std), f.shape), ()

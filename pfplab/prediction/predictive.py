@@ -1,18 +1,17 @@
 """The predictive distribution of a regressor: for each example and target, a mixture of normals."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import erf, logsumexp, ndtr, ndtri
 
+from pfplab.backend import Moments, NumpyBackend
 from pfplab.chunks import FITS_CACHE, chunks_within
+from pfplab.layers.links import GRID, Link, apply_link, mean_variance
 
-# An uncertain log noise variance is integrated on this even grid of standard deviations. Unlike Gauss-Hermite nodes,
-# it stays accurate where the noise spans orders of magnitude.
-_GRID = np.linspace(-8, 8, 65)
 _BISECTIONS = 48
 # Up to this many components, CRPS sums over all pairs. Beyond, an integral on as many nodes is cheaper.
 _CRPS_NODES = 129
@@ -68,7 +67,7 @@ class Normals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictive:
-    """y = f + ε with ε ~ N(0, exp(s)), where (f, s) comes from one of n equally likely bivariate normals.
+    """y = f + ε with ε ~ N(0, exp(link(s))), where (f, s) comes from one of n equally likely bivariate normals.
 
     All arrays have shape (n, batch, targets). A pass has n = 1, and draws have no variances.
     """
@@ -78,10 +77,33 @@ class Predictive:
     s_mean: np.ndarray
     s_var: np.ndarray
     cov: np.ndarray
+    #: Which of the head's targets each entry is, for a `link` that has a constant for each.
+    target: np.ndarray
+    link: Link = field(default=(), kw_only=True)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.f_mean, self.f_var, self.s_mean, self.s_var, self.cov, self.target
+
+    def with_arrays(self, arrays: Iterable[np.ndarray]) -> "Predictive":
+        """The same distribution for other examples."""
+        return Predictive(*arrays, link=self.link)
+
+    def without_noise(self) -> "Predictive":
+        zero = np.broadcast_to(0.0, self.f_mean.shape)
+        return Predictive(self.f_mean, self.f_var, np.broadcast_to(-np.inf, zero.shape), zero, zero, self.target)
+
+    def noise_variance(self) -> np.ndarray:
+        """The mean variance of ε, of shape (batch, targets)."""
+        out = np.empty(self.s_mean.shape[1:])
+        for rows in chunks_within(len(out), self.s_mean[:, :1].size * (len(GRID) if self.link else 1), 2 * FITS_CACHE):
+            s = Moments(self.s_mean[:, rows], self.s_var[:, rows])
+            out[rows] = mean_variance(NumpyBackend(), self.link, s, self.target[:, rows]).mean(axis=0)
+        return out
 
     def apply(self, function: Callable[[Normals, np.ndarray], np.ndarray], argument: np.ndarray) -> np.ndarray:
         """A method of `Normals` for every example and target. `argument` and the result are (batch, targets)."""
-        grid = _GRID if self.s_var.any() else np.zeros(1)
+        grid = GRID if self.s_var.any() else np.zeros(1)
         out = np.empty(argument.shape)
         for target in range(argument.shape[1]):
             for rows in chunks_within(len(out), len(self.f_mean) * len(grid), 2 * FITS_CACHE):
@@ -91,11 +113,11 @@ class Predictive:
 
     def _normals(self, rows: slice, target: int, grid: np.ndarray) -> Normals:
         """Given s, the target is normal."""
-        fields = (self.f_mean, self.f_var, self.s_mean, self.s_var, self.cov)
-        f_mean, f_var, s_mean, s_var, cov = (field[:, rows, target].T[:, :, None] for field in fields)
+        f_mean, f_var, s_mean, s_var, cov, which = (array[:, rows, target].T[:, :, None] for array in self.arrays)
         s_std = np.sqrt(s_var)
         slope = np.divide(cov, s_std, out=np.zeros(cov.shape), where=s_std > 0)
-        std = np.hypot(np.sqrt(np.maximum(f_var - slope * slope, 0)), np.exp((s_mean + s_std * grid) / 2))
+        log_var = apply_link(NumpyBackend(), self.link, s_mean + s_std * grid, which)
+        std = np.hypot(np.sqrt(np.maximum(f_var - slope * slope, 0)), np.exp(log_var / 2))
         weight = np.tile(np.exp(-grid * grid / 2), len(self.f_mean))
         shape = (len(std), len(weight))
         return Normals(

@@ -48,7 +48,7 @@ class RegressionPrediction(Rows):
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             self.mean = p.f_mean.mean(axis=0)
             self.epistemic_var = p.f_var.mean(axis=0) + p.f_mean.var(axis=0)
-            self.aleatoric_var = np.exp(p.s_mean + p.s_var / 2).mean(axis=0)
+            self.aleatoric_var = p.noise_variance()
             wrong = ~np.isfinite(self.mean + self.var).all(axis=1)
         if wrong.any():
             raise InputError(
@@ -70,10 +70,8 @@ class RegressionPrediction(Rows):
 
         With ``noise=False`` it holds the noise-free value, so it shows the epistemic uncertainty alone.
         """
-        p, tail = self._predictive, np.full(self.mean.shape, (1 - as_level(level)) / 2)
-        if not noise:
-            zero = np.broadcast_to(0.0, p.f_mean.shape)
-            p = Predictive(p.f_mean, p.f_var, np.broadcast_to(-np.inf, zero.shape), zero, zero)
+        p = self._predictive if noise else self._predictive.without_noise()
+        tail = np.full(self.mean.shape, (1 - as_level(level)) / 2)
         return p.apply(Normals.quantile, tail), p.apply(Normals.quantile, 1 - tail)
 
     def cdf(self, y: Any) -> np.ndarray:
@@ -128,8 +126,8 @@ class RegressionPrediction(Rows):
         return high - low
 
     def _take(self, rows: Any) -> Self:
-        fields = (field[:, rows] for field in vars(self._predictive).values())
-        return type(self)(Predictive(*fields), self.target_names)
+        p = self._predictive
+        return type(self)(p.with_arrays(array[:, rows] for array in p.arrays), self.target_names)
 
     def _targets(self, y: Any) -> np.ndarray:
         return as_targets(targets_by_name(y, self.target_names), self.mean.shape)
@@ -163,7 +161,9 @@ def predict_targets(result: Any, noise: Any = None) -> RegressionPrediction:
         )
     log_noise = log_noise or (2 * np.log(_as_noise(noise, shape[1:])), 0.0, 0.0)
     fields = (np.broadcast_to(np.array(field, np.float64), mean.shape) for field in (mean, var, *log_noise))
-    return RegressionPrediction(Predictive(*(field.reshape(shape) for field in fields)), names_of(source, shape[2]))
+    target, link = np.broadcast_to(getattr(source, "_target", 0), mean.shape), getattr(source, "_link", ())
+    arrays = (array.reshape(shape) for array in (*fields, target))
+    return RegressionPrediction(Predictive(*arrays, link=link), names_of(source, shape[2]))
 
 
 def _as_noise(noise: Any, shape: tuple[int, ...]) -> np.ndarray:

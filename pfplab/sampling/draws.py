@@ -14,7 +14,6 @@ from pfplab.chunks import FITS_MEMORY, chunks, rows_at_once
 from pfplab.errors import InputError
 from pfplab.layers import Dropout
 from pfplab.network import Network, as_inputs, as_network, chunk_rows, layer_inputs, run_forward
-from pfplab.network.randomness import warn_if_certain
 from pfplab.network.scale import warn_about_scale
 from pfplab.results.progress import progress_bar
 from pfplab.sampling.executors import as_executor, fill_on
@@ -73,7 +72,6 @@ def sample(
     head, n, noise = as_network(net).head, as_int(n, "n"), Noise(seed, method)
     drawn, batch = reparameterised(net.body, local), as_inputs(x, net)
     warn_about_scale(net, batch)
-    warn_if_certain(net, batch)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
     executor, shape = as_executor(executor), (n, batch.shape[0], *drawn.output_shape)
     check_size(shape, "The array of draws")

@@ -14,7 +14,6 @@ from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
 from pfplab.network import Network, as_inputs, as_network
-from pfplab.network.randomness import warn_if_certain
 from pfplab.prediction.heads import Head
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import Inputs, fill_draws
@@ -57,7 +56,6 @@ def hybrid(
         Draws if the pass comes first, and otherwise a mixture of `n` Gaussians. `pfplab.predict` takes both.
     """
     plan = Hybrid(net, split, first, covariance, n, seed, method, local)
-    warn_if_certain(net, x)
     run_pass = functools.partial(propagate, plan.propagated, covariance=covariance)
     return plan.run(x, run_pass, functools.partial(fill_draws, plan.sampled))
 

@@ -97,9 +97,10 @@ def test_the_librarys_options(path, hessian, options):
 
 @pytest.mark.parametrize("hessian", ["kron", "diag"])
 def test_a_fit_for_another_task_is_not_read_as_classes_in_silence(path, hessian):
-    with pytest.warns(UserWarning, match="Give task='regression'") as caught:
-        imports(model := mlp(), fitted(model, "regression", hessian), path)
-    assert sum("likelihood is 'regression'" in str(warning.message) for warning in caught) == 3
+    fit = fitted(model := mlp(), "regression", hessian)
+    assert {net.head.name for net in imports(model, fit, path)} == {"regression"}
+    with pytest.warns(UserWarning, match="likelihood is 'regression'.*Give task='regression'"):
+        pfp.from_torch(model, (3,), posterior=fit, task="classes")
 
 
 def test_the_output_mode_says_when_a_later_layer_makes_it_drop_the_correlations():

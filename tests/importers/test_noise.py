@@ -212,3 +212,12 @@ def test_a_heteroscedastic_laplace_fit_has_the_librarys_noise(tmp_path):
     ):
         for result in (pfp.propagate(net, X), pfp.sample(net, X, n=8, progress=False)):
             assert_allclose(pfp.predict(result).aleatoric_var, fit(X)[1], rtol=1e-4)
+
+
+def test_training_through_the_rules_has_the_loss_of_pytorchs_draws():
+    model = regressor(lambda mean, s: (mean, F.softplus(s) + 0.1))
+    net, y = imported(model, noise="std", posterior={"out.bias": 0.5}), X.sin().repeat(1, 2)
+    history = pfp.training.train(net, X, y, method="pfp", epochs=1, learning_rate=1e-9, progress=False).history
+    mean, s = (model.out(X) + 0.5**0.5 * torch.randn(50_000, 1, 4)).chunk(2, dim=-1)
+    nll = -Normal(mean, F.softplus(s) + 0.1).log_prob(y).sum(2).mean(1).detach().numpy()
+    assert history["nll"].item() == pytest.approx(nll.mean(), abs=4.5 * nll.std() / np.sqrt(len(nll)))

@@ -61,12 +61,23 @@ def test_a_sigmoid_is_applied_once_whatever_selects_or_clamps_its_values(name, t
         (lambda z, _: torch.cat([z, z.sigmoid()], 1), "multilabel"),
     ],
 )
-def test_other_probabilities_are_refused_with_a_task_and_warned_of_without(tail, task):
+def test_other_probabilities_are_refused_with_a_task_and_have_no_prediction_without(tail, task):
     with pytest.raises(pfp.PfpError, match=r"between 0 and 1.*return the logits"):
         pfp.from_torch(ending(tail), (1,), task=task)
     if task != "binary":
-        with pytest.warns(UserWarning, match="between 0 and 1"):
-            pfp.from_torch(ending(tail), (1,))
+        assert_has_moments_only(ending(tail))
+
+
+def assert_has_moments_only(model):
+    net = pfp.from_torch(model, (1,))
+    assert_allclose(pfp.propagate(net, X).mean, model(X).detach(), atol=1e-5)
+    for result in (pfp.propagate(net, X), pfp.sample(net, X, n=2)):
+        with pytest.raises(pfp.PfpError, match="no logits"):
+            pfp.predict(result)
+
+
+def test_a_pyro_regressor_is_not_taken_for_a_classifier():
+    assert_has_moments_only(ending(lambda z, _: [pyro.sample("y", D.Normal(z, 1.0)), z][1]))
 
 
 @pytest.mark.parametrize("tail", [torch.sigmoid, torch.tanh, torch.relu, lambda z: z.softmax(1)])
@@ -81,6 +92,7 @@ def test_outputs_that_cannot_be_negative_are_no_logits(tail, task):
     model = ending(lambda z, _: tail(z))
     with pytest.raises(pfp.PfpError, match="cannot be negative"):
         pfp.from_torch(model, (1,), task=task)
+    assert_has_moments_only(model)
 
 
 @pytest.mark.parametrize(("channels", "task"), [(3, "classes"), (1, "binary")])

@@ -38,7 +38,7 @@ def caveats(
             "The pass uses tuned kernels and the sampler does not, so the times favour the pass. "
             "For equal terms, set PFPLAB_CACHE to a folder without tuning records."
         )
-    return (*found, *(f"From the import: {warning}" for warning in (report.warnings if report else ())))
+    return (*found, *(report.warnings_about(model.net) if report else ()))
 
 
 def _draws_differ(net: Network, batch: Batch) -> bool:

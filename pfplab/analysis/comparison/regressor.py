@@ -18,7 +18,6 @@ from pfplab.fidelity.weighing import count_far_intervals, weigh_targets
 from pfplab.metrics.arguments import as_target
 from pfplab.names import Names
 from pfplab.prediction.heads import RegressionHead, predict
-from pfplab.prediction.predictive import Predictive
 from pfplab.prediction.regression import RegressionPrediction, predict_targets
 from pfplab.results.progress import busy
 from pfplab.results.timing import Timing
@@ -137,10 +136,9 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
 
     @staticmethod
     def _join(blocks: list[RegressionPrediction]) -> RegressionPrediction:
-        fields = zip(*(vars(block._predictive).values() for block in blocks), strict=True)
-        return RegressionPrediction(
-            Predictive(*(np.concatenate(field, axis=1) for field in fields)), blocks[0].target_names
-        )
+        parts = zip(*(block._predictive.arrays for block in blocks), strict=True)
+        joined = blocks[0]._predictive.with_arrays(np.concatenate(part, axis=1) for part in parts)
+        return RegressionPrediction(joined, blocks[0].target_names)
 
     _weigh = staticmethod(weigh_targets)
 

@@ -16,6 +16,7 @@ from pfplab.network import Network
 
 _PLAIN = {
     layers.BernoulliHead: "Identity",
+    layers.ValuesHead: "Identity",
     layers.Flatten: "Flatten",
     layers.GELU: "Gelu",
     layers.Hardswish: "HardSwish",
@@ -75,6 +76,8 @@ class _Graph:
             case layers.Normalize():
                 mean, std = (_by_channel(values, shape) for values in (layer.mean, layer.std))
                 return self.add("Mul", self.add("Sub", x, mean), 1 / std)
+            case layers.Scale():
+                return self.add("Mul", x, _by_channel(layer.factor, shape))
             case layers.Dense() if len(shape) == 1:
                 return self.add("Gemm", x, layer.weight, layer.bias, transB=1)
             case layers.Dense():

@@ -168,6 +168,9 @@ class _Model(TorchBackend):
             case layers.Normalize():
                 mean, std = (self.constant(a).reshape(-1, *[1] * (len(shape) - 1)) for a in (layer.mean, layer.std))
                 return lambda x: (x - mean) / std
+            case layers.Scale():
+                factor = self.constant(layer.factor).reshape(-1, *[1] * (len(shape) - 1))
+                return lambda x: x * factor
             case layers.Dense():
                 return lambda x: functional.linear(x, *self._weights(layer))
             case layers.Conv2d():

@@ -19,11 +19,11 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_of_nothing_random
 from pfplab.files.paths import PathLike, as_path
 from pfplab.layers import Normalize
 from pfplab.network import Network, as_inputs, as_network
-from pfplab.network.randomness import warn_if_certain
+from pfplab.network.randomness import is_certain
 
 
 def export(
@@ -73,7 +73,8 @@ def export(
     if not isinstance(name, str):
         raise InputError(f"name must be text, but is {name!r}.")
     options = Options(target=cpu, tuned=as_flag(tuned, "tuned"))
-    warn_if_certain(net, None)
+    if is_certain(net):
+        warn_of_nothing_random()
     given = None if x is None else _checked_examples(net, x)
     choice = choose(net, covariance, strategy, n, seed)
     units = lower_units(net, covariance, options, draws := choice.draws(net.body))

@@ -67,6 +67,9 @@ def summary(head: Head, predicts: bool) -> str:
         if head.layer.log_var is None
         else f"They are f, and s = {np.ravel(head.layer.log_var).tolist()}."
     )
+    if head.layer.link:
+        steps = ", ".join(" ".join([name, *(str(c.tolist()) for c in more)]) for name, *more in head.layer.link)
+        parts = f"The first half of them is f, and the second half becomes s by these steps: {steps}."
     return (
         "The outputs target, epistemic_var and aleatoric_var are the prediction, in the targets' units. The others are "
         f"the moments of what enters the GaussianHead, and not in the targets' units. {parts} "

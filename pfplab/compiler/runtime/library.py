@@ -11,14 +11,13 @@ import platform
 import shlex
 import subprocess
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.runtime.scratch import object_file, scratch
-from pfplab.errors import CompileError, UnavailableError
+from pfplab.errors import CompileError, UnavailableError, warn_user
 from pfplab.files.cache import atomic_write, cache_dir, source_digest
 
 _DIGEST_BYTES = 32
@@ -73,7 +72,7 @@ def _write(entry: Path, code: bytes) -> None:
         with atomic_write(entry) as temporary:
             temporary.write_bytes(_digest(entry, code) + code)
     except UnavailableError as error:
-        warnings.warn(f"{error} The model works, but is not cached. Set PFPLAB_CACHE to another folder.", stacklevel=2)
+        warn_user(f"{error} The model works, but is not cached. Set PFPLAB_CACHE to another folder.")
 
 
 def _digest(entry: Path, code: bytes) -> bytes:

@@ -9,6 +9,7 @@ from pfplab.backend.points import OPTIMISM, ranked_points
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.layers import GaussianHead
+from pfplab.layers.links import mean_variance
 from pfplab.moments import centre
 from pfplab.prediction.expected_softmax import average_points, average_softmax
 from pfplab.prediction.heads import Head, LabelsHead
@@ -57,17 +58,16 @@ def trace_drawn_moments(ops: Tracer, draws: Node, with_covariance: bool = False)
 
 def trace_drawn_targets(layer: GaussianHead, ops: Tracer, draws: Node) -> dict[str, Node]:
     """`trace_targets` for draws of the layer's input, of shape (1, n, k)."""
-    values, log_noise = (part.mean for part in layer.split(ops, Moments(draws[0])))
-    found, squares = trace_drawn_moments(ops, values[None]), ops.constant(layer.std**2)
-    noise = ops.sum(ops.exp(log_noise), (0,))[None] / draws.shape[1]
+    values, s = layer.split(ops, Moments(draws[0]))
+    found, squares = trace_drawn_moments(ops, values.mean[None]), ops.constant(layer.std**2)
+    noise = ops.sum(mean_variance(ops, layer.link, s), (0,))[None] / draws.shape[1]
     target = found.mean * ops.constant(layer.std) + ops.constant(layer.mean)
     return {"target": target, "epistemic_var": found.var * squares, "aleatoric_var": noise * squares}
 
 
 def trace_targets(layer: GaussianHead, ops: Tracer, x: Moments) -> dict[str, Node]:
     """The mean and the two variances of a `RegressionPrediction`, from the moments of the layer's input."""
-    out, (_, log_noise) = layer.moments(ops, x), layer.split(ops, x)
-    noise = ops.exp(log_noise.mean if log_noise.var is None else log_noise.mean + 0.5 * log_noise.var)
+    out, noise = layer.moments(ops, x), mean_variance(ops, layer.link, layer.split(ops, x)[1])
     return {"target": out.mean, "epistemic_var": out.var, "aleatoric_var": noise * ops.constant(layer.std**2)}
 
 

@@ -46,16 +46,16 @@ def _read_examples(path: Path, inputs: Inputs) -> tuple[np.ndarray, tuple[str, .
         data = datasets.read(path, inputs.net, labels=False, resize=True)
         return data.x, data.notes
     if inputs.first.columns:
-        table = datasets.read(path)
+        table = datasets.read(path, labels=False)
         if (order := find_columns(inputs.first.columns, table.columns, str(path))) is not None:
             notes = *table.notes[:-1], "The inputs are the columns of the first batch, found by their names."
             return table.x[:, order].reshape(-1, *inputs.shape), notes  # the last note gave the file's order
-    data = datasets.read(path, inputs.picture_shape or inputs.shape, resize=True)
+    data = datasets.read(path, inputs.picture_shape or inputs.shape, labels=False, resize=True)
     return (inputs.from_pictures(data.x)[0] if inputs.picture_shape else data.x), data.notes
 
 
 def _read_photo(path: Path, side: int) -> np.ndarray:
-    pixels, has_no_white = pictures.read_picture(path, dark_on_white=True)
+    pixels, has_no_white = pictures.read_picture(path)
     if has_no_white:
         pixels = datasets.read(path).x[0]
     scale = side / max(pixels.shape)

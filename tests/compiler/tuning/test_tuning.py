@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import os
 import pickle
 import shutil
 import subprocess
@@ -280,7 +281,9 @@ def test_a_frontier_names_the_tuned_methods(tuned_classifier, monkeypatch):
             assert ("tuned kernels, and the samplers do not: output" in shown) == tuned
 
 
-@pytest.mark.skipif(not (shutil.which("make") and shutil.which("cc")), reason="needs make and cc")
+@pytest.mark.skipif(
+    not ((shutil.which("make") and shutil.which("cc")) or os.environ.get("CI")), reason="needs make and cc"
+)
 def test_an_export_has_the_tuned_kernels_and_says_so(tmp_path):
     before = pfp.export(NET, tmp_path / "before")
     tune_rigged([0.5], loads=1)
