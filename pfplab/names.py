@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pfplab.checks import as_array
 from pfplab.errors import InputError
 
 Names = tuple[str, ...]
@@ -41,6 +42,7 @@ def column_names(table: Any) -> Names | None:
 
 def _labels(table: Any) -> list[Any]:
     labels: Any = table.columns if hasattr(table, "columns") else getattr(table, "index", None)
+    labels = getattr(table, "_fields", labels)  # a row from ``itertuples``
     return list(labels) if np.iterable(labels) else []
 
 
@@ -62,13 +64,15 @@ def by_name(table: Any, names: Names | None) -> Any:
     """The columns of a data frame that have these `names`, in their order. Anything else is returned as it is."""
     if names is None or not hasattr(table, "__getitem__"):
         return table
+    if isinstance(table, list) and table and _labels(table[0]):
+        return [by_name(row, names) for row in table]
     labels = _labels(table)
     columns = [as_name(label) for label in labels]
-    if not any(isinstance(label, str) for label in labels) and not set(names) <= set(columns):
+    if not any(isinstance(label, str | tuple) for label in labels) and not set(names) <= set(columns):
         return table  # numbered columns have no names, unless the network's names are those numbers
     positions = positions_of(names, columns)
     if not hasattr(table, "columns"):
-        return table.iloc[positions].tolist()  # a row of numbers and booleans holds them as objects
+        return np.array(list(table), object)[positions].tolist()  # a row may hold numbers beside text
     return table[[labels[position] for position in positions]]
 
 
@@ -77,17 +81,54 @@ def targets_by_name(y: Any, names: Names | None) -> Any:
     return by_name(y, names) if hasattr(y, "columns") else y
 
 
+class Positions(np.ndarray):
+    """Labels that are known to be positions among the classes, where the classes have other numbers for names."""
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+
+def as_positions(y: np.ndarray, names: Names | None) -> np.ndarray:
+    """Class numbers that `class_numbers` leaves as they are."""
+    return y.view(Positions) if _by_value(names) else y
+
+
+def _by_value(names: Names | None) -> dict[float, int]:
+    """The position of each class, if the names are numbers other than the positions."""
+    try:
+        values = [float(name) for name in names or ()]
+    except ValueError:
+        return {}
+    return {} if values == list(range(len(values))) else {value: at for at, value in enumerate(values)}
+
+
+def _numeric_labels(y: Any, positions: dict[float, int]) -> Any:
+    """Numbers that may be the classes' names or their `positions`."""
+    values = as_array(y, "The array of labels")
+    if (values.ndim > 1 and values.shape[1] > 1) or not (found := set(values.ravel().tolist())) <= positions.keys():
+        return y
+    is_category = str(getattr(y, "dtype", "")) == "category"
+    if not is_category and found <= {*positions.values()} and any(positions[value] != value for value in found):
+        raise InputError(
+            f"The classes are named {quoted([f'{value:g}' for value in positions])}, so numeric labels may be those "
+            "names or positions from 0. Give them as text: y.astype(str) for names, or "
+            "np.array(net.class_names)[y] for positions."
+        )
+    return np.reshape([positions[value] for value in values.ravel().tolist()], values.shape)
+
+
 def class_numbers(y: Any, names: Names | None) -> Any:
-    """Text or categorical labels as their positions among the class `names`. Numbers are positions already."""
-    if hasattr(y, "detach"):  # a torch tensor
+    """Labels as their positions among the class `names`. Numbers are positions already, unless they are the names."""
+    if isinstance(y, Positions):
         return y
-    labels = y if isinstance(y, np.ndarray) else np.asarray(y, object)
-    if labels.dtype.kind not in "OUT":
-        return y
-    given, positions = labels.ravel().tolist(), {name: position for position, name in enumerate(names or ())}
+    labels = y if isinstance(y, np.ndarray) or hasattr(y, "detach") else np.asarray(y, object)
+    given = labels.ravel().tolist() if getattr(labels.dtype, "kind", "f") in "OUT" else []
     is_text = any(isinstance(label, str) for label in given)
+    if not is_text and (by_value := _by_value(names)):
+        return _numeric_labels(y, by_value)
     if not is_text and str(getattr(y, "dtype", "")) != "category":
         return y
+    positions = {name: position for position, name in enumerate(names or ())}
     unknown = [name for name in dict.fromkeys(map(as_name, given)) if name not in positions]
     if not unknown:
         return np.reshape([positions[as_name(label)] for label in given], labels.shape)

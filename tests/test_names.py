@@ -176,3 +176,32 @@ def test_a_study_matches_columns_and_labels_for_all_its_models():
     assert (found.y.tolist(), found.classes) == ([2, 0] * 3, NAMES)
     with pytest.raises(pfp.PfpError, match="order of their features"):
         pfp.figures.Study({"A": PLAIN.with_names(features=TABLE.columns[::-1]), "B": CLASSIFIER}, data)
+
+
+def test_numeric_labels_are_names_or_positions_and_never_guessed(tmp_path):
+    net = PLAIN.with_names(classes=[1, 2, 3])
+    prediction = pfp.predict(pfp.propagate(net, TABLE))
+    names = np.asarray(prediction.labels) + 1
+    assert net.head.targets([3, 1, 2], 3).tolist() == net.head.targets([2, 0, 1], 3).tolist() == [2, 0, 1]
+    assert net.head.targets(pd.Categorical([2.0, 1.0]), 2).tolist() == [1, 0]
+    with pytest.raises(pfp.PfpError, match="names or positions"):
+        net.head.targets([2, 1], 2)
+    TABLE.assign(y=names).to_csv(tmp_path / "table.csv", index=False)
+    read = pfp.datasets.read(tmp_path / "table.csv", net, target="y")
+    for y in (names.astype(str), prediction.labels, read.y, net.head.targets(names.astype(str), 6)):
+        assert pfp.metrics.accuracy(prediction[1:], y[1:]) == 1
+
+
+def test_rows_and_uncertain_tables_are_matched_by_name_too():
+    turned, var = TURNED.drop(columns="note"), TABLE**2
+    expected = pfp.propagate(PLAIN, pfp.Gaussian(TABLE.to_numpy(), var.to_numpy()))
+    for x in (pfp.Gaussian(turned, var), pfp.Gaussian(turned, turned.to_numpy() ** 2)[:]):
+        np.testing.assert_allclose(pfp.propagate(CLASSIFIER, x).var, expected.var)
+    np.testing.assert_allclose(pfp.to_torch(CLASSIFIER)(turned, var).var.detach(), expected.var, rtol=1e-3)
+    net, plain = PLAIN.with_names(features=list("abc")), pfp.propagate(PLAIN, TABLE).mean
+    frame = TABLE.set_axis(list("abc"), axis=1)[list("cab")]
+    for rows in (list(frame.itertuples()), [row for _, row in frame.iterrows()]):
+        np.testing.assert_allclose(pfp.propagate(net, rows).mean, plain)
+    np.testing.assert_allclose(pfp.to_torch(net)(frame).mean.detach(), plain, rtol=1e-3, atol=1e-5)
+    with pytest.raises(pfp.PfpError, match="lacks the network's columns"):
+        pfp.propagate(net, pd.concat({"group": frame}, axis=1))

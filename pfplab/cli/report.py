@@ -85,11 +85,6 @@ def report_on_files(
 ) -> None:
     """`report` on the first `most` examples of the user's data. `options` go to `pfplab.compare`."""
     task_head(net, "compare")
-    if data.classes is not None and len(data.classes) != max(net.output_shape[0], 2):
-        raise InputError(
-            f"The labels name {len(data.classes)} classes, but the model's output has shape {net.output_shape}. "
-            "List all the classes in the model's order with --classes."
-        )
     x, y = data.x[:most], None if data.y is None else data.y[:most]
     other = None if unfamiliar is None else unfamiliar.x[:most]
     # The reader has warned of the scale already, with the file's name.

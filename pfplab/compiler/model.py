@@ -109,9 +109,9 @@ class CompiledModel:
     def __call__(self, x: Any) -> Gaussian:
         """The output's moments, for a batch or one example. They keep any draws or random scale for `predict`."""
         if type(x) is not np.ndarray:
+            x = in_order(x, self.net)
             if isinstance(x, Gaussian):
                 return self._result_for(True)(*self._pass_for(x, False).run(x))
-            x = in_order(x, self.net)
         return self._result(*self._run(x))
 
     def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:

@@ -11,7 +11,7 @@ from pfplab.datasets.sources import Data, listed
 from pfplab.errors import InputError
 from pfplab.files.numerals import parse_number
 from pfplab.files.paths import PathLike
-from pfplab.names import Names, as_name, as_names, quoted
+from pfplab.names import Names, as_name, as_names, as_positions, quoted
 from pfplab.network import Network
 
 _GIVE_CLASSES = "List the classes in the network's order with classes (--classes on the command line)."
@@ -75,10 +75,15 @@ def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, a
     if classes is None and are_whole:
         return replace(data, y=np.array([int(text) for text in texts], np.int64).reshape(y.shape))
     classes = classes or _as_classes(labels, source)
+    if outputs.class_count and len(classes) != outputs.class_count:
+        raise InputError(
+            f"The labels in {source} name {len(classes)} classes, but the network has {outputs.class_count}. "
+            + _GIVE_CLASSES
+        )
     numbers = _class_numbers(labels, classes, source)
     note = f"The labels are {listed([f'{number} for {name!r}' for number, name in enumerate(classes)])}."
     y = np.array([numbers[text] for text in texts], np.int64).reshape(y.shape)
-    return replace(data, y=y, classes=classes, notes=(*data.notes, note))
+    return replace(data, y=as_positions(y, classes), classes=classes, notes=(*data.notes, note))
 
 
 def _value(text: str) -> float | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pfplab.checks import as_array, first_index
 from pfplab.distributions.base import Distribution, Numbers
 from pfplab.errors import InputError
+from pfplab.names import Names, by_name, column_names
 
 # Covariances from float32 kernels are symmetric, and match their variances, only to rounding.
 _COV_TOLERANCE = 1e-3
@@ -22,6 +23,7 @@ class Gaussian(Distribution):
     Parameters
     ----------
     mean : array_like
+        The columns of a data frame keep their names, for a network that knows those of its features.
     var : array_like
         Variances, never standard deviations: one for each mean, or one number for all.
     cov : array_like, optional
@@ -32,8 +34,13 @@ class Gaussian(Distribution):
     mean: np.ndarray
     var: np.ndarray
     cov: np.ndarray | None
+    #: The columns of a data frame of means, which a network matches to its features.
+    _columns: ClassVar[Names | None] = None
 
     def __init__(self, mean: ArrayLike, var: ArrayLike, cov: ArrayLike | None = None) -> None:
+        if hasattr(mean, "columns") and (columns := column_names(mean)):
+            vars(self).update(_columns=columns)
+            var = by_name(var, columns)
         mean, var = as_array(mean, "The mean"), as_array(var, "The variance")
         if var.ndim == 0:
             var = np.full(mean.shape, var)
@@ -65,7 +72,10 @@ class Gaussian(Distribution):
         """Index as NumPy does. `cov` is kept where whole rows are selected as a batch."""
         mean = self.mean[index]
         whole_rows = not isinstance(index, tuple) and mean.ndim == 2
-        return unchecked(mean, self.var[index], self.cov[index] if self.cov is not None and whole_rows else None)
+        part = unchecked(mean, self.var[index], self.cov[index] if self.cov is not None and whole_rows else None)
+        if self._columns and not isinstance(index, tuple) and mean.shape[-1:] == self.shape[-1:]:
+            vars(part).update(_columns=self._columns)
+        return part
 
     def __repr__(self) -> str:
         if self.mean.size <= 6:

@@ -25,7 +25,7 @@ from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.metrics.classes import as_labels
 from pfplab.models.named import load
-from pfplab.names import Names, class_numbers, quoted
+from pfplab.names import Names, as_positions, class_numbers, quoted
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
@@ -260,7 +260,8 @@ class Study:
         names = None if role == "unfamiliar" else sets.class_names(found, classes) or class_names
         if names and class_names and names != class_names and set(names) == set(class_names):
             raise InputError(f"{found.name} must list its classes in the model's order: {quoted(class_names)}.")
-        y = None if y is None else as_labels(class_numbers(y, class_names or names), len(x), classes)
+        if y is not None:
+            y = as_positions(as_labels(class_numbers(y, class_names or names), len(x), classes), class_names or names)
         return replace(found, x=x.astype(np.float32), y=y, classes=names)
 
     def _names(self, kind: str) -> Names | None:

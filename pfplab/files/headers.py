@@ -1,6 +1,7 @@
 """Telling a header of numbers, such as wavelengths or pandas' 0, 1, 2, from the first example of a table."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +28,7 @@ def is_header(
     if not numbers or not below:
         return False
     words = sum(wanted and is_word(cell) for cell, wanted in zip(first, numeric, strict=False))
-    has_words = words or any(_HEADING.fullmatch(cell) and cell not in cells for cell, cells in columns)
+    has_words = words or any(_is_heading(cell, cells) for cell, cells in columns)
     counts = [cell for cell, _ in numbers] == [str(c) for c in range(len(numbers))]
     alone_whole = np.array([_is_whole(cell) and not any(map(_is_whole, cells)) for cell, cells in numbers])
     is_grid, stands_out = _oddities(numbers, alone_whole)
@@ -37,6 +38,14 @@ def is_header(
         return True
     may_count = counts and (len(numbers) > 1 or (len(first) == 1 and alone_whole[0]))
     return None if has_words or stands_out or may_count else False
+
+
+def _is_heading(cell: str, below: list[str]) -> bool:
+    """Whether `cell` is a usual heading, or the only text of its column that does not repeat."""
+    if cell in below:
+        return False
+    repeats = len(below) >= _FEWEST_ROWS and min(Counter(below).values()) > 1
+    return bool(_HEADING.fullmatch(cell)) or (repeats and is_word(cell))
 
 
 def _oddities(numbers: list[tuple[str, list[str]]], alone_whole: np.ndarray) -> tuple[bool, bool]:

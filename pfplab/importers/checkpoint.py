@@ -16,7 +16,7 @@ from pfplab.importers import flat, randomness, state_dicts, templates
 from pfplab.importers.architectures import ARCHITECTURES, assemble
 from pfplab.importers.extras import keep_the_model, warn_of_unread
 from pfplab.importers.live import as_stand_ins, convert
-from pfplab.importers.pyro import Layout, assumed_layout, read_list_points, read_store
+from pfplab.importers.pyro import Layout, assumed_layout, read_list_points, read_store, stored_values
 from pfplab.importers.pyro_guides import refuse_bare_means
 from pfplab.importers.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import issue_warnings, listed, with_report
@@ -159,7 +159,7 @@ def _into_module(
     task = task_for(task, reading.likelihood)
     module, variances = filling.fill_module(module, slots, reading)
     fitted = posteriors.read_posterior(module, variances or None)
-    fitted.likelihood = reading.likelihood
+    fitted.likelihood, fitted.pyro_params = reading.likelihood, stored_values(reading)
     if slots.sampled:
         fitted.take_noise(*filling.check_pyro_sites(module, shape, reading, task == "regression" and noise is None))
     if fitted.noise is None and noise is None and not fitted.unread:

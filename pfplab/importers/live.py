@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pfplab.checks import as_flag
 from pfplab.errors import InputError, UnavailableError, how_to_install
 from pfplab.importers.noise import (
@@ -118,9 +120,8 @@ def convert(
     from pfplab.importers.recorder import Choices
     from pfplab.importers.tracing import trace
 
-    given, dropout = fitted.parameters, None if dropout is None else as_flag(dropout, "dropout")
-    random, means = {name for name, value in given.items() if value.var.any()}, {n: p.mean for n, p in given.items()}
-    traced = trace(module, input_shape, Choices(stand_ins, task == "regression"), dropout, random, means)
+    given, random, dropout = fitted.parameters, fitted.random, None if dropout is None else as_flag(dropout, "dropout")
+    traced = trace(module, input_shape, Choices(stand_ins, task == "regression"), dropout, fitted)
     names = traced.names
     if twice := sorted(random - {*names.values(), *traced.unused}):
         raise InputError(f"{twice[0]} belongs to a Bayesian layer, which has its own posterior. Leave it out.")
@@ -159,6 +160,10 @@ def _with_task(
     is_heteroscedastic = task == "regression" and fitted.likelihood == _HETEROSCEDASTIC
     if is_heteroscedastic and (noise is None or (isinstance(noise, str) and noise == ALEATORIC)):
         noise = "var"
+    if traced.slope is None:
+        fitted.noise, fitted.unread = None, f"The fit's noise is that of {fitted.part}, not of the module's output."
+    elif fitted.part and not np.allclose(traced.slope, 1):
+        fitted.take_noise(fitted.noise * traced.slope, f"The noise was scaled as the output of {fitted.part} is.")
     noise, notes = _chosen_noise(traced.noise, noise, fitted.noise)
     if traced.softmax_axis is not None and sum(length > 1 for length in net.output_shape) == 1:
         net, on_task = as_logits_of_classes(net), list[str]()
@@ -189,11 +194,12 @@ def _chosen_noise(own: "Noise | None", given: Any, fitted: Any) -> tuple[Any, li
         return number, []
     if given is not None and not word:
         raise InputError(f"It computes its noise itself, so noise takes no number. {ASK_FOR_MEANING}")
-    meaning = word if word in MEANINGS else own.meaning or (word and "log_var")
+    meaning = word if word in MEANINGS else own.meaning
     if own.is_certain and meaning != own.meaning:
         raise InputError(f"Its noise is the scale of a Normal, a standard deviation. Leave out noise={word!r}.")
     if not meaning:
-        raise InputError(f"It returns a second result beside its mean, which may be its noise. {ASK_FOR_MEANING}")
+        otherwise = " If it is no noise, give a number, such as noise=0.1." * (own.constant is not None)
+        raise InputError(f"It returns a second result, which may be its noise. {ASK_FOR_MEANING}{otherwise}")
     if own.constant is None:
         return meaning, []
     std = constant_deviation(own.constant, meaning)

@@ -60,21 +60,13 @@ def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> to
     return working
 
 
-def set_modes(module: torch.nn.Module, dropout: bool | None) -> list[str]:
-    """Put `module` in the modes in which it predicts, and name the batch norms that were in training mode.
-
-    A part in training mode inside one in eval mode was put there on purpose, and stays. Any other is as training left
-    it and goes to eval mode, unless `dropout` is asked for: then only batch norms do.
-    """
-    parts = dict(module.named_modules())
-    on_purpose = {inner for part in parts.values() if not part.training for inner in part.modules() if inner.training}
-    norms = [name for name, part in parts.items() if part.training and hasattr(part, "running_mean")]
-    kept = {part for name, part in parts.items() if part.training and name not in norms} if dropout else set()
-    kept |= set() if dropout is False else on_purpose
+def set_modes(module: torch.nn.Module, keep: bool) -> None:
+    """Put `module` in eval mode. To `keep` are parts in training mode inside one in eval mode: that was on purpose."""
+    parts = [part for part in module.modules() if keep and not part.training]
+    on_purpose = [inner for part in parts for inner in part.modules() if inner.training]
     module.eval()  # a class may do more in its own method, such as merging weights
-    for part in kept:
+    for part in on_purpose:
         part.training = True
-    return norms
 
 
 @contextlib.contextmanager
@@ -91,13 +83,18 @@ def around_forwards(module: torch.nn.Module, around: Callable[..., Any]) -> Iter
         yield
 
 
-def running_plainly(module: torch.nn.Module) -> contextlib.AbstractContextManager:
-    """Without compilation, and without Pyro's checks and store: a likelihood would read values to validate them."""
+def running_plainly(module: torch.nn.Module, params: Mapping[str, Any] | None) -> contextlib.AbstractContextManager:
+    """Without compilation, and without Pyro's checks and store: a likelihood would read values to validate them.
+
+    A ``pyro.param`` gets its unconstrained value from a file's `params`, or without a file from Pyro's store.
+    """
     stack = contextlib.ExitStack()
     if "torch._dynamo" in sys.modules:  # it is slow to import, and nothing is compiled without it
         stack.enter_context(torch.compiler.set_stance("force_eager"))
-    if hasattr(module, "_pyro_samples"):
-        pyro = sys.modules["pyro"]
+    if pyro := sys.modules.get("pyro"):
+        from pfplab.importers.pyro_draws import TrainedParams
+
+        stack.enter_context(TrainedParams(module, params))
         stack.enter_context(pyro.validation_enabled(False))
         stack.enter_context(pyro.get_param_store().scope())
         stack.enter_context(warnings.catch_warnings())

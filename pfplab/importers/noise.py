@@ -20,7 +20,7 @@ from pfplab.layers.links import Link, apply_link
 from pfplab.layers.shape import Reshaping
 from pfplab.network import Network
 
-#: Says that the second half of the outputs is the noise: a log variance, unless the model shows another meaning.
+#: Says that the second half of one output tensor is the logarithm of the noise variance.
 ALEATORIC = "aleatoric"
 #: For each meaning of a noise output: what it is called, and the steps from it to the logarithm of the variance.
 MEANINGS: dict[str, tuple[str, Link]] = {
@@ -50,7 +50,10 @@ class Formula(Layer):
     steps: Link
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        return apply_link(ops, self.steps, x)
+        unlimited = {"exp": np.exp, "log": lambda values: np.log(np.abs(values))}  # as the module computes them
+        for step in self.steps:
+            x = unlimited[step[0]](x) if step[0] in unlimited else apply_link(ops, (step,), x)
+        return x
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
         raise NotImplementedError
@@ -96,11 +99,16 @@ def with_noise_at_the_mean(net: Network) -> Network:
 
 def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[Layer]]:
     """The layers that means and noise share, then those of the means, and those of the noise."""
-    at = max((at for at, layer in enumerate(net.layers) if not isinstance(layer, Reshaping)), default=None)
-    if at is not None and isinstance(join := net.layers[at], Concat):
-        shapes = [shapes_through(part, net.shapes[at])[-1] for part in join.parts]
-        if len(shapes) == 2 and shapes[0] == shapes[1]:
-            return net.layers[:at], *join.parts  # type: ignore[return-value]
+    after: list[Layer] = []  # what follows the join and treats all entries alike
+    for at, layer in reversed(list(enumerate(net.layers))):
+        if isinstance(layer, Concat) and len(layer.parts) == 2:
+            mean, noise = layer.parts
+            if shapes_through(mean, net.shapes[at])[-1] == shapes_through(noise, net.shapes[at])[-1]:
+                return net.layers[:at], (*mean, *after), (*noise, *after)
+        if not isinstance(layer, Reshaping):
+            if (steps := _as_steps(layer)) is None or not _has_single_constants(steps):
+                break
+            after.insert(0, layer)
     size, lengths = math.prod(net.output_shape), [length for length in net.output_shape if length > 1]
     if size % 2:
         raise InputError(f"noise names a second output for each target, but the number of outputs, {size}, is odd.")
@@ -139,10 +147,14 @@ def _split_off_link(branch: Sequence[Layer], shape: Shape) -> tuple[list[Layer],
             continue
         steps = _as_steps(layer)
         by_target = all(isinstance(each, Reshaping) for each in moves) and math.prod(shapes[at][1:]) == 1
-        if steps is None or not (by_target or all(np.size(c) == 1 for _, *constants in steps for c in constants)):
+        if steps is None or not (by_target or _has_single_constants(steps)):
             return [*branch[: at + 1], *moves], link
         link = steps + link
     return moves, link
+
+
+def _has_single_constants(steps: Link) -> bool:
+    return all(np.size(c) == 1 for _, *constants in steps for c in constants)
 
 
 def _only_moves(layer: Layer) -> bool:

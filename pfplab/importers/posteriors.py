@@ -31,6 +31,15 @@ class ModulePosterior:
     unread: str = ""
     #: The name of a Laplace fit's likelihood.
     likelihood: str = ""
+    #: The name of the submodule whose output has the `noise`, if that is not the module itself.
+    part: str = ""
+    #: The unconstrained values of a file's param store. None for a live module.
+    pyro_params: Mapping[str, Any] | None = None
+
+    @property
+    def random(self) -> set[str]:
+        """The names of the parameters that have a variance."""
+        return {name for name, value in self.parameters.items() if value.var.any()}
 
     def take_noise(self, noise: Any, note: str) -> None:
         """Keep a `noise` with its `note`, or without one the reason."""
@@ -56,6 +65,7 @@ def read_posterior(module: torch.nn.Module, posterior: Any, needs_noise: bool = 
             by_target = getattr(posterior.likelihood, "sigma_noise", None)  # with it, the fit's own is 1
             found.noise = float(posterior.sigma_noise) if by_target is None else as_numpy(by_target)
             found.notes.append(noise_note(found.noise))
+            found.part = _fitted_part(module, posterior)
         return found
     if _is(posterior, "pyro", "AutoGuide"):
         return _from_guide(module, posterior, needs_noise)
@@ -201,6 +211,18 @@ def _fitted_layer(module: torch.nn.Module, fit: Any) -> torch.nn.Module:
         "The fit is of another model, or the weights have changed since. Pass the very module that it fitted, a model "
         "that holds that module, or its last layer alone."
     )
+
+
+def _fitted_part(module: torch.nn.Module, fit: Any) -> str:
+    """The name of the submodule that is a fit's model, or a copy of it. Empty if there is none."""
+    model = fit.model.model if _is(fit, "laplace", "LLLaplace") else fit.model
+    theirs = list(model.parameters())
+    for name, part in module.named_modules():
+        own = list(part.parameters())
+        is_alike = [*map(type, part.modules())] == [*map(type, model.modules())] and len(own) == len(theirs)
+        if is_alike and all(map(_equal, own, theirs)):
+            return name
+    return ""
 
 
 def _state(module: torch.nn.Module, without: Iterable[torch.Tensor]) -> list[torch.Tensor]:

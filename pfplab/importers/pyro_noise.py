@@ -10,6 +10,7 @@ from torch.distributions import Normal, biject_to
 from pfplab.importers.distributions import entrywise
 from pfplab.importers.pyro_models import Model, Site
 from pfplab.importers.report import listed
+from pfplab.importers.results import affine_slope
 
 _PROBES = 8
 _MAX_LATENTS = 4096
@@ -79,7 +80,7 @@ class _Likelihood:
         locs = torch.cat([loc.flatten() for loc, _ in pairs])
         for outputs in zip(*(outputs for _, outputs in pairs), strict=True):
             output = torch.cat(outputs)
-            if output.numel() == len(locs) and (slope := _slope(locs.reshape(output.shape), output)) is not None:
+            if output.numel() == len(locs) and (slope := affine_slope(locs.reshape(output.shape), output)) is not None:
                 return slope
         raise _UnreadError(
             f"The module's output is not the loc of the likelihood {self.name!r}, nor a scaled and shifted copy of "
@@ -125,17 +126,6 @@ class _Likelihood:
             return _expectation(batched, sum(sizes), _BUDGET // width)
         except RuntimeError:  # vmap cannot run a model that branches on a site, or writes it into a tensor
             return _expectation(lambda rows: torch.stack([*map(variance, rows)]), sum(sizes), _FEWEST_POINTS)
-
-
-def _slope(loc: torch.Tensor, output: torch.Tensor) -> np.ndarray | None:
-    """The size of each column's slope, if `output` is an affine function of `loc` up to rounding."""
-    rounding = 16 * max(torch.finfo(each.dtype).eps for each in (loc, output))
-    x, y = (each.double().numpy(force=True) for each in (loc, output))
-    finite = np.isfinite(x).all(axis=1)
-    dx, dy = ((each[finite] - each[finite].mean(axis=0)) for each in (x, y))
-    slope = (dx * dy).sum(axis=0) / (dx * dx).sum(axis=0)
-    allowed = 1e-4 * abs(dy).max(axis=0) + rounding * (abs(y[finite]) + abs(slope * x[finite])).max(axis=0)
-    return abs(slope) if ((abs(dy - slope * dx) <= allowed) & (slope != 0)).all() else None
 
 
 def _expectation(positive: Callable[[torch.Tensor], torch.Tensor], dimensions: int, points: int) -> np.ndarray:

@@ -27,7 +27,7 @@ def output_range(net: Network) -> tuple[np.ndarray, np.ndarray]:
 
         with np.errstate(all="ignore"):
             values = _run_tail(net.layers, net.input_shape, None, anything)
-        low, high = np.fmin(low, values.min(axis=0)), np.fmax(high, values.max(axis=0))
+        low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
     return low, high
 
 

@@ -44,13 +44,13 @@ class Choices:
         For a class of module: the layer that stands for it, or a function of the module that makes the layer.
     regression : bool
         A second result is the noise.
-    force_dropout : bool
-        Every dropout is on, whatever its mode.
+    forced : set of torch.nn.Module
+        The modules whose dropout is on, whatever their mode.
     """
 
     stand_ins: Mapping[type, Any] = dataclasses.field(default_factory=dict)
     regression: bool = False
-    force_dropout: bool = False
+    forced: frozenset[torch.nn.Module] = frozenset()
 
     def stand_in(self, part: torch.nn.Module) -> Any:
         return next((self.stand_ins[kind] for kind in type(part).__mro__ if kind in self.stand_ins), None)
@@ -68,8 +68,8 @@ class Recorder(TorchFunctionMode):
         The name of each parameter and buffer, also after it was broadcast.
     omitted_dropouts : set of Node
         The inputs of the dropouts that were off.
-    has_training_dropout : bool
-        Whether a dropout ran in a module that is in training mode.
+    dropouts : list of torch.nn.Module
+        For each call of a dropout, on or off, the module that made it.
     stand_ins : list
         For each call of a module that a layer stands for: the module, its node, and the shape of one example.
     """
@@ -78,7 +78,7 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.tape, self.names = Tape(), WeakIdKeyDictionary()
         self.omitted_dropouts: set[Node | None] = set()
-        self.has_training_dropout = False
+        self.dropouts: list[torch.nn.Module] = []
         self.stand_ins: list[tuple[torch.nn.Module, Node, Shape]] = []
         self._random, self.choices, self._batch = random, choices, len(x)
         self._running = [(type(module).__name__, module)]
@@ -113,7 +113,7 @@ class Recorder(TorchFunctionMode):
             result = forward(*args, **kwargs)
         else:
             self._is_opaque, given = True, list(tensors_in((args, kwargs)))
-            node, versions = self._node(self._place, given), [tensor._version for tensor in given]
+            node = self._node(self._place, given)
             try:
                 node.layer = _made(stand_in, part) if stand_in else translate(part, name or "the layer", *known or ())
                 fields = (*node.layer.parameter_names, "running_mean", "running_var")
@@ -122,16 +122,28 @@ class Recorder(TorchFunctionMode):
                 node.problem = str(error)
             if not node.has_input or len(node.inputs) > 1:
                 node.problem = "it takes several tensors" if node.has_input else "it does not depend on the input"
-            elif stand_in:
-                self.stand_ins.append((part, node, tuple(given[0].shape[1:])))
-            result = forward(*args, **kwargs)
-            if versions != [tensor._version for tensor in given]:
-                self.tape.record_write(next(tensors_in(result)), node)
-            else:  # the layer makes a new tensor, where the module may have passed on its input
-                result = result.clone() if isinstance(result, torch.Tensor) else result
-                self.tape.record(next(tensors_in(result)), node)
+            result = self._record_whole(part, node, given, functools.partial(forward, *args, **kwargs))
             self._is_opaque = False
         self._running.pop()  # not after an error, whose message names the place
+        return result
+
+    def _record_whole(self, part: torch.nn.Module, node: Node, given: list[torch.Tensor], run: Callable) -> Any:
+        """Run a module that one `node` stands for."""
+        before, result = [tensor.clone() for tensor in given], run()
+        output = next(tensors_in(result))
+        if isinstance(node.layer, Dropout) and not node.problem:
+            self.dropouts.append(part)
+            if part not in self.choices.forced and torch.equal(output, before[0]):  # it is off in its present mode
+                self.omitted_dropouts.update(node.inputs)
+                self.tape.record(output, node.inputs[0])
+                return result
+        if self.choices.stand_in(part) and not node.problem:
+            self.stand_ins.append((part, node, tuple(given[0].shape[1:])))
+        if not all(map(torch.equal, given, before)):
+            self.tape.record_write(output, node)
+            return result
+        result = result.clone() if result is output else result  # the module may have passed on its input
+        self.tape.record(next(tensors_in(result)), node)
         return result
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
@@ -144,10 +156,11 @@ class Recorder(TorchFunctionMode):
         if call.name == "setitem" and (part := self._view_at(*args[:2])) is not None:
             return self._assign(part, args[2])
         if call.name in DROPOUTS:
-            if not call.dropout_rate(self.choices.force_dropout):
+            owner = self._running[-1][1]
+            self.dropouts += [owner] * bool(call.dropout_rate(True))
+            if not call.dropout_rate(owner in self.choices.forced):
                 self.omitted_dropouts |= {self.tape.producer(call.args[0])} if call.dropout_rate(True) else set()
                 return call.args[0]
-            self.has_training_dropout |= self._running[-1][1].training
             run = functools.partial(call.masked, 1.0)
         if call.name == "broadcast_tensors":  # each result has one source
             pairs = zip(tensors_in(call.args), run(), strict=True)

@@ -17,6 +17,10 @@ from pfplab.importers.operations import IDENTITIES, REPEATS, RESHAPES
 from pfplab.importers.tape import Tape
 
 _KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
+_OTHER_UNITS = (
+    "The noise of its likelihood depends on the input, but it returns something else than that likelihood's mean. "
+    "Let it return (mean, std) in the same units, with noise='std'."
+)
 
 
 class Result(NamedTuple):
@@ -85,7 +89,8 @@ def choose_outputs(results: Sequence[Result], tape: Tape, regression: bool) -> l
         return named("mean") + named(*MEANINGS)
     if len(returned) == 2:
         first, second = returned
-        if named("mean") == [second] or named(*MEANINGS) == [first]:
+        meanings = [results[at].meaning or _meaning_by_layer(tape, results[at]) for at in returned]
+        if meanings[0] in MEANINGS or meanings[1] == "mean":
             return [second, first]
         if named("unknown") == returned:
             raise InputError("It returns a dict whose keys do not say which entry is the mean. Call that one 'mean'.")
@@ -93,10 +98,7 @@ def choose_outputs(results: Sequence[Result], tape: Tape, regression: bool) -> l
     (output,) = _only(returned, "")
     loc, *scale = [at for at in varying if at not in returned] or [output]
     if scale and _source(tape, results[loc]) is not _source(tape, results[output]):
-        raise InputError(
-            "The noise of its likelihood depends on the input, but it returns something else than that likelihood's "
-            "mean. Let it return (mean, std) in the same units, with noise='std'."
-        )
+        raise InputError(_OTHER_UNITS)
     return [output, *scale]
 
 
@@ -109,19 +111,25 @@ def _only(positions: list[int], for_a_pair: str) -> list[int]:
     return positions
 
 
-def varying_noise(result: Result, results: Sequence[Result], tape: Tape) -> Noise:
-    """What a `result` that depends on the input means: by a Normal that has it, its key, or its layer's name."""
-    source = _source(tape, result)
-    if any(each.is_certain and each.meaning == "std" and _source(tape, each) is source for each in results):
+def varying_noise(mean: Result, noise: Result, results: Sequence[Result], tape: Tape) -> Noise:
+    """What a `noise` that depends on the input means: by a Normal that has it, its key, or its layer's name."""
+    of_normals = {(each.meaning, _source(tape, each)) for each in results if each.is_certain}
+    if ("std", _source(tape, noise)) in of_normals:
+        if ("mean", _source(tape, mean)) not in of_normals:
+            raise InputError(_OTHER_UNITS)
         return Noise("std", is_certain=True)
-    if result.meaning in MEANINGS:
-        return Noise(result.meaning)
+    meaning = noise.meaning if noise.meaning in MEANINGS else _meaning_by_layer(tape, noise)
+    return Noise(meaning if meaning in MEANINGS else None)
+
+
+def _meaning_by_layer(tape: Tape, result: Result) -> str | None:
+    """What the name of the layer says whose output `result` is, but for a clamp."""
+    source = _source(tape, result)
     while source and source.operation.startswith(("clamp", "hardtanh")):
         source = source.inputs[0]
     *path, _ = source.names.get("weight", "").split(".") if source else [""]
     meaning = meaning_of(next((name for name in reversed(path) if not name.isdecimal()), ""))
-    # A layer's own output can be negative, so only the name of a logarithm can be true of it.
-    return Noise(meaning if meaning in ("log_std", "log_var") else None)
+    return None if meaning in ("std", "var") else meaning  # its own output can be negative, so it is neither
 
 
 def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) -> Noise | None:
@@ -138,6 +146,17 @@ def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) 
     values = values.reshape(len(mean), -1)[0] if values.numel() == mean.numel() else values
     meaning = meanings[at] if meanings[at] in MEANINGS else None
     return Noise(meaning, constants[at][0].is_certain, np.ravel(as_numpy(values)))
+
+
+def affine_slope(loc: torch.Tensor, output: torch.Tensor) -> np.ndarray | None:
+    """The size of each column's slope, if `output` is an affine function of `loc` up to rounding."""
+    rounding = 16 * max(torch.finfo(each.dtype).eps for each in (loc, output))
+    x, y = (each.double().numpy(force=True) for each in (loc, output))
+    finite = np.isfinite(x).all(axis=1)
+    dx, dy = ((each[finite] - each[finite].mean(axis=0)) for each in (x, y))
+    slope = (dx * dy).sum(axis=0) / (dx * dx).sum(axis=0)
+    allowed = 1e-4 * abs(dy).max(axis=0) + rounding * (abs(y[finite]) + abs(slope * x[finite])).max(axis=0)
+    return abs(slope) if ((abs(dy - slope * dx) <= allowed) & (slope != 0)).all() else None
 
 
 def _source(tape: Tape, result: Result) -> Node | None:

@@ -1,8 +1,9 @@
 """From a live PyTorch module to a network, verified against the module. Importing this loads torch."""
 
+import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.bayesian_layers import conflicts, is_flipout, recognise
 from pfplab.importers.graph import Node, ancestry, nest
-from pfplab.importers.modules import copy_of, running_plainly, set_modes, working_copy
+from pfplab.importers.modules import around_forwards, copy_of, running_plainly, set_modes, working_copy
 from pfplab.importers.noise import Formula
 from pfplab.importers.operations import IDENTITIES, RESHAPES
+from pfplab.importers.posteriors import ModulePosterior
 from pfplab.importers.randomness import flipout_warning, shared_weights
 from pfplab.importers.recorder import MOVES_BATCH, NO_LAYER, NOISY, Choices, Recorder
 from pfplab.importers.report import listed
-from pfplab.importers.results import Noise, choose_outputs, constant_noise, results_of, varying_noise
+from pfplab.importers.results import Noise, affine_slope, choose_outputs, constant_noise, results_of, varying_noise
 from pfplab.importers.verification import check_dropout, verify
 from pfplab.layers import Concat, Dropout, Flatten
 from pfplab.network import Network, Path
@@ -49,35 +51,54 @@ class Trace:
     softmax_axis: int | None
     #: Whether it is a Pyro model that observes its output through a Normal.
     has_normal_likelihood: bool
+    #: The size of b for each target, if the output is a + b·(that of the part that was fitted). Otherwise None.
+    slope: np.ndarray | None
 
 
 @torch.inference_mode(False)
-def trace(
-    module: Any,
-    input_shape: Any,
-    choices: Choices,
-    dropout: bool | None,
-    random: Collection[str],
-    means: Mapping[str, np.ndarray],
-) -> Trace:
-    """Trace a copy of `module`, with `means` for its values. `random` names the parameters that get a posterior."""
+def trace(module: Any, input_shape: Any, choices: Choices, dropout: bool | None, fitted: ModulePosterior) -> Trace:
+    """Trace a copy of `module`, with the means of the posterior that was `fitted`."""
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError(f"Expected a torch.nn.Module that is not scripted, but got {type(module).__name__}.")
     shape = as_shape(input_shape, "input_shape")
     try:
-        working = working_copy(module, means)
-        norms = set_modes(working, dropout)
-        with running_plainly(working):
-            recorder = Recorder(working, _inputs(working, shape), random, choices)
-            if dropout and recorder.omitted_dropouts and not recorder.has_training_dropout:  # no mode picks out any
-                choices = dataclasses.replace(choices, force_dropout=True)
-                recorder = Recorder(working, _inputs(working, shape), random, choices)
-            traced = _read(working, shape, recorder, random)
+        working = working_copy(module, {name: value.mean for name, value in fitted.parameters.items()})
+        with running_plainly(working, fitted.pyro_params):
+            traced = _read(working, shape, _record(working, shape, choices, dropout, fitted.random), fitted)
     except InputError as error:
         raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
-    if norms:
-        traced.notes.append(f"{listed(norms)} were in training mode, and were read with their running statistics.")
+    if norms := [name for name, part in module.named_modules() if part.training and _is_batch_norm(part)]:
+        traced.notes.append(f"The running statistics of {listed(norms)} were used, as in eval mode.")
     return traced
+
+
+def _is_batch_norm(part: torch.nn.Module) -> bool:
+    return getattr(part, "running_mean", None) is not None
+
+
+def _record(
+    module: torch.nn.Module, shape: Shape, choices: Choices, dropout: bool | None, random: Collection[str]
+) -> Recorder:
+    """Record `module` in the modes in which it predicts, and leave it in those."""
+
+    def run(forced: Collection[torch.nn.Module] = ()) -> Recorder:
+        return Recorder(module, _inputs(module, shape), random, dataclasses.replace(choices, forced=frozenset(forced)))
+
+    training = {part for part in module.modules() if part.training}
+    set_modes(module, keep=dropout is not False)
+    recorder = run()
+    # layers= asks for a dropout as dropout=True does.
+    wanted = {part for part in recorder.dropouts if dropout or (dropout is None and choices.stand_in(part))}
+    recorder = run(wanted & training or wanted) if wanted else recorder
+    if dropout and (switched := [part for part in training if not (part.training or _is_batch_norm(part))]):
+        for part in switched:
+            part.training = True
+        with contextlib.suppress(InputError):  # in training it may need its targets
+            if len((in_training := run()).dropouts) > len(recorder.dropouts):  # some stand behind `if self.training`
+                return in_training
+        for part in switched:
+            part.training = False
+    return recorder
 
 
 def _inputs(module: torch.nn.Module, shape: Shape) -> torch.Tensor:
@@ -85,13 +106,13 @@ def _inputs(module: torch.nn.Module, shape: Shape) -> torch.Tensor:
     return torch.tensor(np.random.default_rng(0).standard_normal((_BATCH, *shape)), dtype=dtype)
 
 
-def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, random: Collection[str]) -> Trace:
+def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, fitted: ModulePosterior) -> Trace:
     outputs = choose_outputs(recorder.results, recorder.tape, recorder.choices.regression)
     nodes = _nodes(recorder, outputs)
     softmax = _final_log_softmax(nodes)
     _refuse_unsupported(nodes, softmax, recorder.choices.regression)
     net = Network(nest(nodes), shape)
-    names = _parameter_names(net, nodes, random)
+    names = _parameter_names(net, nodes, fitted.random)
 
     replaced = {name: part for name, part in module.named_modules() if recorder.choices.stand_in(part)}
     hidden = {inner for part in replaced.values() for inner in part.modules()}
@@ -138,6 +159,7 @@ def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, random: Col
         _noise(module, shape, recorder, outputs, unused) if recorder.choices.regression else None,
         axis,
         any(each.is_certain and recorder.tape.depends_on_input(each.tensor) for each in recorder.results),
+        _slope(module, shape, fitted.part, outputs[0]) if fitted.part else np.ones(1),
     )
 
 
@@ -209,7 +231,7 @@ def _noise(
     """A regressor's second result, if it has one."""
     results, tape = recorder.results, recorder.tape
     if len(outputs) == 2:
-        return varying_noise(results[outputs[1]], results, tape)
+        return varying_noise(results[outputs[0]], results[outputs[1]], results, tape)
     constants = [at for at, each in enumerate(results) if each.is_returned and not tape.depends_on_input(each.tensor)]
     if not constants:
         return None
@@ -219,4 +241,23 @@ def _noise(
         parameter.data = parameter.data if name in unused else 0.5 * parameter.data + 0.25
     again = results_of(changed, _inputs(module, shape), seed=1)
     steady = [results[at] for at in constants if torch.equal(results[at].tensor, again[at].tensor)]
-    return constant_noise([(each, recorder.names.get(each.tensor, "")) for each in steady], results[outputs[0]].tensor)
+    named = [(each, recorder.names.get(each.tensor, "")) for each in steady]
+    # A lone zero without a name is the KL term of a model that has none.
+    named = [(each, name) for each, name in named if name or each.meaning or each.tensor.ndim or each.tensor]
+    return constant_noise(named, results[outputs[0]].tensor)
+
+
+def _slope(module: torch.nn.Module, shape: Shape, part: str, output: int) -> np.ndarray | None:
+    """How the result at the position `output` follows that of a `part`, which is given values of any size."""
+    given, generator = [], torch.Generator().manual_seed(0)
+
+    def replace(name: str, _: Any, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        result = forward(*args, **kwargs)
+        if name == part:
+            given.append(result := 3 * torch.randn(result.shape, generator=generator).to(result))
+        return result
+
+    with around_forwards(module, replace):
+        found = torch.cat([results_of(module, _inputs(module, shape), 0)[output].tensor for _ in range(8)])
+    inner, outer = (each.reshape(len(each), -1) for each in (torch.cat(given), found))
+    return affine_slope(inner, outer) if inner.shape == outer.shape else None

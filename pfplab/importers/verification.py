@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import log_softmax, ndtri
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 
 from pfplab.backend import NumpyBackend, Parameter, Tensor
@@ -33,7 +34,7 @@ _DROPOUT_DRAWS, _STANDARD_ERRORS = 400, 6.0
 
 def verify(
     net: Network,
-    module: torch.nn.Module,
+    module: Module,
     recorder: Recorder,
     outputs: Sequence[int],
     softmax_axis: int | None,
@@ -48,7 +49,7 @@ def verify(
     x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
     x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
     stand_ins = {part: node.layer for part, node, _ in recorder.stand_ins if node.layer}
-    fixed = _FixedNoise(with_noise, recorder.choices.force_dropout, stand_ins)
+    fixed = _FixedNoise(with_noise, recorder.choices.forced, stand_ins)
     try:
         with around_forwards(module, fixed.around), fixed:
             results = results_of(module, torch.tensor(x), seed=1)
@@ -65,8 +66,8 @@ def verify(
             ours = ours if softmax_axis is None else log_softmax(ours, softmax_axis)
         return ours.reshape(theirs.shape) if ours.size == theirs.size else np.full(theirs.shape, np.inf)
 
-    # A module may overflow on the largest inputs, as an exp does.
-    is_finite = (np.abs(theirs) < 1e30) | (_SCALES <= 1)[:, None, None]
+    # On the largest inputs a module may overflow, as an exp does, or divide by a number that has lost its digits.
+    is_finite = (np.abs(theirs) < 1e18) | (_SCALES <= 1)[:, None, None]
     sizes = np.abs(theirs).max(axis=2, where=is_finite, initial=1e-30, keepdims=True)
     sizes = np.maximum(sizes, sizes[_SCALES == 1].max(axis=0))
     errors = np.where(is_finite, np.abs((ours := run()) - theirs) / sizes, 0)
@@ -88,7 +89,7 @@ def _difference(errors: np.ndarray, with_noise: bool, has_stand_ins: bool) -> In
     )
 
 
-def check_dropout(part: torch.nn.Module, layer: Dropout, shape: Shape, name: str) -> None:
+def check_dropout(part: Module, layer: Dropout, shape: Shape, name: str) -> None:
     """Refuse a dropout `layer` that stands for a module whose own masks have other moments."""
     ones, was_training = torch.ones(1, *shape), part.training
     count = max(16, min(_DROPOUT_DRAWS, (1 << 22) // math.prod(shape)))
@@ -123,24 +124,25 @@ def _fixed_mask(shape: Shape, p: float) -> np.ndarray:
 class _FixedNoise(TorchFunctionMode):
     """Replaces the random numbers of dropout, of Bayesian layers and of stand-ins. All else runs as it is."""
 
-    def __init__(self, with_noise: bool, force_dropout: bool, stand_ins: dict[torch.nn.Module, Layer]) -> None:
+    def __init__(self, with_noise: bool, forced: Collection[Module], stand_ins: dict[Module, Layer]) -> None:
         super().__init__()
-        self._with_noise, self._force_dropout, self._stand_ins = with_noise, force_dropout, stand_ins
-        self._inside: torch.nn.Module | None = None
+        self._with_noise, self._forced, self._stand_ins = with_noise, forced, stand_ins
+        self._running: Module | None = None
+        self._inside: Module | None = None  # a Bayesian layer or a stand-in
 
-    def around(self, name: str, part: torch.nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
-        if self._inside is not None or not (part in self._stand_ins or recognise(part)):
-            return forward(*args, **kwargs)
+    def around(self, name: str, part: Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self._stand_ins.get(part), Dropout):  # check_dropout has seen its masks
             return next(tensors_in((args, kwargs))).clone()
-        self._inside = part
+        outer, self._running = (self._running, self._inside), part
+        if self._inside is None and (part in self._stand_ins or recognise(part)):
+            self._inside = part
         result = forward(*args, **kwargs)
-        self._inside = None
+        self._running, self._inside = outer
         return result
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         call, noise = Call.of(func, args, kwargs or {}), self._with_noise and self._inside not in self._stand_ins
-        if call.name in DROPOUTS and (p := call.dropout_rate(self._force_dropout)):
+        if call.name in DROPOUTS and (p := call.dropout_rate(self._running in self._forced)):
             x = call.args[0]
             shape = x.shape[1:] if call.name == "dropout" else (x.shape[1], *[1] * (x.ndim - 2))
             return call.masked(x.new_tensor(_fixed_mask(tuple(shape), p)) if noise else 1.0)

@@ -16,7 +16,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.overrides import overridden
-from pfplab.names import Names, as_names, by_name
+from pfplab.names import Names, as_names, by_name, positions_of
 from pfplab.network.adaptation import Adaptation, Path
 from pfplab.prediction.heads import Head, head_for
 
@@ -213,6 +213,12 @@ def as_inputs(x: Any, net: Network) -> np.ndarray | Gaussian:
 
 def in_order(x: Any, net: Network) -> Any:
     """A data frame or one of its rows as a batch of the features of `net`. Anything else is returned as it is."""
+    if isinstance(x, Gaussian):
+        if not (x._columns and net.feature_names):
+            return x
+        at = positions_of(net.feature_names, x._columns)
+        mean, var = (each[..., at].reshape(-1, *net.input_shape) for each in (x.mean, x.var))
+        return Gaussian(mean, var, None if x.cov is None else x.cov[:, at][:, :, at])
     columns = by_name(x, net.feature_names)
     return x if columns is x else as_array(columns, "The input").reshape(-1, *net.input_shape)
 

@@ -13,7 +13,7 @@ from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
 from pfplab.metrics.arguments import task_of
-from pfplab.names import Names
+from pfplab.names import Names, as_positions
 from pfplab.prediction.closed_forms import CLOSED_FORMS
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_softmax
 from pfplab.prediction.outputs import ScaledGaussian, check_logits, names_of
@@ -86,7 +86,7 @@ class Prediction(ClassRows):
     @property
     def labels(self) -> np.ndarray:
         """The number of each example's most probable class."""
-        return self.log_probs.argmax(axis=1)
+        return as_positions(self.log_probs.argmax(axis=1), self.class_names)
 
     @property
     def table(self) -> "pd.DataFrame":

@@ -22,7 +22,7 @@ from pfplab.layers.overrides import overridden
 from pfplab.layers.shape import Reshaping
 from pfplab.metrics.arguments import as_targets, task_of
 from pfplab.metrics.classes import as_label_sets, as_labels
-from pfplab.names import Names, class_numbers, column_names, targets_by_name
+from pfplab.names import Names, as_positions, class_numbers, column_names, targets_by_name
 from pfplab.prediction.classes import Prediction, label_logits, predict_classes, two_classes
 from pfplab.prediction.labels import LabelPrediction, predict_labels
 from pfplab.prediction.outputs import (
@@ -168,7 +168,7 @@ class ClassesHead(TaskHead):
             raise InputError(f"The network counts as a classifier, but y has a number for each output. {TO_REGRESSION}")
         if values.shape == (examples, *self.shape) and (values.sum(axis=1) != 1).any():
             raise InputError(f"A row of y marks no class or several. {TO_LABELS.format('multilabel')}")
-        return as_labels(values, examples, self.shape[0], remedy=TO_REGRESSION)
+        return as_positions(as_labels(values, examples, self.shape[0], remedy=TO_REGRESSION), self.names)
 
     @staticmethod
     def scores(prediction: Any, y: np.ndarray) -> dict[str, float]:
@@ -255,7 +255,7 @@ class BinaryHead(LabelsHead):
         return predict_classes(two_classes(label_logits(result)), points=points, link=link)._named(names_of(result, 2))
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        return as_labels(class_numbers(y, self.names), examples, 2, TO_REGRESSION)
+        return as_positions(as_labels(class_numbers(y, self.names), examples, 2, TO_REGRESSION), self.names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -433,6 +433,8 @@ NO_LOGITS = (
 
 def check_logits(result: Any, of_labels: bool = False) -> None:
     """Refuse a result that names no task, but is known to hold no logits of classes, or none `of_labels`."""
+    if isinstance(result, list | tuple) and result and isinstance(result[0], np.ndarray):
+        result = np.asarray(result[0])  # one of the draws tells of all
     source = getattr(result, "_stacked", result)  # the components of a Mixture
     while type(source) is np.ndarray:
         source = source.base

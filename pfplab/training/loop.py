@@ -113,7 +113,10 @@ def train(
     """
     task_head(net, "Training")
     inputs, path = _inputs(x, net, batch_size), None if checkpoint is None else as_path(checkpoint)
-    net, resumes = start.with_names_of(net, x, y), path is not None and os.path.lexists(path)
+    had_classes, net = net.class_names, start.with_names_of(net, x, y)
+    if not had_classes:
+        start.check_class_order(net, inputs, y)
+    resumes = path is not None and os.path.lexists(path)
     if path and resumes and checkpoints.has_fixed_defaults(path):
         epochs, make_bayesian = EPOCHS if epochs is None else epochs, make_bayesian or False
     make_bayesian = start.is_ordinary(net) if make_bayesian is None else as_flag(make_bayesian, "make_bayesian")

@@ -14,7 +14,7 @@ from pfplab.distributions.base import Distribution, mean_of
 from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.network import Network, Path, as_batch, as_network, with_adaptation
+from pfplab.network import Network, Path, as_batch, as_inputs, as_network, with_adaptation
 from pfplab.propagation import head_of_pass
 from pfplab.training.backend import TorchBackend
 from pfplab.training.checkpoint import fingerprint
@@ -98,6 +98,9 @@ class TorchPass(torch.nn.Module):
         # Looked up anew in each call, since a copy of the module has other objects in its network.
         moments = {id(value): self.posterior[key].moments() for key, value in _parameters(body).items()}
         ops = TorchBackend(lambda parameter: moments.get(id(parameter)), dtype=dtype, device=device)
+        if hasattr(x, "columns") and self._net.feature_names:  # `var` and `cov` follow the frame's columns
+            x = as_inputs(x if var is None and cov is None else _with_noise(x, var, cov), self._net)
+            x, var, cov = (x.mean, x.var, x.cov) if isinstance(x, Gaussian) else (x, None, None)
         batch = _as_moments(ops, body.input_shape, x, var, cov)
         mode = mode_for(self._covariance, body, batch.var is not None, batch.cov is not None)
         with _without_autocast(device):
@@ -161,6 +164,10 @@ def _refuse_other_fixed_arrays(module: TorchPass, state: dict[str, Tensor], pref
             "The state_dict is of a network with other fixed arrays, such as a batch norm's running statistics, "
             "which it does not hold. Load it into pfp.to_torch of the network that it came from."
         )
+
+
+def _with_noise(table: Any, var: Any, cov: Any) -> Gaussian:
+    return Gaussian(table, np.einsum("bii->bi", as_array(cov, "The covariance")) if var is None else var, cov)
 
 
 def _as_moments(ops: TorchBackend, shape: Shape, x: Any, var: Any, cov: Any) -> Moments:

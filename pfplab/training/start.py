@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import optimize, special
 
 from pfplab.backend import NumpyBackend, Parameter
 from pfplab.chunks import chunks
@@ -42,6 +42,22 @@ def with_names_of(net: Network, x: Any, y: Any) -> Network:
     if net.head.name == "multilabel" and is_one_an_output:
         return net.with_names(classes=columns)
     return net.with_names(classes=_sorted_labels(y, max(net.output_shape[0], 2)))
+
+
+def check_class_order(net: Network, x: np.ndarray | Gaussian, y: Any) -> None:
+    """Refuse class names that were sorted from the labels, if `net` was trained with the classes in another order."""
+    if not net.class_names or net.head.name == "multilabel" or is_trained(net, x, y):
+        return
+    outputs, targets = _outputs_and_targets(net, x, y)
+    if net.head.name == "binary":
+        outputs, targets = (np.hstack([1 - each, each]) for each in (outputs, targets))
+    _, order = optimize.linear_sum_assignment(np.nan_to_num(outputs.T @ targets), maximize=True)
+    names, numbers = [net.class_names[at] for at in order], task_head(net, "Training").targets(y, x.shape[0])
+    if is_trained(net.with_names(classes=names), x, np.array(net.class_names)[numbers]):
+        raise InputError(
+            "The network has no class names, and its outputs do not follow the sorted labels, but another order. "
+            f"Name its classes first: net.with_names(classes={names})."
+        )
 
 
 def _sorted_labels(y: Any, count: int) -> Names | None:
@@ -105,6 +121,13 @@ def unit_of(layer: Layer, parameter: Parameter) -> float | None:
 
 def _errors(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """For each target or class, the mean squared error of the network's means, and that of the best constant."""
+    outputs, targets = _outputs_and_targets(net, x, y)
+    with np.errstate(all="ignore"):
+        return np.square(targets - outputs).mean(0), targets.var(0)
+
+
+def _outputs_and_targets(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For some examples, the means or probabilities that the mean weights give, and what they should be."""
     head, some = task_head(net, "Training"), slice(None, None, -(-x.shape[0] // _MOST_EXAMPLES))
     inputs, targets = mean_of(x)[some], head.loss_targets(y, x.shape[0])[some]
     with np.errstate(all="ignore"):  # training itself names a layer that overflows
@@ -116,4 +139,4 @@ def _errors(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray,
             outputs, targets = special.expit(outputs), targets.reshape(outputs.shape)
         else:
             outputs, targets = special.softmax(outputs, 1), targets[:, None] == np.arange(head.shape[0])
-        return np.square(targets - outputs).mean(0), targets.var(0)
+    return outputs, targets

@@ -147,3 +147,15 @@ def test_the_number_of_inputs_settles_the_header_of_their_targets(csv):
     assert read(path, labels=csv("0 0.5 0.1 0.3", "y.csv")).y.tolist() == [0.5, 0.1, 0.3]
     assert read(path, labels=csv("0 0.5 0.1", "y.csv")).y.tolist() == [0, 0.5, 0.1]
     assert read(path, labels=csv(",0 0,1 1,0 2,1", "y.csv")).y.tolist() == [1, 0, 1]
+
+
+def test_a_file_that_lacks_a_class_is_refused_for_a_network_without_names(tmp_path):
+    (tmp_path / "some.csv").write_text("a,kind\n1,lo\n2,mid\n")
+    with pytest.raises(pfp.PfpError, match="name 2 classes, but the network has 3"):
+        read(tmp_path / "some.csv", pfp.Network([pfp.layers.Dense(np.ones((3, 1)))], (1,)), target="kind")
+
+
+def test_the_only_label_that_does_not_repeat_may_be_a_heading(tmp_path):
+    (tmp_path / "spectra.csv").write_text("400,410,430,species\n" + "401,415,428,a\n399,409,433,b\n" * 2)
+    with pytest.raises(pfp.PfpError, match="may name the columns or be an example"):
+        read(tmp_path / "spectra.csv", target="-1")

@@ -47,6 +47,7 @@ POSITIVE = {
     "softplus-in-each-targets-units": lambda s: F.softplus(s) * UNITS + UNITS / 10,
     "exp": lambda s: torch.exp(0.5 * s.clamp(-3, 1)),
     "root": lambda s: (F.softplus(s) + 1e-3).sqrt(),
+    "inverse-root": lambda s: F.softplus(s).rsqrt(),
     "precision": lambda s: 1 / (1 + F.softplus(s)),
     "square": lambda s: s**2 + 0.01,
     "abs": lambda s: s.abs().clamp(min=0.05),
@@ -64,7 +65,7 @@ def test_a_deviation_or_a_variance_is_read_whatever_makes_it_positive(name, mean
     model = regressor(lambda mean, s: (mean, POSITIVE[name](s)))
     mean, noise = model(X)
     assert_predicts(imported(model, noise=meaning), mean, TO_STD[meaning](noise))
-    for word, message in ((None, "Say what it is with noise="), ("aleatoric", "cannot be negative")):
+    for word, message in ((None, "Say what it is"), ("aleatoric", "Say what it is"), ("log_var", "cannot be negative")):
         with pytest.raises(pfp.PfpError, match=message):
             imported(model, noise=word)
 
@@ -88,6 +89,7 @@ def written_in_place(mean, s):
 
 FORMS = {
     "cat": (lambda mean, s: torch.cat([mean, F.softplus(s)], -1), "std"),
+    "cat-in-other-units": (lambda mean, s: 4 * torch.cat([mean / 4, F.softplus(s).log().exp() / 4], -1), "std"),
     "stack": (lambda mean, s: torch.stack([mean, F.softplus(s)], -1), "std"),
     "in-place": (written_in_place, "std"),
     "list-with-a-kl-term": (lambda mean, s: [mean, F.softplus(s), torch.zeros(())], "std"),
@@ -150,6 +152,7 @@ def test_a_constant_noise_needs_its_meaning_too(tail, meaning):
 def test_a_kl_term_is_no_noise_and_a_normals_constant_scale_is():
     parts = {"a": nn.Linear(1, 2), "s": nn.Parameter(torch.tensor(0.5))}
     assert imported(Custom(lambda m, x: (m.a(x), m.a.weight.sum() - 9 * m.s), **parts))[-1].lacks_noise
+    assert imported(Custom(lambda m, x: (m.a(x), torch.tensor(0.0)), **parts))[-1].lacks_noise
     model = Custom(lambda m, x: (Normal(m.a(x), m.s.exp()), m.a.weight.sum()), **parts)
     assert_predicts(imported(model), model.a(X), model.s.exp())
 
@@ -163,6 +166,11 @@ def test_a_kl_term_is_no_noise_and_a_normals_constant_scale_is():
         (lambda mean, s: torch.cat([mean, s[:, :1]], 1), "log_var", "is odd"),
         (lambda mean, s: {"a": mean, "b": s}, "log_var", "which entry is the mean"),
         (lambda mean, s: (mean.exp(), s), "log_var", "exp, log or a power"),
+        (
+            lambda mean, s: [pyro.sample("y", pyro.distributions.Normal(mean, sd := s.exp())), (5 * mean, sd)][1],
+            None,
+            "units",
+        ),
         (lambda mean, s: Normal(mean, s.exp()), "var", "scale of a Normal"),
         (lambda mean, s: torch.distributions.Laplace(mean, s.exp()), None, "Laplace distribution"),
         (lambda mean, s: [pyro.sample("y", pyro.distributions.Normal(mean, s.exp())), 5 * mean][1], None, "same units"),
@@ -221,3 +229,43 @@ def test_training_through_the_rules_has_the_loss_of_pytorchs_draws():
     mean, s = (model.out(X) + 0.5**0.5 * torch.randn(50_000, 1, 4)).chunk(2, dim=-1)
     nll = -Normal(mean, F.softplus(s) + 0.1).log_prob(y).sum(2).mean(1).detach().numpy()
     assert history["nll"].item() == pytest.approx(nll.mean(), abs=4.5 * nll.std() / np.sqrt(len(nll)))
+
+
+def test_the_names_of_the_layers_show_a_pair_with_the_noise_first():
+    model = Custom(lambda m, x: (m.log_sigma(x), m.a(x)), a=nn.Linear(1, 2), log_sigma=nn.Linear(1, 2))
+    assert_predicts(imported(model), model.a(X), model.log_sigma(X).exp())
+
+
+@pytest.mark.parametrize("weights", ["all", "last_layer"])
+def test_a_laplace_fits_noise_is_in_the_units_of_the_module_that_holds_its_model(weights):
+    inner = nn.Sequential(nn.Linear(1, 4), nn.Tanh(), nn.Linear(4, 2))
+    fit = laplace.Laplace(inner, "regression", weights, "diag", sigma_noise=0.1)
+    fit.fit(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, X.repeat(1, 2)), 6))
+    net = imported(Custom(lambda m, x: 100 - UNITS * m.inner(x), inner=inner), posterior=fit)
+    assert_allclose(pfp.predict(pfp.propagate(net, X)).aleatoric_var[0], (0.1 * UNITS) ** 2, rtol=1e-4)
+    with pytest.warns(UserWarning, match="noise is that of inner"):
+        assert imported(Custom(lambda m, x: m.inner(x).tanh(), inner=inner), posterior=fit)[-1].lacks_noise
+
+
+class WithParam(pyro.nn.PyroModule):
+    def __init__(self):
+        super().__init__()
+        self.a = pyro.nn.PyroModule[nn.Linear](1, 1, bias=False)
+        self.a.weight = pyro.nn.PyroSample(pyro.distributions.Normal(torch.zeros(1, 1), 1.0).to_event(2))
+
+    def forward(self, x):
+        shift = pyro.param("shift", torch.tensor(1.0), constraint=torch.distributions.constraints.positive)
+        return pyro.sample("y", pyro.distributions.Normal(self.a(x) + shift, 0.1).to_event(2), obs=0 * x)
+
+
+def test_a_pyro_param_has_its_trained_value(tmp_path):
+    with (store := pyro.get_param_store()).scope():
+        (guide := pyro.infer.autoguide.AutoNormal(model := WithParam()))(X)
+        store["shift"] = torch.tensor(5.0)
+        live = imported(model, posterior=guide)
+        store.save(tmp_path / "store")
+        torch.save(guide.state_dict(), tmp_path / "guide")
+    for net in (live, pfp.import_checkpoint(tmp_path / "store", WithParam(), input_shape=(1,), task="regression")):
+        assert pfp.propagate(net, [0.0]).mean.item() == pytest.approx(5)
+    with pytest.raises(pfp.PfpError, match=r"lacks its pyro\.param 'shift'"):
+        pfp.import_checkpoint(tmp_path / "guide", WithParam(), input_shape=(1,), convention="pyro", task="regression")

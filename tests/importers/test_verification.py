@@ -226,3 +226,25 @@ def test_a_refusal_names_the_cause_and_not_the_shape(model, message):
 def test_the_imports_own_inputs_raise_no_warning_about_their_scale(recwarn):
     pfp.from_torch(Custom(lambda m, x: m.net((x - 100) / 0.1), net=mlp()), (3,), posterior={"net.0.bias": 1})
     assert not recwarn.list
+
+
+def test_dropouts_of_ones_own_follow_their_modes():
+    model = nn.Sequential(MyDropout(False), nn.Linear(3, 3), MyDropout(False)).eval()
+    given = {MyDropout: layers.Dropout(0.2)}
+    assert rates(pfp.from_torch(model, (3,), layers=given)) == [0.2, 0.2]
+    model[2].train()
+    net, x = pfp.from_torch(model, (3,), layers=given), torch.randn(2, 3)
+    assert [type(layer) for layer in net] == [layers.Dense, layers.Dropout]
+    assert_same_distribution(net, x, lambda: model(x))
+    assert not rates(pfp.from_torch(model, (3,), layers=given, dropout=False))
+
+
+def test_dropout_true_leaves_out_what_else_a_forward_does_in_training():
+    def forward(m, x):
+        out = m.a(F.dropout(x, 0.3, m.training))
+        return (out + torch.randn_like(out), x) if m.training else 100 + 50 * out
+
+    model, x = Custom(forward, a=nn.Linear(3, 2)), torch.randn(2, 3)
+    assert_same_distribution(
+        pfp.from_torch(model, (3,), dropout=True), x, lambda: 100 + 50 * model.a(F.dropout(x, 0.3))
+    )

@@ -157,3 +157,11 @@ def test_columns_name_a_regressors_targets():
 def test_names_that_do_not_fit_are_refused(change, message):
     with pytest.raises(pfp.PfpError, match=message):
         train(**{"net": ORDINARY, "x": TABLE, "y": LABELS, **change})
+
+
+def test_sorted_labels_do_not_scramble_the_classes_of_a_trained_network():
+    numbers, names = np.arange(30) % 3, np.array(["low", "mid", "high"])
+    net, x = pfp.Network([layers.Dense(9 * np.eye(3))], (3,)), np.eye(3)[numbers]
+    with pytest.raises(pfp.PfpError, match=r"with_names\(classes=\['low', 'mid', 'high'\]\)"):
+        train(net, x, names[numbers], epochs=1)
+    assert train(net.with_names(classes=names), x, names[numbers], epochs=1).history["accuracy"].item() == 1
