@@ -164,8 +164,10 @@ def ending(draw, shape, seed):
     outputs = draw.one_of(2, 4, 10)
     logits = [layers.Flatten(), dense(draw, (math.prod(shape),), outputs)]
     head = layers.GaussianHead(draw.one_of(None, -1.0), mean=0.5, std=2.0)
+    if seed % 12 == 9:
+        head = layers.HeteroscedasticHead(mean=0.5, std=2.0, link=[("softplus",), ("add", 0.1), ("log",)])
     labels = [*logits, layers.Sigmoid() if seed % 12 < 6 else layers.BernoulliHead()]
-    return [[], logits, [], [*logits, head], labels, [*logits, layers.Softmax()]][seed % 6]
+    return [[], logits, [layers.ValuesHead()], [*logits, head], labels, [*logits, layers.Softmax()]][seed % 6]
 
 
 @proposes(weight=5)
@@ -354,7 +356,8 @@ def batch_norm(draw, shape):
 @proposes()
 def normalize(draw, shape):
     size = draw.one_of((), shape[:1])
-    return layers.Normalize(draw.rng.uniform(-1, 1, size), draw.rng.uniform(0.5, 2, size))
+    mean, std = draw.rng.uniform(-1, 1, size), draw.rng.uniform(0.5, 2, size)
+    return layers.Scale(np.sign(mean) * std) if np.mean(mean) < 0 else layers.Normalize(mean, std)
 
 
 @proposes()

@@ -50,7 +50,8 @@ class Formula(Layer):
     steps: Link
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        unlimited = {"exp": np.exp, "log": lambda values: np.log(np.abs(values))}  # as the module computes them
+        # As the module computes them, without the limits of a link.
+        unlimited: dict[str, Any] = {"exp": np.exp, "log": lambda values: np.log(np.abs(values))}
         for step in self.steps:
             x = unlimited[step[0]](x) if step[0] in unlimited else apply_link(ops, (step,), x)
         return x

@@ -428,5 +428,7 @@ def _has_no_spread(result: Any) -> bool:
     if isinstance(result, Gaussian):
         variances = getattr(result, "_source", result).var  # of the logits behind any probabilities
         return variances.size > 0 and not variances.any()
-    draws = np.asarray(result) if isinstance(result, np.ndarray) and result.size else ()
-    return len(draws) > 1 and all(np.array_equal(draws[0], each) for each in draws[1:])
+    if not isinstance(result, np.ndarray) or len(result) < 2 or not result.size:
+        return False
+    first, *others = np.asarray(result)
+    return all(np.array_equal(first, each) for each in others)

@@ -314,7 +314,7 @@ def test_laplace(path, convention, prior):
     for architecture, shape in ((pfp.Network([dense[0], layers.ReLU(), dense[1]], [3]), None), (module, [3])):
         net = pfp.import_checkpoint(path, architecture, input_shape=shape, convention=convention)
         np.testing.assert_allclose(flat(net.body, "var"), fit.posterior_variance.detach(), rtol=1e-5)
-        np.testing.assert_array_equal(flat(net, "mean"), fit.mean)
+        np.testing.assert_array_equal(flat(net.body, "mean"), fit.mean)
     with pytest.raises(pfp.PfpError, match="'laplace-ef' for the empirical Fisher"):
         pfp.import_checkpoint(path, module, input_shape=[3])
     full = laplace.FullLaplace(module, "regression", backend=backend)
