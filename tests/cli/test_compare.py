@@ -107,6 +107,7 @@ def test_a_refusal_is_one_message_and_leaves_nothing(run, tmp_path, arguments, m
     assert sorted(path.name for path in tmp_path.iterdir()) == ["notes", "regression"]
 
 
+@pytest.mark.long
 def test_the_resnet_is_scored_on_garments(run):
     result = run("compare", "resnet", "--images", 30, "--draws", 5)
     assert "of Fashion-MNIST and of MNIST (unfamiliar)" in result.out

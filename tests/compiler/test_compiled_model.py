@@ -121,8 +121,11 @@ def test_a_sound_cache_entry_is_used_as_it_is(cache):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda content: content[: len(content) // 2], flip_a_byte, lambda content: b""],
-    ids=["truncated", "flipped-byte", "empty"],
+    [
+        pytest.param(flip_a_byte, id="flipped-byte"),
+        pytest.param(lambda content: content[: len(content) // 2], id="truncated", marks=pytest.mark.long),
+        pytest.param(lambda content: b"", id="empty", marks=pytest.mark.long),
+    ],
 )
 def test_a_damaged_cache_entry_is_rebuilt(cache, damage):
     damaged = {file: damage(content) for file, content in cache_files(cache).items()}

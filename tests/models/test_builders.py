@@ -73,6 +73,7 @@ def test_bundled_models_are_the_builders_networks_trained(name, data, accuracy):
     assert (pfp.propagate(net, x).mean.argmax(1) == y).mean() > accuracy - 3 * error
 
 
+@pytest.mark.long
 def test_the_bundled_resnet_compiles_to_its_reference():
     net, x = pfp.load("resnet"), pfp.datasets.load("fashion-mnist", "sample")[0][:8]
     assert_within_tolerance(run_compiled(net, x), pfp.propagate(net, x))

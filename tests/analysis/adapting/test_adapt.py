@@ -153,11 +153,13 @@ def test_information_that_only_rare_draws_make_does_not_spoil_the_pass(shared_da
     assert pfp.compile(adapted).strategy == "pass" and adapted.adaptation.variance_factor < 1.2
 
 
+@pytest.mark.long
 def test_an_accurate_pass_becomes_cheaper():
     table = pfp.adapt(pfp.load("lenet5"), pfp.datasets.load("mnist")[0][-32:], progress=False).adaptation.table
     assert table["work"]["after"] < 0.9 * table["work"]["before"]
 
 
+@pytest.mark.long
 def test_a_hybrid_is_chosen_where_only_the_last_layers_defeat_the_pass():
     rng = np.random.default_rng(0)
     fixed = [layers.Dense(weight(rng, 4, 8).mean * 6), layers.Dropout(0.1), layers.Tanh(), layers.Dense(6 * np.eye(4))]
@@ -200,6 +202,7 @@ def test_the_tools_run_the_fitted_pass(adapted):
     assert pfp.profile(adapted, seconds=0).table.index.str.contains("Conv2d").any()
 
 
+@pytest.mark.long
 def test_a_regressor_comes_closer_to_its_draws():
     net = deep_cnn(layers.GaussianHead(log_var=-2.0, mean=1.0, std=3.0))
     adapted, draws = pfp.adapt(net, X, progress=False), pfp.compile_sampler(net.body)(OTHERS, n=2000, seed=9)

@@ -70,7 +70,12 @@ def exported(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("model", "target"),
-    [*((model, target) for model in ("lenet5", "mlp", "resnet") for target in ("host", "pi3", "pi4")), ("mlp", "pi5")],
+    [
+        *((model, target) for model in ("lenet5", "mlp") for target in ("host", "pi3", "pi4")),
+        ("mlp", "pi5"),
+        ("resnet", "host"),
+        *(pytest.param("resnet", target, marks=pytest.mark.long) for target in ("pi3", "pi4")),
+    ],
 )
 def test_the_self_test_passes(exported, model, target):
     require(*PLATFORMS[target][:2])
@@ -207,6 +212,7 @@ def test_only_an_unedited_export_is_replaced(tmp_path):
         (3, layers.BernoulliHead()),
         (3, layers.Sigmoid()),
         (4, layers.GaussianHead(mean=5, std=2)),
+        (4, layers.HeteroscedasticHead(std=2, link=[("softplus",), ("add", [0.1, 1]), ("log",), ("multiply", 2)])),
     ],
     ids=str,
 )
