@@ -249,7 +249,8 @@ class Recorder(TorchFunctionMode):
         if shape[:1] != (self._batch,) or first.shape[:1] != (self._batch,):
             raise InputError(MOVES_BATCH)
         if name in RESHAPES:
-            node.layer = operations.reshaped(shape) if shape != first.shape else None
+            keeps_shape = shape == first.shape or (len(shape), first.ndim) == (1, 2)  # (batch,) is (batch, 1) here
+            node.layer = None if keeps_shape else operations.reshaped(shape)
         elif name in REPEATS:
             node.layer = operations.repeated(first.shape, shape)
         elif name == "copy":

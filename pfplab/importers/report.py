@@ -71,11 +71,7 @@ class ImportReport(Result):
 
     def _heading(self) -> list[str]:
         convention = self.convention + (f", variance = {self.formula}" if self.formula else "")
-        return [
-            "Import report: the network before any later change",
-            *_titled("Warning", self.warnings),
-            f"Convention: {convention}",
-        ]
+        return ["Import report", *_titled("Warning", self.warnings), f"Convention: {convention}"]
 
     def _formatted(self) -> "pd.DataFrame":
         import pandas as pd
