@@ -1,5 +1,6 @@
 """The names of features, targets and classes, and tables whose columns are matched to them."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from pfplab.errors import InputError
 Names = tuple[str, ...]
 
 _MOST_SHOWN = 12
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
 
 
 def as_name(value: Any) -> str:
@@ -82,35 +84,57 @@ def targets_by_name(y: Any, names: Names | None) -> Any:
 
 
 class Positions(np.ndarray):
-    """Labels that are known to be positions among the classes, where the classes have other numbers for names."""
+    """Labels that know that they are positions among these `classes`. Indexing keeps that, and arithmetic does not."""
+
+    classes: Names | None = None
+
+    @classmethod
+    def among(cls, classes: Names | None, y: np.ndarray) -> "Positions":
+        positions = y.view(cls)
+        positions.classes = classes
+        return positions
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.classes = getattr(source, "classes", None)
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 def as_positions(y: np.ndarray, names: Names | None) -> np.ndarray:
-    """Class numbers that `class_numbers` leaves as they are."""
-    return y.view(Positions) if _by_value(names) else y
+    """Class numbers, marked as such if `class_numbers` could take them for `names`."""
+    return Positions.among(names, y) if _by_value(names) else y
 
 
 def _by_value(names: Names | None) -> dict[float, int]:
-    """The position of each class, if the names are numbers other than the positions."""
-    try:
-        values = [float(name) for name in names or ()]
-    except ValueError:
-        return {}
-    return {} if values == list(range(len(values))) else {value: at for at, value in enumerate(values)}
+    """The position of each class that has a number for its name, unless those numbers are the positions."""
+    found = {float(name): at for at, name in enumerate(names or ()) if _NUMBER.fullmatch(name)}
+    return found if any(value != at for value, at in found.items()) else {}
 
 
-def _numeric_labels(y: Any, positions: dict[float, int]) -> Any:
-    """Numbers that may be the classes' names or their `positions`."""
-    values = as_array(y, "The array of labels")
+def check_spellings(labels: Sequence[str], source: str, remedy: str) -> None:
+    """Refuse different `labels` that seem to be spellings of one."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault("".join(label.casefold().split()), label)) != label:
+            raise InputError(
+                f"{source} has the labels {other!r} and {label!r}, which differ only in case or spacing. "
+                f"If they are one class, spell them alike. Otherwise: {remedy}"
+            )
+
+
+def _numeric_labels(y: Any, names: Names) -> Any:
+    """Numbers that may be the classes' `names` or their positions."""
+    values, positions = as_array(y, "The array of labels"), _by_value(names)
     if (values.ndim > 1 and values.shape[1] > 1) or not (found := set(values.ravel().tolist())) <= positions.keys():
         return y
     is_category = str(getattr(y, "dtype", "")) == "category"
-    if not is_category and found <= {*positions.values()} and any(positions[value] != value for value in found):
+    if not is_category and found <= {*range(len(names))} and any(positions[value] != value for value in found):
         raise InputError(
-            f"The classes are named {quoted([f'{value:g}' for value in positions])}, so numeric labels may be those "
+            f"The classes are named {quoted(names)}, so numeric labels may be those "
             "names or positions from 0. Give them as text: y.astype(str) for names, or "
             "np.array(net.class_names)[y] for positions."
         )
@@ -120,12 +144,15 @@ def _numeric_labels(y: Any, positions: dict[float, int]) -> Any:
 def class_numbers(y: Any, names: Names | None) -> Any:
     """Labels as their positions among the class `names`. Numbers are positions already, unless they are the names."""
     if isinstance(y, Positions):
-        return y
+        is_other_order = y.classes and names and y.classes != names and not set(y.classes).isdisjoint(names)
+        if not is_other_order:  # the same classes, perhaps under other names
+            return y
+        y = np.array(y.classes)[y]
     labels = y if isinstance(y, np.ndarray) or hasattr(y, "detach") else np.asarray(y, object)
     given = labels.ravel().tolist() if getattr(labels.dtype, "kind", "f") in "OUT" else []
     is_text = any(isinstance(label, str) for label in given)
-    if not is_text and (by_value := _by_value(names)):
-        return _numeric_labels(y, by_value)
+    if not is_text and names and _by_value(names):
+        return _numeric_labels(y, names)
     if not is_text and str(getattr(y, "dtype", "")) != "category":
         return y
     positions = {name: position for position, name in enumerate(names or ())}

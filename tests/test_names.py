@@ -205,3 +205,23 @@ def test_rows_and_uncertain_tables_are_matched_by_name_too():
     np.testing.assert_allclose(pfp.to_torch(net)(frame).mean.detach(), plain, rtol=1e-3, atol=1e-5)
     with pytest.raises(pfp.PfpError, match="lacks the network's columns"):
         pfp.propagate(net, pd.concat({"group": frame}, axis=1))
+
+
+def test_labels_from_a_file_keep_their_names(tmp_path):
+    (tmp_path / "levels.csv").write_text("a,b,c,y\n1,0,0,low\n0,1,0,mid\n0,0,1,high\n")
+    data = pfp.datasets.read(tmp_path / "levels.csv", target="y")
+    net = pfp.Network([layers.Dense(pfp.Gaussian(6 * np.eye(3), 0.01))], (3,))
+    named = net.with_names(classes=["low", "mid", "high"])
+    assert pfp.metrics.accuracy(pfp.predict(pfp.propagate(named, data.x[1:])), data.y[1:]) == 1
+    assert named.head.targets(data.y, 3).tolist() == [0, 1, 2]
+    assert pfp.training.train(PLAIN, data.x, data.y, epochs=1).network.class_names == data.classes
+
+
+def test_some_names_that_are_numbers_are_enough_to_make_numeric_labels_ambiguous():
+    with pytest.raises(pfp.PfpError, match="names or positions"):
+        PLAIN.with_names(classes=["1", "2", "3+"]).head.targets([1, 2], 2)
+
+
+def test_training_asks_about_labels_that_differ_only_in_case():
+    with pytest.raises(pfp.PfpError, match="differ only in case"):
+        pfp.training.train(PLAIN, TABLE, ["café", "CAFÉ", "tea"] * 2, epochs=1)

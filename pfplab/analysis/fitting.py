@@ -19,9 +19,9 @@ from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
 from pfplab.layers.overrides import overridden
 from pfplab.layers.shape import Reshaping
-from pfplab.network import Network, Path, as_inputs, warn_of_dropped_adaptation, with_adaptation
+from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import giving_logits, task_head
-from pfplab.prediction.heads import LabelsHead, predict
+from pfplab.prediction.heads import Head, LabelsHead, predict
 from pfplab.propagation import propagate
 from pfplab.results.base import Result
 from pfplab.sampling.draws import sample
@@ -152,6 +152,8 @@ def calibrate_to_labels(net: Network, x: Any, y: Any, *, covariance: str = "auto
     Fit
         Its errors are the negative log-likelihood of the labels.
     """
+    if type(as_network(net).head) is Head and net.output_shape == (1,):  # with labels, one output is a logit
+        net = with_adaptation(net.with_layers([*net.layers, BernoulliHead()]), net.adaptation)
     x = _held_out(net, x, "calibrate_to_labels")
     y = task_head(net, "calibrate_to_labels").targets(y, x.shape[0])
     out = propagate(giving_logits(net), x, covariance)

@@ -11,7 +11,7 @@ from pfplab.datasets.sources import Data, listed
 from pfplab.errors import InputError
 from pfplab.files.numerals import parse_number
 from pfplab.files.paths import PathLike
-from pfplab.names import Names, as_name, as_names, as_positions, quoted
+from pfplab.names import Names, Positions, as_name, as_names, check_spellings, quoted
 from pfplab.network import Network
 
 _GIVE_CLASSES = "List the classes in the network's order with classes (--classes on the command line)."
@@ -74,7 +74,9 @@ def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, a
         data = replace(data, notes=(*data.notes, *_on_folder_order(labels, outputs.class_count, source)))
     if classes is None and are_whole:
         return replace(data, y=np.array([int(text) for text in texts], np.int64).reshape(y.shape))
-    classes = classes or _as_classes(labels, source)
+    if classes is None:
+        check_spellings(labels, str(source), _GIVE_CLASSES)
+        classes = tuple(labels)
     if outputs.class_count and len(classes) != outputs.class_count:
         raise InputError(
             f"The labels in {source} name {len(classes)} classes, but the network has {outputs.class_count}. "
@@ -83,7 +85,7 @@ def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, a
     numbers = _class_numbers(labels, classes, source)
     note = f"The labels are {listed([f'{number} for {name!r}' for number, name in enumerate(classes)])}."
     y = np.array([numbers[text] for text in texts], np.int64).reshape(y.shape)
-    return replace(data, y=as_positions(y, classes), classes=classes, notes=(*data.notes, note))
+    return replace(data, y=Positions.among(classes, y), classes=classes, notes=(*data.notes, note))
 
 
 def _value(text: str) -> float | None:
@@ -106,18 +108,6 @@ def _class_numbers(labels: list[str], classes: Names, source: PathLike) -> dict[
             f"{quoted(classes)}. Correct the labels, or give the classes as the labels spell them (--classes)."
         )
     return {label: number for label, number in found.items() if number is not None}
-
-
-def _as_classes(labels: list[str], source: PathLike) -> Names:
-    """The labels, unless two seem to be spellings of one."""
-    seen: dict[str, str] = {}
-    for label in labels:
-        if (other := seen.setdefault("".join(label.casefold().split()), label)) != label:
-            raise InputError(
-                f"{source} has the labels {other!r} and {label!r}, which differ only in case or spacing. "
-                f"If they are one class, spell them alike. Otherwise: {_GIVE_CLASSES}"
-            )
-    return tuple(labels)
 
 
 def _on_folder_order(folders: list[str], class_count: int, source: PathLike) -> list[str]:

@@ -90,6 +90,8 @@ def _residual(shortcut: list[Layer], body: list[Layer]) -> Layer:
 
 
 def _mul(x: Any, other: Any) -> Layer:
+    if x is other:
+        return _power(x, 2)
     x, factor = (other, x) if _is_constant(x) else (x, other)
     if not _is_constant(factor):
         raise InputError("a product of two activations is not supported")

@@ -15,7 +15,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.layers.linear import Linear
-from pfplab.names import Names, as_name, column_names, quoted
+from pfplab.names import Names, Positions, as_name, check_spellings, column_names, quoted
 from pfplab.network import Network, Path, chunk_rows, run_forward
 from pfplab.network.randomness import is_random
 from pfplab.network.tasks import task_head
@@ -64,6 +64,8 @@ def _sorted_labels(y: Any, count: int) -> Names | None:
     """The `count` different labels, if they are text or categories and so are not class numbers."""
     if hasattr(y, "detach"):  # a torch tensor
         return None
+    if isinstance(y, Positions):  # as `datasets.read` gives them
+        return y.classes if len(y.classes or ()) == count else None
     labels = np.asarray(y, object).ravel()
     categories = list(getattr(getattr(y, "dtype", None), "categories", ()))
     if not any(isinstance(label, str) for label in labels):
@@ -71,6 +73,7 @@ def _sorted_labels(y: Any, count: int) -> Names | None:
     if (missing := pd.isna(labels)).any():
         raise InputError(f"The label of example {missing.argmax()} is missing. Drop the examples without a label.")
     names = sorted(set(map(as_name, categories if len(categories) == count else labels)))
+    check_spellings(names, "y", "Name the classes with net.with_names(classes=[...]).")
     if len(names) != count:
         raise InputError(
             f"The network has {count} classes, but the labels name {len(names)}: {quoted(names)}. Build it with "

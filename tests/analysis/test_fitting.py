@@ -134,3 +134,11 @@ def test_fits_match_columns_by_name_and_keep_the_names(ending):
         (pfp.match_sampling(net, table, n=50), pfp.match_sampling(plain, x, n=50)),
     ):
         assert found.factors == pytest.approx(expected.factors) and found.net.names == net.names
+
+
+def test_a_bare_logit_is_calibrated_as_a_binary_task():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 1))
+    y = rng.random(4000) < 1 / (1 + np.exp(-x[:, 0]))
+    fit = pfp.calibrate_to_labels(pfp.Network([pfp.layers.Dense(pfp.Gaussian([[3.0]], 1e-6))], (1,)), x, y)
+    assert fit.net.head.name == "binary" and fit.net[0].weight.mean.item() == pytest.approx(1, abs=0.18)

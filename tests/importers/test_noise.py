@@ -50,6 +50,7 @@ POSITIVE = {
     "inverse-root": lambda s: F.softplus(s).rsqrt(),
     "precision": lambda s: 1 / (1 + F.softplus(s)),
     "square": lambda s: s**2 + 0.01,
+    "times-itself": lambda s: s * s + 0.01,
     "abs": lambda s: s.abs().clamp(min=0.05),
     "elu": lambda s: F.elu(s) + 1,
     "sigmoid": lambda s: 3 * s.sigmoid(),

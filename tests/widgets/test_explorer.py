@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import gc
 import html
@@ -242,7 +243,7 @@ def test_a_mosaic_holds_every_value_once(shape):
         (CNN, {"images": {}}, "empty"),
         (CNN, {"images": []}, "at least one example"),
         (CNN, {"images": np.zeros((4, 5))}, "shape"),
-        (CNN, {"classes": "abc"}, "3 classes"),
+        (CNN, {"classes": list("abc")}, "3 classes"),
         (CNN, {"n": 1}, "at least 2"),
         (CNN, {"covariance": "all"}, "covariance"),
     ],
@@ -470,3 +471,12 @@ def test_code_finds_a_network_that_cannot_be_saved():
         pass
 
     assert_code_reproduces(pfp.widgets.explore(pfp.Network([random_dense(RNG, 2, 2), Own()], (2,)), n=10))
+
+
+def test_labels_are_matched_to_the_given_classes():
+    net, x = pfp.Network([pfp.layers.Dense(pfp.Gaussian(6 * np.eye(3), 0.01))], (3,)), np.eye(3)
+    for classes, labels in ((["1", "2", "3"], [1, 2, 3]), (["low", "mid", "high"], ["low", "mid", "high"])):
+        with contextlib.closing(pfp.widgets.explore(net, x, labels=labels, classes=classes, n=10)) as widget:
+            assert widget.overview().examples.sort_index()["class_pfp"].tolist() == classes
+    with pytest.raises(pfp.PfpError, match="contradicts"):
+        pfp.widgets.explore(net.with_names(classes=classes), x, classes=classes[::-1], n=10)

@@ -187,12 +187,10 @@ class Inputs:
 def _with_names(data: datasets.Data, net: Network) -> tuple[Any, Any]:
     """The inputs and labels of `data`, in forms that are matched to the names of `net`."""
     x: Any = data.x
-    y: Any = data.y
     if net.feature_names and data.columns:
         x = pd.DataFrame(x.reshape(len(x), -1), columns=data.columns)
-    if net.class_names and data.classes and np.ndim(y) == 1:
-        return x, np.array(data.classes)[y]
-    return x, pd.DataFrame(y, columns=data.target_columns) if np.ndim(y) == 2 else y
+    has_columns = data.y is not None and data.y.ndim == 2
+    return x, pd.DataFrame(data.y, columns=data.target_columns) if has_columns else data.y
 
 
 def find_columns(wanted: tuple[str, ...] | None, found: tuple[str, ...] | None, where: str) -> list[int] | None:

@@ -71,17 +71,14 @@ def _example(source: Source, index: int) -> str:
 
 @functools.cache  # the code that is on show is written again at every move of a control
 def _bundled_names() -> dict[str, str]:
-    return {_key(load(name)): name for name in model_names() if name not in PAPER_MODELS}
-
-
-def _key(net: Network) -> str:
-    return digest(net, net.names)
+    return {digest(load(name)): name for name in model_names() if name not in PAPER_MODELS}
 
 
 def _network(net: Network) -> str:
-    key = _key(net)
-    if name := _bundled_names().get(key):
-        return f"pfp.load({name!r})"
+    if name := _bundled_names().get(digest(net)):
+        names = ", ".join(f"{kind}={list(names)!r}" for kind, names in net.names.items())
+        return f"pfp.load({name!r})" + f".with_names({names})" * bool(names)
+    key = digest(net, net.names)
     path = keeping.FOLDER / f"model-{key[:10]}.safetensors"
     try:
         if not path.exists():

@@ -12,10 +12,12 @@ import numpy as np
 
 from pfplab.checks import as_int
 from pfplab.covariance import as_mode
+from pfplab.datasets.labels import with_class_names
 from pfplab.files.cache import atomic_write
 from pfplab.files.paths import PathLike, as_path
 from pfplab.network import Network
 from pfplab.network.scale import scale_problem
+from pfplab.network.tasks import task_head
 from pfplab.results.progress import progress_bar
 from pfplab.widgets.explorer import keeping
 from pfplab.widgets.explorer.browser import Picture, Upload
@@ -69,6 +71,8 @@ def explore(
     Explorer
     """
     n, seed = as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
+    if classes is not None and task_head(net, "explore").name != "regression":
+        net = with_class_names(net, classes)  # so that labels are matched to them
     return Explorer(net, images, classes, n, seed, as_mode(covariance), labels)
 
 
