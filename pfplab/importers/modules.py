@@ -18,7 +18,7 @@ from pfplab.importers.calls import tensors_in
 
 def core_of(module: Any) -> Any:
     """The model inside a wrapper that only compiles or repeats it, with the same parameters. Any other is itself."""
-    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(module).__mro__}
+    kinds = _kinds(module)
     if ("torch", "OptimizedModule") in kinds:
         return core_of(module._orig_mod)
     if ("torch_uncertainty", "StochasticModel") in kinds:
@@ -26,6 +26,11 @@ def core_of(module: Any) -> Any:
     if ("torch_uncertainty", "_MCDropout") in kinds:  # its eval mode leaves the chosen dropouts on
         return core_of(copy_of(module, {id(each): each for each in module.parameters()}).eval().core_model)
     return module
+
+
+def _kinds(module: Any) -> set[tuple[str, str]]:
+    """The package and the name of each of its classes."""
+    return {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(module).__mro__}
 
 
 def copy_of(module: torch.nn.Module, shared: Mapping[int, Any] | None = None) -> Any:
@@ -47,6 +52,8 @@ def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> to
     if not all(p.dtype == torch.float64 for p in working.parameters()):
         working.float()
     for name, part in working.named_modules():
+        if ("torch_uncertainty", "_MCDropout") in _kinds(part):  # inside another module, it must not repeat the batch
+            vars(part)["forward"] = part.core_model
         if known := recognise(part):
             for attribute, value in known[0].unfrozen.items():
                 setattr(part, attribute, value)

@@ -155,6 +155,8 @@ def _from_laplace(module: torch.nn.Module, fit: Any) -> ModulePosterior:
     else:
         tensors = fit.params
     notes = [] if is_last_layer else [LAPLACE_NOTE]
+    if not _equal(torch.cat([tensor.detach().flatten() for tensor in tensors]), fit.mean.detach()):
+        notes.append("The module's weights differ from the fit's means, which were taken, as the library samples them.")
     if not is_diagonal:
         parameters = _correlated(_split(module, tensors, 0 * fit.mean.detach(), fit.mean), fit.posterior_precision)
         return ModulePosterior(

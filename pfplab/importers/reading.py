@@ -23,7 +23,7 @@ VARIANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     LOG_VARIANCE: np.exp,
     STD: np.square,
 }
-_WRAPPERS = re.compile(r"^(?:(?:(?!ema|swa)\w*state_dict|model_state|model|module|net|network|_orig_mod)\.)+")
+_WRAPPERS = re.compile(r"^(?:(?:(?!ema|swa)\w*state_dict|model_state|state|model|module|net|network|_orig_mod)\.)+")
 
 
 @dataclass

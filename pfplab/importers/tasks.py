@@ -10,11 +10,26 @@ from pfplab.errors import InputError
 from pfplab.importers.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
 from pfplab.importers.probabilities import gives_probabilities, with_sigmoid_last
 from pfplab.importers.ranges import are_nonnegative
-from pfplab.layers import BernoulliHead, Flatten, GaussianHead, Layer, Normalize, Sigmoid, Softmax, ValuesHead
+from pfplab.layers import (
+    AvgPool1d,
+    AvgPool2d,
+    BernoulliHead,
+    Flatten,
+    GaussianHead,
+    GlobalAvgPool2d,
+    Layer,
+    MaxPool1d,
+    MaxPool2d,
+    Normalize,
+    Reduce,
+    Sigmoid,
+    Softmax,
+    ValuesHead,
+)
 from pfplab.layers.head import NO_NOISE
 from pfplab.layers.shape import Reshaping
 from pfplab.network import Network
-from pfplab.prediction.heads import TASKS, ClassesHead
+from pfplab.prediction.heads import TASKS, ClassesHead, RegressionHead, SoftmaxHead
 from pfplab.prediction.outputs import NO_LOGITS
 
 #: The words that `noise` takes, where the model computes its own.
@@ -67,6 +82,8 @@ def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Networ
         if type(net.head) is ClassesHead and (reason := _why_no_logits(net)):
             return without_prediction(net, reason)
         return net, _assumed(net)
+    if task in ("classes", "binary") and sum(length > 1 for length in net.output_shape) > 1:
+        raise InputError(f"task={task!r} does not fit an output of shape {net.output_shape}. {_PER_PIXEL}")
     if task != "regression" and not _ends_in_sigmoid(net):
         net = with_sigmoid_last(net)
     if task != "regression" and (reason := _why_no_logits(net)):
@@ -80,9 +97,18 @@ def without_prediction(net: Network, reason: str) -> tuple[Network, list[str]]:
 
 
 def _why_no_logits(net: Network) -> str:
-    if isinstance(_last_layer(net), GaussianHead | Softmax | Sigmoid):
-        return ""  # the head knows what these give
-    return _PROBABILITIES if gives_probabilities(net) else _NONNEGATIVE * bool(are_nonnegative(net).any())
+    if isinstance((flat := _flattened(net)).head, SoftmaxHead | RegressionHead) or _ends_in_sigmoid(flat):
+        return ""  # these heads take no logits from the outputs
+    if gives_probabilities(net):
+        return _PROBABILITIES
+    # Evidence comes straight from its activation. A pooled ReLU is how SqueezeNet and its kin make their logits.
+    is_pooled = isinstance(_last_layer(net), AvgPool1d | AvgPool2d | GlobalAvgPool2d | MaxPool1d | MaxPool2d | Reduce)
+    return _NONNEGATIVE if not is_pooled and are_nonnegative(net).any() else ""
+
+
+def _last_layer(net: Network) -> Layer | None:
+    """The last one that does more than change the shape."""
+    return next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
 
 
 def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
@@ -99,15 +125,10 @@ def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
 def as_logits_of_classes(net: Network) -> Network:
     """The outputs that a log_softmax followed, with a shift that hides a final activation from the head."""
     net = _flattened(net)
-    if type(net.head) is ClassesHead and not are_nonnegative(net).any():
+    if type(net.head) is ClassesHead:
         return net
     shift = 0.0 if _ends_in_sigmoid(net) else 1.0  # `predict` refuses logits that sum to one
     return net.with_layers([*net.layers, Normalize(shift, 1.0)])
-
-
-def _last_layer(net: Network) -> Layer | None:
-    """The last one that does more than change the shape."""
-    return next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
 
 
 def _flattened(net: Network) -> Network:
@@ -120,8 +141,6 @@ def _ends_in_sigmoid(net: Network) -> bool:
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
     last = _last_layer(net)
-    if task in ("classes", "binary") and sum(length > 1 for length in net.output_shape) > 1:
-        raise InputError(f"task={task!r} does not fit an output of shape {net.output_shape}. {_PER_PIXEL}")
     if isinstance(noise, str) and not isinstance(last, Softmax | GaussianHead | BernoulliHead):
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."

@@ -29,7 +29,7 @@ TOLERANCE = 1e-4
 
 # The standard deviation of each example. Those of 1 give the size of an ordinary output.
 _SCALES = np.array([1, 1, 1, 1, 0.01, 10, 1000])
-_DROPOUT_DRAWS, _STANDARD_ERRORS = 400, 6.0
+_DROPOUT_DRAWS, _MASK_ENTRIES, _STANDARD_ERRORS = 400, 1024, 6.0
 
 
 def verify(
@@ -62,7 +62,9 @@ def verify(
     def run(jitter: float = 0.0) -> np.ndarray:
         ops = _FixedDraws(with_noise, still, jitter)
         with np.errstate(all="ignore"):
-            ours = run_forward(ops, net.layers, ops.constant(x))
+            ours = x
+            for layer in net.layers:
+                ours = run_forward(ops, [layer], ops.constant(ours))  # which jitters each layer's input
             ours = ours if softmax_axis is None else log_softmax(ours, softmax_axis)
         return ours.reshape(theirs.shape) if ours.size == theirs.size else np.full(theirs.shape, np.inf)
 
@@ -71,10 +73,10 @@ def verify(
     sizes = np.abs(theirs).max(axis=2, where=is_finite, initial=1e-30, keepdims=True)
     sizes = np.maximum(sizes, sizes[_SCALES == 1].max(axis=0))
     errors = np.where(is_finite, np.abs((ours := run()) - theirs) / sizes, 0)
-    if not errors.max() <= TOLERANCE:  # a saturated unit or an exp can magnify the rounding of float32
+    if not errors.max() <= TOLERANCE:  # a norm, a saturated unit or an exp can magnify the rounding of float32
         with np.errstate(invalid="ignore"):
             rounding = np.nan_to_num(np.abs(run(jitter=1e-6) - ours) / sizes).max(axis=2, keepdims=True)
-        if not (errors <= TOLERANCE + 10 * rounding * (_SCALES != 1)[:, None, None]).all():
+        if not (errors <= TOLERANCE + 10 * rounding).all():
             raise _difference(np.nan_to_num(errors, nan=np.inf).max(axis=(1, 2)), with_noise, bool(stand_ins))
     return float(errors[_SCALES <= 1].max())
 
@@ -91,14 +93,14 @@ def _difference(errors: np.ndarray, with_noise: bool, has_stand_ins: bool) -> In
 
 def check_dropout(part: Module, layer: Dropout, shape: Shape, name: str) -> None:
     """Refuse a dropout `layer` that stands for a module whose own masks have other moments."""
-    ones, was_training = torch.ones(1, *shape), part.training
-    count = max(16, min(_DROPOUT_DRAWS, (1 << 22) // math.prod(shape)))
+    size, was_training = math.prod(shape), part.training
+    rows, count = max(1, min(32, _MASK_ENTRIES // size)), max(16, min(_DROPOUT_DRAWS, (1 << 22) // size))
     part.train()
-    theirs = np.array([as_numpy(results_of(part, ones.clone(), seed)[0].tensor) for seed in range(count)])
+    theirs = np.array([as_numpy(results_of(part, torch.ones(rows, *shape), seed)[0].tensor) for seed in range(count)])
     part.train(was_training)
-    ours = np.asarray(sample(Network([layer], shape), as_numpy(ones), n=count, progress=False))
-    if theirs.shape == ours.shape:
-        ours, theirs = (_mask_statistics(masks.reshape(count, *shape[:1], -1)) for masks in (ours, theirs))
+    ours = np.asarray(sample(Network([layer], shape), np.ones(shape), n=count * rows, progress=False))
+    if theirs.shape[2:] == shape:  # the rows of one call may share a mask, so each call counts once
+        ours, theirs = (_mask_statistics(masks.reshape(count, rows * shape[0], -1)) for masks in (ours, theirs))
         error = np.sqrt((ours.var(axis=1) + theirs.var(axis=1)) / count)
         if (np.abs(ours.mean(axis=1) - theirs.mean(axis=1)) <= _STANDARD_ERRORS * error + TOLERANCE).all():
             return

@@ -56,6 +56,7 @@ def test_a_sigmoid_is_applied_once_whatever_selects_or_clamps_its_values(name, t
         (lambda z, _: z.softmax(1)[:, 1], "binary"),
         (lambda z, _: z.sigmoid().mean(1), "binary"),
         (lambda z, _: z.softmax(1).clamp(1e-6, 1), "classes"),
+        (lambda z, _: torch.stack([z, -z], 1).softmax(2).flatten(1), "classes"),
         (lambda z, _: z.sigmoid() + 1e-6, "classes"),
         (lambda z, _: (z.tanh() + 1) / 2, "multilabel"),
         (lambda z, _: torch.cat([z, z.sigmoid()], 1), "multilabel"),
@@ -93,6 +94,15 @@ def test_outputs_that_cannot_be_negative_are_no_logits(tail, task):
     with pytest.raises(pfp.PfpError, match="cannot be negative"):
         pfp.from_torch(model, (1,), task=task)
     assert_has_moments_only(model)
+
+
+def test_a_pooled_relu_gives_logits():
+    model, x = (
+        nn.Sequential(nn.Conv2d(1, 3, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        torch.randn(2, 1, 4, 4),
+    )
+    found = pfp.predict(pfp.propagate(pfp.from_torch(model, (1, 4, 4), task="classes"), x))
+    assert_allclose(found.probs, model(x).softmax(1).detach(), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("channels", "task"), [(3, "classes"), (1, "binary")])

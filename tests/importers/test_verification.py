@@ -103,6 +103,14 @@ def test_rounding_that_large_inputs_magnify_is_no_difference():
     assert pfp.from_torch(model, (64,)).report.verification < 1e-5
 
 
+def test_rounding_that_a_norm_magnifies_is_no_difference_but_a_small_error_is():
+    model = Custom(lambda m, x: m.net((x - 288) / 10), net=nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 3)))
+    x = 288 + 10 * torch.randn(4, 16)
+    assert_allclose(pfp.propagate(pfp.from_torch(model, (16,)), x).mean, model(x).detach(), atol=1e-4)
+    with pytest.raises(pfp.PfpError, match="differs"):
+        pfp.from_torch(Custom(lambda m, x: m.net(x) * (1 + len(x) / 4000), net=mlp()), (3,))
+
+
 def test_a_bayesian_layer_is_known_when_called_by_its_forward():
     model = Custom(lambda m, x: first(m.fc.forward(x)), fc=library_layers("Reparameterization", True)[1])
     x = torch.randn(2, 2)
@@ -159,6 +167,7 @@ def test_torch_uncertaintys_mc_dropout(last_layer, expected):
     net = pfp.from_torch(model, (3,))
     assert rates(net) == expected and all(part.training for part in model.modules())
     assert_same_distribution(net, x, lambda: model.eval()(x))
+    assert rates(pfp.from_torch(nn.Sequential(mc_dropout(two_dropouts(), 4, last_layer)), (3,))) == expected
 
 
 def test_a_compiled_module_is_read_without_compiling_it():
@@ -193,7 +202,7 @@ def test_a_dropout_of_ones_own_is_held_to_its_masks(always):
     model = Custom(lambda m, x: x + m.conv(m.drop(x)), drop=MyDropout(always), conv=nn.Conv2d(2, 2, 1))
     x = torch.randn(1, *IMAGE)
     assert_same_distribution(pfp.from_torch(model, IMAGE, layers={MyDropout: layers.Dropout(0.2)}), x, lambda: model(x))
-    for wrong in (layers.Dropout(0.3), layers.Dropout2d(0.2)):
+    for wrong in (layers.Dropout(0.22), layers.Dropout2d(0.2)):
         with pytest.raises(pfp.PfpError, match="masks have another mean or variance"):
             pfp.from_torch(model, IMAGE, layers={MyDropout: wrong})
 

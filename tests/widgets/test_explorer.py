@@ -243,7 +243,7 @@ def test_a_mosaic_holds_every_value_once(shape):
         (CNN, {"images": {}}, "empty"),
         (CNN, {"images": []}, "at least one example"),
         (CNN, {"images": np.zeros((4, 5))}, "shape"),
-        (CNN, {"classes": list("abc")}, "3 classes"),
+        (CNN, {"classes": ["a", "b"]}, "3 classes"),
         (CNN, {"n": 1}, "at least 2"),
         (CNN, {"covariance": "all"}, "covariance"),
     ],
