@@ -140,7 +140,7 @@ def _flat(part: Sequence[Layer], shape: Shape) -> tuple[Layer, ...]:
 
 
 def _split_off_link(branch: Sequence[Layer], shape: Shape) -> tuple[list[Layer], Link]:
-    """`branch` without its last entrywise layers, and those as steps. The head integrates them exactly."""
+    """`branch` without its last entrywise layers, and those as steps. The head integrates over them."""
     shapes, moves, link = shapes_through(branch, shape), list[Layer](), tuple[Any, ...]()
     for at, layer in reversed(list(enumerate(branch))):
         if _only_moves(layer):

@@ -91,7 +91,7 @@ class GaussianHead(Layer):
 class HeteroscedasticHead(GaussianHead):
     """A `GaussianHead` whose input holds k values of f, then k of s, where the noise variance is exp(link(s)).
 
-    The prediction integrates the link over a Gaussian s, so it is as exact as that of `GaussianHead`.
+    The prediction integrates the link over a Gaussian s by quadrature, so the noise need not be log-normal.
     ``from_torch`` makes this layer for a module that returns a deviation or a variance.
 
     Parameters
