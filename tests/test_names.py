@@ -198,6 +198,9 @@ def test_rows_and_uncertain_tables_are_matched_by_name_too():
     for x in (pfp.Gaussian(turned, var), pfp.Gaussian(turned, turned.to_numpy() ** 2)[:]):
         np.testing.assert_allclose(pfp.propagate(CLASSIFIER, x).var, expected.var)
     np.testing.assert_allclose(pfp.to_torch(CLASSIFIER)(turned, var).var.detach(), expected.var, rtol=1e-3)
+    np.testing.assert_array_equal(
+        pfp.compile_twin(CLASSIFIER)(pfp.Gaussian(turned, var)), pfp.compile_twin(PLAIN)(TABLE.to_numpy())
+    )
     net, plain = PLAIN.with_names(features=list("abc")), pfp.propagate(PLAIN, TABLE).mean
     frame = TABLE.set_axis(list("abc"), axis=1)[list("cab")]
     for rows in (list(frame.itertuples()), [row for _, row in frame.iterrows()]):

@@ -36,7 +36,8 @@ class CompiledTwin:
     def __call__(self, x: Any) -> np.ndarray:
         if type(x) is np.ndarray:
             return self._run(x)[0]
-        return self._run(x.mean if isinstance(x, Gaussian) else in_order(x, self.net))[0]
+        x = in_order(x, self.net)
+        return self._run(x.mean if isinstance(x, Gaussian) else x)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledTwin, (self.net, self.threads)
