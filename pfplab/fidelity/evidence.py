@@ -10,6 +10,9 @@ from scipy.special import betaincinv, stdtrit
 
 from pfplab.fidelity.worth import ROUNDING, Distances, Worth, draws_at, without_noise
 
+#: The largest share of the examples that may get another class, or an interval that is far off.
+MOST_MISSES = 0.05
+
 # The least margin for the choice of examples, on a logarithmic scale, is this over the root of their number. A small
 # set cannot show its own spread: it may lack the few doubtful examples that make most of either score.
 _DISTANCE_MARGIN, _INFORMATION_MARGIN = 1.5, 0.5
@@ -46,6 +49,10 @@ class Misses(NamedTuple):
         """The ranges of their share. Any set may hold one near-tie, and a small one a few clear misses."""
         least = float(betaincinv(self.clear, self.predictions - self.clear + 1, 0.025)) if self.clear else 0.0
         return Score((0, max(self.seen - 1, 0) / self.predictions), (least, 1))
+
+    def are_few(self) -> bool | None:
+        """Whether their share is at most `MOST_MISSES`, or None if chance could decide it."""
+        return self.score().lies_in(0, MOST_MISSES)
 
 
 @dataclass(frozen=True, eq=False)

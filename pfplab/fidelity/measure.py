@@ -77,8 +77,6 @@ class Bar(NamedTuple):
 
 #: What a method needs in order to stand in for sampling.
 TRUSTED = Bar(worth=30, ratio=(0.7, 1.4), interval=1.2)
-#: The largest share of the examples that may get another class, or an interval that is far off.
-MOST_MISSES = 0.05
 
 
 class Yardstick:

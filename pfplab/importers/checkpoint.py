@@ -30,7 +30,7 @@ CONVENTIONS = (*state_dicts.FORMULAS, *flat.FORMULAS)
 
 _NOTHING_RANDOM = (
     "The file holds no posterior in a known convention, so nothing is random and the network has no model "
-    "uncertainty. pfp.train starts a posterior from its weights."
+    "uncertainty. pfp.training.train starts a posterior from its weights."
 )
 
 

@@ -7,10 +7,9 @@ from collections.abc import Collection
 
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.reading import STATISTICS, Reading, unwrapped
+from pfplab.importers.reading import ROLES, Reading, unwrapped
 from pfplab.importers.report import listed
 
-_ROLES = ("weight", "bias", *STATISTICS)
 # Noise, priors, and a plain copy of a random parameter.
 _BOOKKEEPING = re.compile(r"(^|[._])(eps|prior)|(^|\.)(weight|bias)$")
 
@@ -26,7 +25,7 @@ def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
     def is_extra(name: str) -> bool:
         if name in known:
             return False
-        if name.rpartition(".")[2] not in _ROLES:
+        if name.rpartition(".")[2] not in ROLES:
             return len(reading.parameters[name].shape) < 2
         if name not in inside:
             return True
@@ -57,7 +56,7 @@ def warn_of_unread(reading: Reading) -> None:
 
 def _home(reading: Reading) -> str | None:
     """What the keys of all layers start with, if they lie in a state dict. Pyro's keys hold a site's name later."""
-    layers = [(source.rpartition(".")[0], keys) for source, keys in reading.sources.values() if source.endswith(_ROLES)]
+    layers = [(source.rpartition(".")[0], keys) for source, keys in reading.sources.values() if source.endswith(ROLES)]
     paths = [layer.split(".")[:-1] for layer, keys in layers if any(key.startswith(layer) for key in keys)]
     shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*paths, strict=False))
     return "".join(f"{names[0]}." for names in shared) if paths else None

@@ -21,10 +21,9 @@ from pfplab.importers.bayesian_layers import as_numpy
 from pfplab.importers.modules import working_copy
 from pfplab.importers.posteriors import sampled_names
 from pfplab.importers.pyro import assumed_layout, stored_values
-from pfplab.importers.reading import EXP, STATISTICS, Reading, unwrapped
+from pfplab.importers.reading import EXP, ROLES, Reading, unwrapped
 from pfplab.importers.state_dicts import FORMULAS, Site, find_sites
 
-_POINTS = ("weight", "bias", *STATISTICS)
 # What a Bayesian layer keeps beside its posterior: its last noise, its prior, and a bias that is switched off.
 _LAYER_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior|mu|rho|sigma)([._]|$)")
 
@@ -59,7 +58,7 @@ class Slots(NamedTuple):
         own = tuple(f"{name}.".lstrip(".") for name, part in parts if isinstance(part, tuple(stand_ins)))
         known = dict.fromkeys(key for key in state if not key.startswith(own) and _has_axes(state[key]))
         sites = [site for site in find_sites(known) if not _is_switched_off(module, site.name)]
-        points = [key for key in state if key.rpartition(".")[2] in _POINTS]
+        points = [key for key in state if key.rpartition(".")[2] in ROLES]
         bayesian = tuple(site.name.removesuffix(site.name.rpartition(".")[2]) for site in sites)
 
         def is_other(key: str) -> bool:
@@ -69,7 +68,7 @@ class Slots(NamedTuple):
             fields = (key.removeprefix(layer) for layer in bayesian if key.startswith(layer))
             is_posterior = any(key in site.means + site.scales for site in sites)
             is_bookkeeping = name == "num_batches_tracked" or any(map(_LAYER_BOOKKEEPING.search, fields))
-            return not (name in _POINTS or is_posterior or is_bookkeeping)
+            return not (name in ROLES or is_posterior or is_bookkeeping)
 
         buffers = [f"{name}.{field}".lstrip(".") for name, part in module.named_modules() for field in part._buffers]
         unset = [key for key in buffers if key not in state and is_other(key)]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.bayesian_layers import recognise
 from pfplab.importers.calls import tensors_in
@@ -18,19 +19,27 @@ from pfplab.importers.calls import tensors_in
 
 def core_of(module: Any) -> Any:
     """The model inside a wrapper that only compiles or repeats it, with the same parameters. Any other is itself."""
-    kinds = _kinds(module)
-    if ("torch", "OptimizedModule") in kinds:
+    if is_a(module, "torch", "OptimizedModule"):
         return core_of(module._orig_mod)
-    if ("torch_uncertainty", "StochasticModel") in kinds:
+    if is_a(module, "torch_uncertainty", "StochasticModel"):
         return core_of(module.core_model)
-    if ("torch_uncertainty", "_MCDropout") in kinds:  # its eval mode leaves the chosen dropouts on
+    if is_a(module, "torch_uncertainty", "_MCDropout"):  # its eval mode leaves the chosen dropouts on
         return core_of(copy_of(module, {id(each): each for each in module.parameters()}).eval().core_model)
     return module
 
 
-def _kinds(module: Any) -> set[tuple[str, str]]:
-    """The package and the name of each of its classes."""
-    return {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(module).__mro__}
+def is_a(value: Any, package: str, name: str) -> bool:
+    """Whether `value` is an instance of the class `name` in `package`, which need not be installed."""
+    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)
+
+
+def dtype_of(module: torch.nn.Module) -> torch.dtype:
+    return next((p.dtype for p in module.parameters()), torch.float32)
+
+
+def trial_inputs(module: torch.nn.Module, shape: Shape) -> torch.Tensor:
+    """Three random examples to run `module` on, the same at every call."""
+    return torch.tensor(np.random.default_rng(0).standard_normal((3, *shape)), dtype=dtype_of(module))
 
 
 def copy_of(module: torch.nn.Module, shared: Mapping[int, Any] | None = None) -> Any:
@@ -52,7 +61,7 @@ def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> to
     if not all(p.dtype == torch.float64 for p in working.parameters()):
         working.float()
     for name, part in working.named_modules():
-        if ("torch_uncertainty", "_MCDropout") in _kinds(part):  # inside another module, it must not repeat the batch
+        if is_a(part, "torch_uncertainty", "_MCDropout"):  # inside another module, it must not repeat the batch
             vars(part)["forward"] = part.core_model
         if known := recognise(part):
             for attribute, value in known[0].unfrozen.items():

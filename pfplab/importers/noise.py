@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pfplab import layers
-from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
@@ -17,6 +17,7 @@ from pfplab.importers.ranges import are_nonnegative
 from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, Layer
 from pfplab.layers.base import shapes_through
 from pfplab.layers.links import Link, apply_link
+from pfplab.layers.overrides import is_built_in
 from pfplab.layers.shape import Reshaping
 from pfplab.network import Network
 
@@ -89,11 +90,7 @@ def may_hold_noise(net: Network) -> bool:
 def with_noise_at_the_mean(net: Network) -> Network:
     """A regressor that computes its noise outputs from the mean weights, and only its means from random ones."""
     (*body, head), (targets,) = net.layers, net.output_shape
-
-    def mean(_: Any, __: str, parameter: Parameter) -> Parameter:
-        return mean_of(parameter)
-
-    fixed = net.map_parameters(mean).layers[:-1]
+    fixed = net.map_parameters(lambda _, __, parameter: mean_of(parameter)).layers[:-1]
     halves = (*body, layers.Slice(np.s_[:, :targets])), (*fixed, layers.Slice(np.s_[:, targets:]))
     return net.with_layers([Concat(halves), head])
 
@@ -166,7 +163,7 @@ def _only_moves(layer: Layer) -> bool:
 
 def _as_steps(layer: Layer) -> Link | None:
     """The steps of a link that compute what `layer` does, or None."""
-    if type(layer).__module__.partition(".")[0] != "pfplab":  # a subclass may compute something else
+    if not is_built_in(type(layer)):  # a subclass may compute something else
         return None
     match layer:
         case Formula(steps=steps):

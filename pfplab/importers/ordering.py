@@ -7,7 +7,7 @@ from typing import Any
 
 from pfplab.backend import Parameter
 from pfplab.errors import InputError
-from pfplab.importers.reading import STATISTICS, natural
+from pfplab.importers.reading import ROLES, natural
 
 #: A layer's "weight", "bias" and running statistics, as far as it has them.
 Weights = dict[str, Parameter]
@@ -18,7 +18,7 @@ def group_by_layer(parameters: dict[str, Parameter], keeps_order: bool, order: A
     layers: dict[str, Weights] = {}
     for name in sorted(parameters, key=lambda name: name.endswith("bias")):  # Pyro stores point estimates first
         layer, _, role = name.rpartition(".")
-        if role not in ("weight", "bias", *STATISTICS):
+        if role not in ROLES:
             raise InputError(f"Its parameter {name!r} of shape {parameters[name].shape} is no '.weight' or '.bias'.")
         layers.setdefault(layer, {})[role] = parameters[name]
     if order is None:

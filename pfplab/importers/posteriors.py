@@ -14,6 +14,7 @@ from pfplab.errors import InputError
 from pfplab.importers import hessians
 from pfplab.importers.bayesian_layers import as_numpy
 from pfplab.importers.flat import FORMULAS, LAPLACE_NOTE, noise_note
+from pfplab.importers.modules import is_a
 
 
 @dataclasses.dataclass
@@ -56,9 +57,9 @@ def read_posterior(module: torch.nn.Module, posterior: Any, needs_noise: bool = 
         return ModulePosterior("", "", {})
     if isinstance(posterior, Mapping):
         return _from_mapping(module, posterior)
-    if _is(posterior, "ivon", "IVON"):
+    if is_a(posterior, "ivon", "IVON"):
         return _from_ivon(module, posterior)
-    if _is(posterior, "laplace", "BaseLaplace"):
+    if is_a(posterior, "laplace", "BaseLaplace"):
         found = _from_laplace(module, posterior)
         found.likelihood = str(posterior.likelihood)
         if needs_noise and found.likelihood == "regression":
@@ -67,7 +68,7 @@ def read_posterior(module: torch.nn.Module, posterior: Any, needs_noise: bool = 
             found.notes.append(noise_note(found.noise))
             found.part = _fitted_part(module, posterior)
         return found
-    if _is(posterior, "pyro", "AutoGuide"):
+    if is_a(posterior, "pyro", "AutoGuide"):
         return _from_guide(module, posterior, needs_noise)
     if type(posterior).__name__ == "AutoNormalMessenger":
         raise InputError(
@@ -84,10 +85,6 @@ def sampled_names(module: torch.nn.Module) -> list[str]:
     """The names of a module's ``PyroSample`` attributes."""
     parts = module.named_modules()
     return [f"{name}.{field}".lstrip(".") for name, part in parts for field in getattr(part, "_pyro_samples", ())]
-
-
-def _is(value: Any, package: str, name: str) -> bool:
-    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)
 
 
 def _gaussian(name: str, mean: Any, var: Any) -> Gaussian:
@@ -142,9 +139,9 @@ def _from_ivon(module: torch.nn.Module, optimiser: Any) -> ModulePosterior:
 
 
 def _from_laplace(module: torch.nn.Module, fit: Any) -> ModulePosterior:
-    is_diagonal, is_last_layer = _is(fit, "laplace", "DiagLaplace"), _is(fit, "laplace", "LLLaplace")
-    is_subnetwork = _is(fit, "laplace", "SubnetLaplace")
-    has_hessian = any(_is(fit, "laplace", kind) for kind in ("KronLaplace", "FullLaplace")) and not is_subnetwork
+    is_diagonal, is_last_layer = is_a(fit, "laplace", "DiagLaplace"), is_a(fit, "laplace", "LLLaplace")
+    is_subnetwork = is_a(fit, "laplace", "SubnetLaplace")
+    has_hessian = any(is_a(fit, "laplace", kind) for kind in ("KronLaplace", "FullLaplace")) and not is_subnetwork
     if not (is_diagonal or (has_hessian and (is_last_layer or _is_one_linear(fit)))):
         raise InputError(f"{type(fit).__name__} is not diagonal. {hessians.REMEDY}")
     if not fit.n_data:
@@ -194,7 +191,7 @@ def _fitted_layer(module: torch.nn.Module, fit: Any) -> torch.nn.Module:
     The fit's model may be a copy of the module, a head of it, or a model whose head it is. So names differ, and the
     values must show that one of the two is a part of the other.
     """
-    theirs = list(fit.model.last_layer.parameters() if _is(fit, "laplace", "LLLaplace") else fit.params)
+    theirs = list(fit.model.last_layer.parameters() if is_a(fit, "laplace", "LLLaplace") else fit.params)
     parts = fit.mean.detach().split([tensor.numel() for tensor in theirs])
     means = [part.reshape(tensor.shape) for part, tensor in zip(parts, theirs, strict=True)]
     found = {
@@ -217,7 +214,7 @@ def _fitted_layer(module: torch.nn.Module, fit: Any) -> torch.nn.Module:
 
 def _fitted_part(module: torch.nn.Module, fit: Any) -> str:
     """The name of the submodule that is a fit's model, or a copy of it. Empty if there is none."""
-    model = fit.model.model if _is(fit, "laplace", "LLLaplace") else fit.model
+    model = fit.model.model if is_a(fit, "laplace", "LLLaplace") else fit.model
     theirs = list(model.parameters())
     for name, part in module.named_modules():
         own = list(part.parameters())
@@ -239,20 +236,20 @@ def _equal(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def _sites(guide: Any) -> dict[str, tuple[Any, Any, Any]]:
     """The mean, standard deviation and support of each of a guide's sites."""
-    if guide.prototype_trace is None and not _is(guide, "pyro", "AutoCallable"):
+    if guide.prototype_trace is None and not is_a(guide, "pyro", "AutoCallable"):
         raise InputError(f"The {type(guide).__name__} guide has never run. Train it first.")
-    if _is(guide, "pyro", "AutoGuideList"):
+    if is_a(guide, "pyro", "AutoGuideList"):
         return {name: site for part in guide for name, site in _sites(part).items()}
     methods = (getattr(type(guide), method, None) for method in ("forward", "get_posterior"))
     is_unchanged = all(method is None or method.__module__.startswith("pyro.") for method in methods)
     if not (
-        is_unchanged and any(_is(guide, "pyro", kind) for kind in ("AutoNormal", "AutoDiagonalNormal", "AutoDelta"))
+        is_unchanged and any(is_a(guide, "pyro", kind) for kind in ("AutoNormal", "AutoDiagonalNormal", "AutoDelta"))
     ):
         raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
     supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
-    if _is(guide, "pyro", "AutoNormal"):
+    if is_a(guide, "pyro", "AutoNormal"):
         return {name: (*guide._get_loc_and_scale(name), support) for name, support in supports.items()}
-    if _is(guide, "pyro", "AutoDiagonalNormal"):
+    if is_a(guide, "pyro", "AutoDiagonalNormal"):
         pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
         return {site["name"]: (loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
     return {name: (value, 0 * value, torch.distributions.constraints.real) for name, value in guide.median().items()}

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyro
 import torch
 from pyro import poutine
@@ -14,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from pfplab.errors import InputError
 from pfplab.importers.distributions import entrywise
+from pfplab.importers.modules import trial_inputs
 from pfplab.importers.pyro_draws import is_draw
 
 
@@ -128,9 +128,7 @@ def _first_tensor(args: Any, kwargs: Mapping[str, Any]) -> Any:
 
 def of_module(module: torch.nn.Module, shape: tuple[int, ...], params: Mapping[str, Any]) -> Model:
     """A module as the model, on a few random inputs."""
-    dtype = next((p.dtype for p in module.parameters()), torch.float32)
-    x = torch.tensor(np.random.default_rng(0).standard_normal((3, *shape)), dtype=dtype)
-    return Model(module, module, (x,), {}, params, {})
+    return Model(module, module, (trial_inputs(module, shape),), {}, params, {})
 
 
 def of_guide(module: torch.nn.Module, guide: Any, site_of: Mapping[str, str]) -> Model:

@@ -15,6 +15,8 @@ from pfplab.files.inert_pickle import Instance
 from pfplab.files.tensor_files import ExtraState
 
 STATISTICS = ("running_mean", "running_var")
+#: What a plain layer stores.
+ROLES = ("weight", "bias", *STATISTICS)
 
 SOFTPLUS, EXP, LOG_VARIANCE, STD = "softplus(u)²", "exp(2u)", "exp(u)", "u²"
 VARIANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from pfplab.errors import FormatError, InputError
 from pfplab.importers.pyro_guides import which_guide
-from pfplab.importers.reading import EXP, LOG_VARIANCE, SOFTPLUS, STATISTICS, STD, Reading, unwrapped
+from pfplab.importers.reading import EXP, LOG_VARIANCE, ROLES, SOFTPLUS, STD, Reading, unwrapped
 
 FORMULAS = {
     "pyro": SOFTPLUS,
@@ -142,7 +142,7 @@ def read_points(reading: Reading, others: Collection[str]) -> None:
             continue
         if f".{key}".endswith(endings):
             reading.add(key, reading.take_as_stored(key))
-        elif key.rpartition(".")[2] in ("weight", "bias", *STATISTICS) and reading.rank(key):
+        elif key.rpartition(".")[2] in ROLES and reading.rank(key):
             reading.add(key, reading.take(key))
 
 

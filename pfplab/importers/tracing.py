@@ -14,7 +14,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.bayesian_layers import conflicts, is_flipout, recognise
 from pfplab.importers.graph import Node, ancestry, nest
-from pfplab.importers.modules import around_forwards, copy_of, running_plainly, set_modes, working_copy
+from pfplab.importers.modules import around_forwards, copy_of, running_plainly, set_modes, trial_inputs, working_copy
 from pfplab.importers.noise import Formula
 from pfplab.importers.operations import IDENTITIES, RESHAPES
 from pfplab.importers.posteriors import ModulePosterior
@@ -26,8 +26,6 @@ from pfplab.importers.verification import check_dropout, verify
 from pfplab.layers import Concat, Dropout, Flatten
 from pfplab.network import Network, Path
 from pfplab.network.randomness import has_dropout
-
-_BATCH = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +80,8 @@ def _record(
     """Record `module` in the modes in which it predicts, and leave it in those."""
 
     def run(forced: Collection[torch.nn.Module] = ()) -> Recorder:
-        return Recorder(module, _inputs(module, shape), random, dataclasses.replace(choices, forced=frozenset(forced)))
+        chosen = dataclasses.replace(choices, forced=frozenset(forced))
+        return Recorder(module, trial_inputs(module, shape), random, chosen)
 
     training = {part for part in module.modules() if part.training}
     set_modes(module, keep=dropout is not False)
@@ -99,11 +98,6 @@ def _record(
         for part in switched:
             part.training = False
     return recorder
-
-
-def _inputs(module: torch.nn.Module, shape: Shape) -> torch.Tensor:
-    dtype = next((p.dtype for p in module.parameters()), torch.float32)
-    return torch.tensor(np.random.default_rng(0).standard_normal((_BATCH, *shape)), dtype=dtype)
 
 
 def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, fitted: ModulePosterior) -> Trace:
@@ -180,7 +174,7 @@ def _nodes(recorder: Recorder, outputs: list[int]) -> list[Node]:
 
 
 def _final_log_softmax(nodes: list[Node]) -> Node | None:
-    """The node of a log_softmax that is followed at most by a change of shape, which it then moves behind."""
+    """The node of a log_softmax that is followed at most by changes of shape. Those are removed from `nodes`."""
     node = nodes[-1]
     while node.operation in RESHAPES | IDENTITIES and not node.problem:
         node = node.inputs[0]
@@ -239,7 +233,7 @@ def _noise(
     changed = copy_of(module)
     for name, parameter in changed.named_parameters():
         parameter.data = parameter.data if name in unused else 0.5 * parameter.data + 0.25
-    again = results_of(changed, _inputs(module, shape), seed=1)
+    again = results_of(changed, trial_inputs(module, shape), seed=1)
     steady = [results[at] for at in constants if torch.equal(results[at].tensor, again[at].tensor)]
     named = [(each, recorder.names.get(each.tensor, "")) for each in steady]
     # A lone zero without a name is the KL term of a model that has none.
@@ -258,6 +252,6 @@ def _slope(module: torch.nn.Module, shape: Shape, part: str, output: int) -> np.
         return result
 
     with around_forwards(module, replace):
-        found = torch.cat([results_of(module, _inputs(module, shape), 0)[output].tensor for _ in range(8)])
+        found = torch.cat([results_of(module, trial_inputs(module, shape), 0)[output].tensor for _ in range(8)])
     inner, outer = (each.reshape(len(each), -1) for each in (torch.cat(given), found))
     return affine_slope(inner, outer) if inner.shape == outer.shape else None

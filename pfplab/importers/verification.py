@@ -16,7 +16,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.bayesian_layers import as_numpy, recognise
 from pfplab.importers.calls import DROPOUTS, Call, tensors_in
-from pfplab.importers.modules import around_forwards
+from pfplab.importers.modules import around_forwards, dtype_of
 from pfplab.importers.recorder import Recorder
 from pfplab.importers.results import results_of
 from pfplab.layers import Dropout, Layer
@@ -45,7 +45,7 @@ def verify(
     Both use mean weights and no dropout, or `with_noise` the same draw of both. A layer that stands for a module keeps
     its means. `net` lacks a final log_softmax over any `softmax_axis`.
     """
-    rng, dtype = np.random.default_rng(1), next((p.dtype for p in module.parameters()), torch.float32)
+    rng, dtype = np.random.default_rng(1), dtype_of(module)
     x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
     x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
     stand_ins = {part: node.layer for part, node, _ in recorder.stand_ins if node.layer}

@@ -430,5 +430,5 @@ def _has_no_spread(result: Any) -> bool:
         return variances.size > 0 and not variances.any()
     if not isinstance(result, np.ndarray) or len(result) < 2 or not result.size:
         return False
-    first, *others = np.asarray(result)
-    return all(np.array_equal(first, each) for each in others)
+    draws = np.asarray(result)
+    return all(np.array_equal(draws[0], each) for each in draws[1:])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pfplab.covariance.work import is_affordable
 from pfplab.errors import PfpError
 from pfplab.fidelity.evidence import Evidence
-from pfplab.fidelity.measure import MOST_MISSES, TRUSTED, Agreement
+from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.network import Network
 from pfplab.strategies.fixed import DRAWS
 
@@ -49,8 +49,8 @@ def tried_remedy(
         except PfpError:  # the network is too large for it
             continue
         scores, bar = [Agreement.of(each) for each in found], TRUSTED.for_draws(found[0].n)
-        misses = (counted.score() for each in found for counted in (each.flips, each.far_intervals))
-        if not any(map(bar.faults, scores)) and False not in (score.lies_in(0, MOST_MISSES) for score in misses):
+        are_few = (misses.are_few() for each in found for misses in (each.flips, each.far_intervals))
+        if not any(map(bar.faults, scores)) and False not in are_few:
             shown = "; ".join(_in_words(each) for each in found if each.varies) or "it agrees with every draw"
             remedy = f"Use pfp.compile(net, {arguments}), which was tried on the same examples: {shown}."
             return remedy if options.get("strategy") == "pass" else remedy + adapting

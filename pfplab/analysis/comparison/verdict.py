@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from pfplab.fidelity.evidence import Evidence, Misses
-from pfplab.fidelity.measure import MOST_MISSES, TRUSTED
+from pfplab.fidelity.evidence import MOST_MISSES, Evidence, Misses
+from pfplab.fidelity.measure import TRUSTED
 from pfplab.fidelity.weighing import FAR
 from pfplab.fidelity.worth import FEWEST_EXAMPLES
 
@@ -86,13 +86,9 @@ def _tests(found: Evidence) -> dict[str, bool | None]:
         worth: found.worth_score().lies_in(TRUSTED.worth, math.inf),
         f"its {{quantity}} ({low} to {high} times sampling's)": found.information_score().lies_in(low, high),
         f"its 95% intervals (within a factor of {widest} of sampling's)": found.interval_score().lies_in(0, widest),
-        f"its classes (at most {MOST_MISSES:.0%} differ from sampling's)": _are_few(found.flips),
-        f"its worst intervals (at most {MOST_MISSES:.0%} are far off)": _are_few(found.far_intervals),
+        f"its classes (at most {MOST_MISSES:.0%} differ from sampling's)": found.flips.are_few(),
+        f"its worst intervals (at most {MOST_MISSES:.0%} are far off)": found.far_intervals.are_few(),
     }
-
-
-def _are_few(misses: Misses) -> bool | None:
-    return misses.score().lies_in(0, MOST_MISSES)
 
 
 def _all_of(*outcomes: bool | None) -> bool | None:
@@ -116,7 +112,7 @@ def _finding(name: str, found: Evidence, quantity: str) -> str:
 
 
 def _in_words(misses: Misses, what: str) -> str:
-    if _are_few(misses):
+    if misses.are_few():
         return ""
     seen, clear = misses.seen / misses.predictions, misses.clear / misses.predictions
     return f", but {seen:.0%} of its {what} ({clear:.0%} beyond the draws' noise)"
