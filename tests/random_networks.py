@@ -12,8 +12,8 @@ import numpy as np
 import pfplab as pfp
 from pfplab import layers
 from pfplab.analysis.adapting.places import bends, places_of, short_starts, shortcuts_before
-from pfplab.layers.maximum import MAX_RULES
-from pfplab.layers.stand_ins import Correction
+from pfplab.layers.adapted import Correction
+from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import with_adaptation
 from pfplab.network.adaptation import Adaptation
 from tests.support import correlated_dense

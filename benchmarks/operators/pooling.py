@@ -5,7 +5,7 @@ from scipy.special import log_ndtr
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.layers.maximum import MAX_RULES
+from pfplab.layers.reductions.maximum import MAX_RULES
 
 WINDOWS = 500
 

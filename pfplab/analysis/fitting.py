@@ -18,7 +18,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
 from pfplab.layers.overrides import overridden
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction.heads import Head, LabelsHead, predict

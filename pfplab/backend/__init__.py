@@ -1,6 +1,7 @@
 """The operations that layers are written in, and their NumPy implementation."""
 
 from pfplab.backend.protocol import Backend, Moments, Parameter, Tensor
+from pfplab.backend.protocol import total as total
 from pfplab.backend.reference import NumpyBackend
 from pfplab.backend.window import Window
 

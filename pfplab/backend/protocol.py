@@ -29,6 +29,12 @@ class Moments:
     cov: Tensor | None = None
 
 
+def total(*terms: Tensor | None) -> Tensor | None:
+    """The sum of the terms that are present, or None."""
+    present = [term for term in terms if term is not None]
+    return sum(present[1:], present[0]) if present else None
+
+
 class _UnknownOperation(PfpError, AttributeError):
     """An `AttributeError` too, so that ``hasattr`` and copying work."""
 

@@ -9,7 +9,7 @@ from pfplab.covariance import shared
 from pfplab.covariance.auto import swept_from
 from pfplab.covariance.sweep import Sweep
 from pfplab.layers import Layer
-from pfplab.layers.stand_ins import Boxed
+from pfplab.layers.adapted import Boxed
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.rewrites import dropout_last

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Moments, Tensor, total
 from pfplab.backend.transposes import padded
-from pfplab.layers.base import total
 
 #: The most factors that are carried. Each costs about one ordinary forward pass.
 MOST_FACTORS = 256

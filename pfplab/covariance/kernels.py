@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor, Window
+from pfplab.backend import Backend, Moments, Tensor, Window, total
 from pfplab.backend.transposes import each_direction
 from pfplab.covariance.factors import Factored, Slots
 from pfplab.layers import Layer
-from pfplab.layers.base import total
 from pfplab.layers.traits import Convolution, Weights
 
 

@@ -4,7 +4,7 @@ import functools
 
 from pfplab.backend import Backend, Tensor, Window
 from pfplab.covariance.factors import Factored
-from pfplab.layers.maximum import NEVER_WINS, fold_as_tree
+from pfplab.layers.reductions.maximum import NEVER_WINS, fold_as_tree
 
 
 def max_pool(ops: Backend, window: Window, x: Factored) -> Factored:

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Moments, Tensor, total
 from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, check_size
 from pfplab.covariance import diagonal
 from pfplab.covariance.structures import structure_at, warn_of_lost_covariance, warn_of_unshared_noise
 from pfplab.layers import Layer
-from pfplab.layers.base import total
 from pfplab.layers.traits import Branches, CorrelatedMatrix, Coupled, Gain, LinearMap, Symmetric, Weights
 from pfplab.network import Network, layer_inputs
 

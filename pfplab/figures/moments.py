@@ -9,7 +9,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.figures.page import Page
 from pfplab.figures.study import Study
 from pfplab.layers import Layer, MaxPool2d, ReLU, Sigmoid
-from pfplab.layers.maximum import MAX_RULES
+from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import Network
 from pfplab.plots.theme import SAMPLING, color
 from pfplab.propagation import propagate

@@ -18,7 +18,7 @@ from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, La
 from pfplab.layers.base import shapes_through
 from pfplab.layers.links import Link, apply_link
 from pfplab.layers.overrides import is_built_in
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.network import Network
 
 #: Says that the second half of one output tensor is the logarithm of the noise variance.

@@ -8,7 +8,7 @@ from scipy.special import logit
 
 from pfplab.importers.ranges import output_range
 from pfplab.layers import Concat, Hardtanh, Layer, Permute, Sigmoid, Slice
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.network import Network
 
 # What may be added to a probability to keep its logarithm finite.

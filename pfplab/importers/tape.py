@@ -11,7 +11,7 @@ from pfplab.errors import InputError
 from pfplab.importers.graph import Join, Node
 from pfplab.importers.operations import reshaped
 from pfplab.layers import Concat, Layer, Permute, Slice
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 
 
 class Tape:

@@ -27,7 +27,7 @@ from pfplab.layers import (
     ValuesHead,
 )
 from pfplab.layers.head import NO_NOISE
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.network import Network
 from pfplab.prediction.heads import TASKS, ClassesHead, RegressionHead, SoftmaxHead
 from pfplab.prediction.outputs import NO_LOGITS

@@ -1,25 +1,26 @@
 """Layers, with PyTorch's argument names, defaults and weight layouts."""
 
 from pfplab.layers import traits as traits
-from pfplab.layers.activation import LeakyReLU, ReLU, Sign
-from pfplab.layers.base import Elementwise, Layer
-from pfplab.layers.batch_norm import BatchNorm
+from pfplab.layers.activations.base import Elementwise
+from pfplab.layers.activations.gelu import GELU
+from pfplab.layers.activations.numerical import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, SiLU, Softplus, TanhGELU
+from pfplab.layers.activations.piecewise import LeakyReLU, ReLU, Sign
+from pfplab.layers.activations.prelu import PReLU
+from pfplab.layers.activations.sigmoid import Sigmoid, Tanh
+from pfplab.layers.base import Layer
 from pfplab.layers.containers import Add, Concat, Residual
-from pfplab.layers.curves import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, SiLU, Softplus, TanhGELU
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
-from pfplab.layers.gelu import GELU
-from pfplab.layers.group_norm import GroupNorm, LayerNorm
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
-from pfplab.layers.normalization import Normalize, Scale
-from pfplab.layers.permute import Permute
-from pfplab.layers.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
-from pfplab.layers.pooling1d import AvgPool1d, MaxPool1d
-from pfplab.layers.prelu import PReLU
-from pfplab.layers.reduction import Reduce
-from pfplab.layers.shape import Flatten, Reshape
-from pfplab.layers.sigmoid import Sigmoid, Tanh
-from pfplab.layers.slicing import Pad, Slice
+from pfplab.layers.norms.batch_norm import BatchNorm
+from pfplab.layers.norms.fixed import Normalize, Scale
+from pfplab.layers.norms.group_norm import GroupNorm, LayerNorm
+from pfplab.layers.reductions.pooling1d import AvgPool1d, MaxPool1d
+from pfplab.layers.reductions.pooling2d import AvgPool2d, GlobalAvgPool2d, MaxPool2d
+from pfplab.layers.reductions.reduce import Reduce
+from pfplab.layers.shapes.permute import Permute
+from pfplab.layers.shapes.reshape import Flatten, Reshape
+from pfplab.layers.shapes.slicing import Pad, Slice
 from pfplab.layers.softmax import Softmax
 
 __all__ = [

@@ -9,7 +9,7 @@ from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.links import Link, as_link
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 #: The `log_var` of a regressor whose noise is not known. Its intervals then hold the model's uncertainty alone.

@@ -8,8 +8,8 @@ import numpy as np
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_choice, frozen
 from pfplab.errors import InputError
-from pfplab.layers.curves import ELU, Softplus
-from pfplab.layers.sigmoid import sigmoid
+from pfplab.layers.activations.numerical import ELU, Softplus
+from pfplab.layers.activations.sigmoid import sigmoid
 
 #: A step is ``(name,)``, or ``(name, constant)`` with one number or one for each target.
 Link = tuple[tuple[Any, ...], ...]

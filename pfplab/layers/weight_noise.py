@@ -13,10 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.backend import Backend, Moments, Parameter, Tensor, total
 from pfplab.distributions.correlated import Correlated, FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
-from pfplab.layers.base import total
 
 
 class WeightNoise(ABC):

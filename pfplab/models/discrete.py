@@ -14,9 +14,10 @@ from pfplab.distributions.base import mean_of
 from pfplab.distributions.discrete import Discrete
 from pfplab.errors import InputError
 from pfplab.layers import BatchNorm, Layer
-from pfplab.layers.base import Elementwise, shapes_through
-from pfplab.layers.batch_norm import pooled_axes
+from pfplab.layers.activations.base import Elementwise
+from pfplab.layers.base import shapes_through
 from pfplab.layers.linear import Conv, Linear
+from pfplab.layers.norms.batch_norm import pooled_axes
 from pfplab.moments import Accumulator
 from pfplab.network import Network, Path, as_batch, as_network, chunk_rows, in_order, run_forward
 from pfplab.network.scale import warn_about_scale

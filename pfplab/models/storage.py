@@ -17,7 +17,7 @@ from pfplab.errors import FormatError, InputError
 from pfplab.files.envelope import Arrays, has_header, read_envelope, write_envelope
 from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage
 from pfplab.importers.report import ImportReport
-from pfplab.layers.stand_ins import Correction
+from pfplab.layers.adapted import Correction
 from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 

@@ -14,7 +14,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays
 from pfplab.layers import GaussianHead, Layer
-from pfplab.layers.batch_norm import BatchNorm, TrackingBatchNorm, check_count, pooled_axes
+from pfplab.layers.norms.batch_norm import BatchNorm, TrackingBatchNorm, check_count, pooled_axes
 from pfplab.moments import moments_over
 from pfplab.network import Network
 from pfplab.training.discrete import DiscreteFactor

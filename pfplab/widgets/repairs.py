@@ -14,7 +14,7 @@ from pfplab.covariance import COVARIANCES
 from pfplab.fidelity.reference import Reference
 from pfplab.fidelity.worth import Worth, worth
 from pfplab.layers import MaxPool2d
-from pfplab.layers.maximum import MAX_RULES
+from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.plots.timings import plain_log_ticks
 from pfplab.prediction.heads import predict

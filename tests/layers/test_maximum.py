@@ -8,7 +8,7 @@ from scipy.integrate import quad
 from scipy.special import entr, expit, logit, ndtr
 
 from pfplab.backend import NumpyBackend
-from pfplab.layers.maximum import MAX_RULES, exact_maximum, shekhovtsov_flach
+from pfplab.layers.reductions.maximum import MAX_RULES, exact_maximum, shekhovtsov_flach
 from pfplab.training.backend import TorchBackend
 
 NUMPY, TORCH = NumpyBackend(), TorchBackend(dtype=torch.float64)

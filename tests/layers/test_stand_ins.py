@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pfplab.backend import Moments, NumpyBackend
-from pfplab.layers.stand_ins import Boxed, Correction
+from pfplab.layers.adapted import Boxed, Correction
 from tests.support import random_conv, random_gaussian
 
 GEOMETRIES = [

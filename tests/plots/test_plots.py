@@ -8,7 +8,7 @@ import pfplab as pfp
 from pfplab import plots
 from pfplab.analysis.speed.methods import METHODS
 from pfplab.covariance import COVARIANCES
-from pfplab.layers.maximum import MAX_RULES
+from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.plots.tradeoff import Spot, error_by_latency
 
 DRAWS = np.random.default_rng(0).normal([0, 5], [1, 3], size=(20_000, 2))

@@ -10,7 +10,7 @@ from pfplab.analysis.adapting.measuring import Measured
 from pfplab.backend import Backend, Moments, NumpyBackend
 from pfplab.covariance import diagonal
 from pfplab.covariance.adapted import with_stand_ins
-from pfplab.layers.stand_ins import Correction, Marker
+from pfplab.layers.adapted import Correction, Marker
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation, Shortcut
 

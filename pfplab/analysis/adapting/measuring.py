@@ -11,7 +11,7 @@ from pfplab.checks import Shape
 from pfplab.chunks import chunks, rows_at_once
 from pfplab.covariance.adapted import with_stand_ins
 from pfplab.layers import Layer
-from pfplab.layers.stand_ins import Marker
+from pfplab.layers.adapted import Marker
 from pfplab.network import Network, Path, run_forward
 from pfplab.network.adaptation import Adaptation
 from pfplab.results.progress import progress_bar

@@ -11,7 +11,7 @@ from pfplab.backend import Moments, NumpyBackend, Parameter
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Elementwise
-from pfplab.layers.shape import Reshaping
+from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.sampling.noise import INPUT_SITE, Noise
 
 CAUSES = ("correlation", "non-gaussian", "rule")

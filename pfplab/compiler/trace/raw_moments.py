@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, fields
 
-from pfplab.backend import Backend, Moments
+from pfplab.backend import Backend, Moments, total
 from pfplab.distributions.correlated import Correlated
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
-from pfplab.layers.base import total
 from pfplab.layers.linear import Linear
 from pfplab.network import Network
 

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 
 from pfplab.covariance import COVARIANCES
-from pfplab.layers.maximum import MAX_RULES
+from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.widgets.explorer.edits import Edit
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
 from pfplab.widgets.explorer.inputs import Inputs

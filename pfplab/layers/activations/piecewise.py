@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_number
-from pfplab.layers.base import Elementwise
+from pfplab.layers.activations.base import Elementwise
 
 
 @dataclass(frozen=True, eq=False, repr=False)

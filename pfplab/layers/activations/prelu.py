@@ -7,8 +7,9 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
-from pfplab.layers.activation import leaky_moments, share_above_zero
-from pfplab.layers.base import Elementwise, as_parameter
+from pfplab.layers.activations.base import Elementwise
+from pfplab.layers.activations.piecewise import leaky_moments, share_above_zero
+from pfplab.layers.base import as_parameter
 from pfplab.layers.traits import Structure
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_choice
-from pfplab.layers.activation import magnitude
-from pfplab.layers.base import Elementwise
-from pfplab.layers.hermite import covariance_after
+from pfplab.layers.activations.base import Elementwise
+from pfplab.layers.activations.hermite import covariance_after
+from pfplab.layers.activations.piecewise import magnitude
 
 # The three positive nodes z of six-point Gauss-Hermite quadrature, as (z², weight of ±z together).
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(6)

@@ -9,9 +9,9 @@ from pfplab.backend.window import as_length
 from pfplab.checks import Shape, as_choice, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.maximum import MAX_RULES
-from pfplab.layers.pooling import AvgPool2d, MaxPool2d
-from pfplab.layers.shape import Reshape
+from pfplab.layers.reductions.maximum import MAX_RULES
+from pfplab.layers.reductions.pooling2d import AvgPool2d, MaxPool2d
+from pfplab.layers.shapes.reshape import Reshape
 from pfplab.layers.traits import LinearMap, Structure, in_sequence
 
 

@@ -9,8 +9,15 @@ from pfplab.backend.transposes import broadcast
 from pfplab.checks import Shape, as_choice, as_flag, as_int
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.maximum import clark_tree, entries_per_input, exact_maximum, fold_as_tree, tree_slopes, win_chances
-from pfplab.layers.median import GRID, median, median_moments
+from pfplab.layers.reductions.maximum import (
+    clark_tree,
+    entries_per_input,
+    exact_maximum,
+    fold_as_tree,
+    tree_slopes,
+    win_chances,
+)
+from pfplab.layers.reductions.median import GRID, median, median_moments
 from pfplab.layers.traits import Coupled, Linearisation, LinearMap, Structure
 from pfplab.moments import as_axis, centre, check_count, moments_over, reduced_shape, resolve_axes
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.layers.activation import standard_distance
+from pfplab.layers.activations.piecewise import standard_distance
 from pfplab.layers.traits import Curve
 
 _CLOSED_FORM_TERMS = 16

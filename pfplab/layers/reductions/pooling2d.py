@@ -12,7 +12,14 @@ from pfplab.backend.window import as_pair
 from pfplab.checks import Shape, as_choice, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.maximum import MAX_RULES, NEVER_WINS, clark_tree, entries_per_input, fold_as_tree, win_chances
+from pfplab.layers.reductions.maximum import (
+    MAX_RULES,
+    NEVER_WINS,
+    clark_tree,
+    entries_per_input,
+    fold_as_tree,
+    win_chances,
+)
 from pfplab.layers.traits import Coupled, Linearisation, LinearMap, Structure, WindowMaximum
 
 

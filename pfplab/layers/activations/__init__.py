@@ -1,0 +1,1 @@
+"""Functions of each entry alone, and the numerical methods behind their rules."""

@@ -1,0 +1,110 @@
+"""The base class of activations, whose moments come from quadrature unless a subclass has a closed form."""
+
+import functools
+from typing import Any
+
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.checks import Shape
+from pfplab.distributions.base import Distribution
+from pfplab.distributions.gaussian import Gaussian, unchecked
+from pfplab.errors import InputError, warn_user
+from pfplab.layers.activations.quadrature import Integrals, Plan, integrate, plan_for
+from pfplab.layers.base import Layer, as_input
+from pfplab.layers.overrides import is_older, overridden
+from pfplab.layers.traits import Curve, Structure
+
+
+class Elementwise(Layer):
+    """A function of each entry alone.
+
+    Subclasses write ``forward(self, ops, x)``. That is enough, since the moments then come from quadrature. A
+    closed form in ``moment_rule(self, ops, mean, var)`` is faster, and a layer with a random parameter needs one.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "moment_rule" in overridden(cls) and is_older(cls, "expected_slope", "moment_rule"):  # of another function
+            cls.expected_slope = Elementwise.expected_slope  # type: ignore[method-assign]
+
+    def unknown_methods(self) -> frozenset[str]:
+        return super().unknown_methods() - {"forward", "moment_rule"}
+
+    def __call__(self, x: Any) -> Gaussian:
+        """Apply the rule to a Gaussian or an array of any shape, which the result keeps."""
+        x = as_input(x)
+        if len(x.shape) >= 2:
+            return super().__call__(x)
+        out = super().__call__(x[:, None] if x.shape else x[None, None])
+        return unchecked(out.mean.reshape(x.shape), out.var.reshape(x.shape))
+
+    def working_size(self, shape: Shape) -> int:
+        return super().working_size(shape) * (self._checked_plan().size if self._uses_quadrature else 1)
+
+    def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance of the function of N(mean, var). By default, within 1e-3 by quadrature."""
+        return self._integrate(ops, mean, var)[:2]
+
+    def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
+        """E[f′(x)] for x ~ N(mean, var): the factor by which the function passes on a covariance with x.
+
+        By default it is a central difference of the rule's mean. A subclass may give a closed form.
+        """
+        if self._uses_quadrature:
+            return self._integrate(ops, mean, var).slope
+        centre, spread = self.moment_rule(ops, mean, var)
+        std, resolution = ops.sqrt(var), 2.0**-9 if ops.single_precision else 2.0**-18
+        step = ops.maximum(0.5 * std, resolution * (ops.abs(mean) + ops.abs(centre) + resolution))
+        # A difference averages the slope over ±step, which stands in for this much of the variance.
+        rest = ops.maximum(var - step * step / 3, 0.0)
+        above, below = (self.moment_rule(ops, at, rest)[0] for at in (mean + step, mean - step))
+        slope = (above - below) / (2 * step)
+        # The linear part cannot have more variance than the whole.
+        limit = ops.where(var > 0, ops.sqrt(spread) / ops.where(var > 0, std, 1.0), ops.abs(slope))
+        return ops.maximum(ops.minimum(slope, limit), -limit)
+
+    def structure(self, shape: Shape) -> Structure | None:
+        bend = {} if overridden(type(self)) else self._bend()
+        return Curve(lambda ops, x: self.expected_slope(ops, x.mean, x.var), moment_rule=self.moment_rule, **bend)
+
+    @property
+    def _uses_quadrature(self) -> bool:
+        return type(self).moment_rule is Elementwise.moment_rule
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        return plan_for(self.forward)
+
+    def _checked_plan(self) -> Plan:
+        """The plan is made once, perhaps in a call that hides warnings. So each use of a poor one warns."""
+        if self._plan.fails_from:
+            warn_user(
+                f"Quadrature of {type(self).__name__}.forward is off by more than a thousandth for some input "
+                f"variances of {self._plan.fails_from:g} and more. "
+                "Give the layer a moment_rule, and test it with pfp.check_layer."
+            )
+        return self._plan
+
+    def _integrate(self, ops: Backend, mean: Tensor, var: Tensor) -> Integrals:
+        for name, value in self.parameters().items():
+            if isinstance(value, Distribution):
+                raise InputError(
+                    f"{type(self).__name__} needs a moment_rule, because its {name} is a {type(value).__name__}. "
+                    "Quadrature of its forward pass covers only the noise of the input."
+                )
+        return integrate(ops, self.forward, self._checked_plan(), mean, var)
+
+    def _bend(self) -> dict[str, Any]:
+        """The `kink` or the `jump` of `Curve`, for a function that is linear on both sides of zero."""
+        return {}
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        if x.var is None and not self.parameters():
+            return Moments(self.forward(ops, x.mean))
+        pair = self.moment_rule(ops, x.mean, 0 * ops.abs(x.mean) if x.var is None else x.var)
+        shapes = [getattr(part, "shape", None) for part in pair] if isinstance(pair, tuple | list) else None
+        if shapes != [x.mean.shape] * 2:
+            raise InputError(
+                f"{type(self).__name__}.moment_rule must return (mean, var), both of its input's shape "
+                f"{tuple(x.mean.shape)}. Write a constant c as c + 0 * mean, and shape a parameter with ops.align."
+            )
+        return Moments(*pair)

@@ -1,0 +1,1 @@
+"""Layers that standardise, scale and shift."""

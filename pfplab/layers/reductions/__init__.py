@@ -1,0 +1,1 @@
+"""Pooling and reductions, and the rules for maxima and medians that they share."""

@@ -1,0 +1,1 @@
+"""Layers that only rearrange, drop or pad entries."""
