@@ -23,7 +23,7 @@ from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction.heads import Head, LabelsHead, predict
 from pfplab.propagation import propagate
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 from pfplab.sampling.draws import sample
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _MOST_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Result):
+class Fit(TabularResult):
     """What `match_sampling` and `calibrate_to_labels` return.
 
     Attributes

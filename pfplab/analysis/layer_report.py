@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from pfplab.layers import Layer
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +18,7 @@ ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LayerCheck(Result):
+class LayerCheck(TabularResult):
     """A rule beside sampling, over a grid of input means and variances.
 
     Attributes

@@ -13,7 +13,7 @@ from pfplab.metrics.arguments import task_of
 from pfplab.metrics.classes import total_variation
 from pfplab.prediction.heads import predict
 from pfplab.prediction.labels import LabelPrediction, as_outcomes
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 _RESAMPLES = 400
 # A few doubtful examples make most of the error. A small set may lack them, and then the bootstrap is too narrow.
@@ -181,7 +181,9 @@ def _widened(value: float, low: float, high: float, degrees: float) -> tuple[flo
 
 
 def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
-    several = isinstance(prediction, list | tuple) and all(isinstance(r, Result) or _is_output(r) for r in prediction)
+    several = isinstance(prediction, list | tuple) and all(
+        isinstance(r, TabularResult) or _is_output(r) for r in prediction
+    )
     runs = [predict(run) if _is_output(run) else run for run in (prediction if several else [prediction])]
     runs = [np.exp(as_outcomes(run.log_odds)) if isinstance(run, LabelPrediction) else run for run in runs]
     if not runs:

@@ -11,7 +11,7 @@ from pfplab.distributions.base import Distribution, varies
 from pfplab.errors import warn_user
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,7 @@ _NOTHING_RANDOM = "nothing is random"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class ImportReport(Result):
+class ImportReport(TabularResult):
     """How a network was imported. It is the network's ``report``, which training and other changes leave as it is.
 
     Attributes

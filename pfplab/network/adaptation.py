@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from pfplab.layers.base import Layer
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Adaptation(Result):
+class Adaptation(TabularResult):
     """What `pfplab.adapt` has fitted to a network's default pass, and the strategy that it chose.
 
     It prints as a report.

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from pfplab.errors import InputError
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 
 class _NoSuchExample(InputError, IndexError):
     """An `IndexError` too, which ends a loop over the examples."""
 
 
-class Rows(Result):
+class Rows(TabularResult):
     """A result with a row for each example."""
 
     @abstractmethod

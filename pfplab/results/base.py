@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Result(ABC):
+class TabularResult(ABC):
     """A result that is shown as a heading, a table and notes. All three are plain text, which is escaped for HTML.
 
     A subclass gives `_formatted`, and `_heading` or `_notes` if it has any. As a dataclass it needs

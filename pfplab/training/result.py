@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pfplab.network import Network
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,7 +14,7 @@ _LONG = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainingResult(Result):
+class TrainingResult(TabularResult):
     """A trained network, and its training history.
 
     Attributes

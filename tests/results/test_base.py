@@ -1,9 +1,9 @@
 import pandas as pd
 
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 
-class Named(Result):
+class Named(TabularResult):
     def __init__(self, name, rows):
         self.name, self.rows = name, rows
 

@@ -16,7 +16,7 @@ from pfplab.errors import InputError
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.worth import Worth
 from pfplab.names import Names
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 from pfplab.results.timing import Timing
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SideBySide(Result, Generic[Found]):
+class SideBySide(TabularResult, Generic[Found]):
     """The result of `compare`. A task's subclass gives its scores and its plots.
 
     Attributes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Path
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,7 +71,7 @@ class Finding:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnosis(Result):
+class Diagnosis(TabularResult):
     """The error of the pass, layer by layer. Index it with a path to get that layer's `Finding`.
 
     Attributes

@@ -20,7 +20,7 @@ from pfplab.errors import InputError
 from pfplab.layers import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from pfplab.network import Network, as_network
 from pfplab.propagation import propagate
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 from pfplab.results.timing import Timing, time_calls
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Ablation(Result):
+class Ablation(TabularResult):
     """What `ablation` returns.
 
     Attributes

@@ -14,7 +14,7 @@ from pfplab.checks import as_flag, as_int, as_number
 from pfplab.compiler import CompiledModel, Schedule, compile
 from pfplab.compiler.options import Options
 from pfplab.network import Network
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 from pfplab.results.timing import repeats_for, take_turns
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _ROUND_SECONDS = 0.01
 
 
 @dataclass(frozen=True, repr=False)
-class Profile(Result):
+class Profile(TabularResult):
     """What `profile` returns. The keys are "scheduled" and, if it was asked for, "unscheduled".
 
     Attributes

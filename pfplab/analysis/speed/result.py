@@ -9,7 +9,7 @@ from pfplab.analysis.speed.methods import Measurement
 from pfplab.analysis.speed.printing import digits, in_milliseconds, timing_cells
 from pfplab.analysis.speed.profiling import Profile
 from pfplab.files.paths import PathLike
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Benchmark(Result):
+class Benchmark(TabularResult):
     """What `benchmark` returns.
 
     Attributes

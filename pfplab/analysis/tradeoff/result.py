@@ -8,7 +8,7 @@ import numpy as np
 
 from pfplab.fidelity.reference import Reference
 from pfplab.fidelity.worth import Worth
-from pfplab.results.base import Result
+from pfplab.results.base import TabularResult
 from pfplab.results.timing import Timing
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frontier(Result):
+class Frontier(TabularResult):
     """The result of `frontier`.
 
     Attributes
