@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,13 @@ def as_names(values: Any, count: int, what: str) -> Names:
         raise InputError(f"The {what} must be a list of names, but are {values!r}.")
     names = tuple(map(as_name, values))
     if len(names) != count:
-        raise InputError(f"The network has {count} {what}, but {len(names)} names were given: {quoted(names)}.")
+        raise InputError(
+            f"The network has {count} {what}, but {len(names)} names were given: {listed(names, quote=True)}."
+        )
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"The {what} must have different names, but {quoted(repeated)} is there more than once.")
+        raise InputError(
+            f"The {what} must have different names, but {listed(repeated, quote=True)} is there more than once."
+        )
     return names
 
 
@@ -53,11 +57,11 @@ def positions_of(names: Sequence[str], columns: Sequence[str], source: str = "Th
     counts = Counter(columns)
     if missing := [name for name in names if not counts[name]]:
         raise InputError(
-            f"{source} lacks the network's column{'s' * (len(missing) > 1)} {quoted(missing)}. "
-            f"It has {quoted(columns)}. Columns are matched by name, so add or rename the missing ones."
+            f"{source} lacks the network's column{'s' * (len(missing) > 1)} {listed(missing, quote=True)}. "
+            f"It has {listed(columns, quote=True)}. Columns are matched by name, so add or rename the missing ones."
         )
     if repeated := [name for name in names if counts[name] > 1]:
-        raise InputError(f"{source} has several columns named {quoted(repeated)}. Keep one.")
+        raise InputError(f"{source} has several columns named {listed(repeated, quote=True)}. Keep one.")
     positions = {name: position for position, name in enumerate(columns)}
     return [positions[name] for name in names]
 
@@ -134,7 +138,7 @@ def _numeric_labels(y: Any, names: Names) -> Any:
     is_category = str(getattr(y, "dtype", "")) == "category"
     if not is_category and found <= {*range(len(names))} and any(positions[value] != value for value in found):
         raise InputError(
-            f"The classes are named {quoted(names)}, so numeric labels may be those "
+            f"The classes are named {listed(names, quote=True)}, so numeric labels may be those "
             "names or positions from 0. Give them as text: y.astype(str) for names, or "
             "np.array(net.class_names)[y] for positions."
         )
@@ -163,13 +167,20 @@ def class_numbers(y: Any, names: Names | None) -> Any:
         return y
     if names is None:
         raise InputError(
-            f"The labels are text ({quoted(unknown)}), but the names of the classes are not known. "
+            f"The labels are text ({listed(unknown, quote=True)}), but the names of the classes are not known. "
             "Give class numbers, or name the network's classes with net.with_names(classes=[...])."
         )
-    raise InputError(f"The labels hold {quoted(unknown)}, but the classes are {quoted(names)}. Correct those labels.")
+    raise InputError(
+        f"The labels hold {listed(unknown, quote=True)}, but the classes are {listed(names, quote=True)}. "
+        "Correct those labels."
+    )
 
 
-def quoted(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - _MOST_SHOWN} more" if len(names) > _MOST_SHOWN else ""
-    return ", ".join(repr(name[:40]) for name in names[:_MOST_SHOWN]) + more
+def listed(items: Iterable[Any], quote: bool = False) -> str:
+    """The first few items, for a message. With `quote`, each is in quotes, and a long one is cut short.
+
+    Names may come from a file, so one with a line break or a terminal's control codes is always quoted and escaped.
+    """
+    texts = [str(item) for item in items]
+    shown = [repr(text[:40]) if quote else text if text.isprintable() else repr(text) for text in texts[:_MOST_SHOWN]]
+    return ", ".join(shown) + (f" and {len(texts) - _MOST_SHOWN} more" if len(texts) > _MOST_SHOWN else "")

@@ -12,7 +12,7 @@ from pfplab.datasets import Data, read
 from pfplab.datasets.labels import with_class_names
 from pfplab.errors import InputError
 from pfplab.files.paths import as_path
-from pfplab.names import quoted
+from pfplab.names import listed
 from pfplab.network import Network
 from pfplab.network.scale import scale_problem
 
@@ -85,5 +85,7 @@ def with_classes(net: Network, text: str | None) -> Network:
         return net
     named = with_class_names(net, [name.strip() for name in text.split(",")])
     if net.class_names not in (None, named.class_names):
-        typer.echo(f"Note: --classes renames the model's classes {quoted(net.class_names or ())}.", err=True)
+        typer.echo(
+            f"Note: --classes renames the model's classes {listed(net.class_names or (), quote=True)}.", err=True
+        )
     return named

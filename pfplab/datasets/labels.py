@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pfplab.checks import as_array
-from pfplab.datasets.sources import Data, listed
+from pfplab.datasets.sources import Data
 from pfplab.errors import InputError
 from pfplab.files.numerals import parse_number
 from pfplab.files.paths import PathLike
-from pfplab.names import Names, Positions, as_name, as_names, check_spellings, quoted
+from pfplab.names import Names, Positions, as_name, as_names, check_spellings, listed
 from pfplab.network import Network
 
 _GIVE_CLASSES = "List the classes in the network's order with classes (--classes on the command line)."
@@ -49,8 +49,8 @@ def with_class_names(net: Network, classes: Sequence[str] | None) -> Network:
     only_count = new == tuple(map(str, range(len(new)))) and set(new) != set(old)  # for labels that are positions
     if any(name in old and name != own for name, own in zip(new, old, strict=False)) and not only_count:
         raise InputError(
-            f"The network's classes are {quoted(old)}, in this order, which {quoted(new)} contradicts. "
-            "Leave out classes (--classes), since labels are matched by name."
+            f"The network's classes are {listed(old, quote=True)}, in this order, which {listed(new, quote=True)} "
+            "contradicts. Leave out classes (--classes), since labels are matched by name."
         )
     return named
 
@@ -104,8 +104,9 @@ def _class_numbers(labels: list[str], classes: Names, source: PathLike) -> dict[
     found = {label: by_name.get(label, by_value.get(_value(label))) for label in labels}
     if unknown := [label for label, number in found.items() if number is None]:
         raise InputError(
-            f"{source} has labels that are not among the classes: {quoted(unknown)}. The classes are "
-            f"{quoted(classes)}. Correct the labels, or give the classes as the labels spell them (--classes)."
+            f"{source} has labels that are not among the classes: {listed(unknown, quote=True)}. The classes are "
+            f"{listed(classes, quote=True)}. Correct the labels, or give the classes as the labels spell them "
+            "(--classes)."
         )
     return {label: number for label, number in found.items() if number is not None}
 
@@ -123,6 +124,6 @@ def _on_folder_order(folders: list[str], class_count: int, source: PathLike) -> 
         )
     note = (
         f"The class folders are taken as the numeric labels {listed(numbers)}, where torchvision's ImageFolder "
-        f"would number them {listed(list(range(len(numbers))))}. If that is how the network learnt: {_GIVE_CLASSES}"
+        f"would number them {listed(range(len(numbers)))}. If that is how the network learnt: {_GIVE_CLASSES}"
     )
     return [note] * (numbers[-1] >= len(numbers))

@@ -11,6 +11,7 @@ from pfplab.errors import InputError
 from pfplab.files import pictures
 from pfplab.files.idx import read_idx
 from pfplab.files.numpy_files import npz_keys, read_npz
+from pfplab.names import listed
 
 _INPUT_KEYS = ("x", "inputs", "images", "features", "data")
 _TARGET_KEYS = ("y", "labels", "targets", "label", "target")
@@ -46,11 +47,6 @@ class Data:
 
     def __repr__(self) -> str:
         return f"Data(shape={self.x.shape}, labelled={self.y is not None}, notes={self.notes})"
-
-
-def listed(items: list, most: int = 12) -> str:
-    """The first few items, for a message."""
-    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
 
 
 def from_idx(path: Path) -> Data:

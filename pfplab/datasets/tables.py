@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from pfplab.datasets.labels import Outputs
-from pfplab.datasets.sources import Data, listed
+from pfplab.datasets.sources import Data
 from pfplab.errors import FormatError, InputError
 from pfplab.files.delimited import Table, read_table
 from pfplab.files.summaries import labelled_as_summaries
-from pfplab.names import Names, positions_of
+from pfplab.names import Names, listed, positions_of
 
 _NAME_COLUMNS = ("", "unnamed: 0", "id", "index", "name")
 
@@ -43,7 +43,7 @@ def from_table(
         cause = "the network has no such inputs" if features and table.header else "they hold text"
         notes.append(f"Left out, as {cause}: the columns {listed(unused)}.")
     if features and not table.header:
-        notes.append(f"There is no header, so the columns are taken to be {listed(list(map(repr, features)))}.")
+        notes.append(f"There is no header, so the columns are taken to be {listed(map(repr, features))}.")
     notes.append(f"The inputs are the columns {listed([table.name(c) for c in columns])}, in this order.")
     y: np.ndarray | None
     if _hold_numbers(table, goals, outputs):  # read with the inputs, since either may show the decimal mark

@@ -25,7 +25,7 @@ from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.metrics.classes import as_labels
 from pfplab.models.named import load
-from pfplab.names import Names, as_positions, class_numbers, quoted
+from pfplab.names import Names, as_positions, class_numbers, listed
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
@@ -259,7 +259,9 @@ class Study:
         classes = min(math.prod(net.output_shape) for net in self._models.values())
         names = None if role == "unfamiliar" else sets.class_names(found, classes) or class_names
         if names and class_names and names != class_names and set(names) == set(class_names):
-            raise InputError(f"{found.name} must list its classes in the model's order: {quoted(class_names)}.")
+            raise InputError(
+                f"{found.name} must list its classes in the model's order: {listed(class_names, quote=True)}."
+            )
         if y is not None:
             y = as_positions(as_labels(class_numbers(y, class_names or names), len(x), classes), class_names or names)
         return replace(found, x=x.astype(np.float32), y=y, classes=names)
@@ -322,11 +324,11 @@ def _open_model(model: Any, download: bool) -> Network:
 def titled(models: Any) -> dict[str, Any]:
     """The `models` of a `Study`, under the titles that figures show."""
     if not isinstance(models, Mapping):
-        listed = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
-        titles = [_TITLES.get(str(m), Path(m).stem) if isinstance(m, str | Path) else "Model" for m in listed]
+        given = list(models) if isinstance(models, Sequence) and not isinstance(models, str) else [models]
+        titles = [_TITLES.get(str(m), Path(m).stem) if isinstance(m, str | Path) else "Model" for m in given]
         if len(set(titles)) < len(titles):
             raise InputError(f"The models need different titles, but have {titles}. Pass a dictionary, or rename one.")
-        models = dict(zip(titles, listed, strict=True))
+        models = dict(zip(titles, given, strict=True))
     if not models:
         raise InputError("A study needs at least one model.")
     return {str(title): model for title, model in models.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from pfplab.checks import as_array, as_int, as_number
 from pfplab.errors import InputError
-from pfplab.names import Names, as_name, quoted
+from pfplab.names import Names, as_name, listed
 
 
 def task_of(result: Any) -> str | None:
@@ -39,7 +39,7 @@ def as_target(target: Any, targets: int, names: Names | None = None) -> int:
     """The number of one of `targets`, which may be given by one of their `names`."""
     if isinstance(target, str) and names:
         if as_name(target) not in names:
-            raise InputError(f"There is no target {target!r}. The targets are {quoted(names)}.")
+            raise InputError(f"There is no target {target!r}. The targets are {listed(names, quote=True)}.")
         return names.index(as_name(target))
     if as_int(target, "target", minimum=0) >= targets:
         raise InputError(f"target must be below {targets}, the number of targets, but is {target}.")

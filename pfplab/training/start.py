@@ -15,7 +15,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.layers.linear import Linear
-from pfplab.names import Names, Positions, as_name, check_spellings, column_names, quoted
+from pfplab.names import Names, Positions, as_name, check_spellings, column_names, listed
 from pfplab.network import Network, Path, chunk_rows, run_forward
 from pfplab.network.randomness import is_random
 from pfplab.network.tasks import task_head
@@ -76,8 +76,8 @@ def _sorted_labels(y: Any, count: int) -> Names | None:
     check_spellings(names, "y", "Name the classes with net.with_names(classes=[...]).")
     if len(names) != count:
         raise InputError(
-            f"The network has {count} classes, but the labels name {len(names)}: {quoted(names)}. Build it with "
-            "as many classes, or name all of its classes with net.with_names(classes=[...])."
+            f"The network has {count} classes, but the labels name {len(names)}: {listed(names, quote=True)}. "
+            "Build it with as many classes, or name all of its classes with net.with_names(classes=[...])."
         )
     return tuple(names)
 
