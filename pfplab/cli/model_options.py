@@ -13,7 +13,7 @@ from pfplab.errors import InputError
 from pfplab.files.envelope import has_header
 from pfplab.files.paths import as_path
 from pfplab.importers import CONVENTIONS
-from pfplab.importers.architectures import ARCHITECTURES
+from pfplab.importers.checkpoints.architectures import ARCHITECTURES
 from pfplab.importers.paper import MNIST_STATISTICS
 from pfplab.importers.tasks import NOISE_MEANINGS, check_task, with_task
 from pfplab.layers import Normalize

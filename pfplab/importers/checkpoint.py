@@ -12,15 +12,17 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.files.tensor_files import ExtraState, read_tensors
-from pfplab.importers import flat, randomness, state_dicts, templates
-from pfplab.importers.architectures import ARCHITECTURES, assemble
-from pfplab.importers.extras import keep_the_model, warn_of_unread
+from pfplab.importers.checkpoints import templates
+from pfplab.importers.checkpoints.architectures import ARCHITECTURES, assemble
+from pfplab.importers.checkpoints.extras import keep_the_model, warn_of_unread
+from pfplab.importers.libraries import flat, state_dicts
+from pfplab.importers.libraries.pyro.files import Layout, assumed_layout, read_list_points, read_store, stored_values
+from pfplab.importers.libraries.pyro.guides import refuse_bare_means
+from pfplab.importers.libraries.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.live import as_stand_ins, convert
-from pfplab.importers.pyro import Layout, assumed_layout, read_list_points, read_store, stored_values
-from pfplab.importers.pyro_guides import refuse_bare_means
-from pfplab.importers.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import issue_warnings, listed, with_report
 from pfplab.importers.tasks import check_task, likelihood_warnings, task_for, with_task
+from pfplab.importers.tracing import randomness
 from pfplab.layers import GaussianHead, Normalize
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
@@ -148,7 +150,9 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
 def _into_module(
     reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> Network:
-    from pfplab.importers import filling, modules, posteriors  # they load torch
+    from pfplab.importers.checkpoints import filling  # these load torch
+    from pfplab.importers.libraries import posteriors
+    from pfplab.importers.tracing import modules
 
     module = modules.core_of(module)
     slots = filling.Slots.of(module, stand_ins)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.checks import as_flag
 from pfplab.errors import InputError, UnavailableError, how_to_install
-from pfplab.importers.noise import (
+from pfplab.importers.outputs.noise import (
     ALEATORIC,
     ASK_FOR_MEANING,
     MEANINGS,
@@ -28,9 +28,9 @@ from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
 
 if TYPE_CHECKING:
-    from pfplab.importers.posteriors import ModulePosterior
-    from pfplab.importers.results import Noise
-    from pfplab.importers.tracing import Trace
+    from pfplab.importers.libraries.posteriors import ModulePosterior
+    from pfplab.importers.tracing.results import Noise
+    from pfplab.importers.tracing.tracer import Trace
 
 _HETEROSCEDASTIC = "heteroscedastic_gaussian"
 
@@ -80,12 +80,12 @@ def from_torch(
         import torch
     except ImportError as error:
         raise UnavailableError(f"from_torch needs PyTorch.\n{how_to_install('torch')}") from error
-    from pfplab.importers.param_store import as_pyro_runs
+    from pfplab.importers.libraries.pyro.live import as_pyro_runs
 
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"Expected a torch.nn.Module, but got {type(module).__name__}. import_checkpoint reads files.")
-    from pfplab.importers.modules import core_of
-    from pfplab.importers.posteriors import read_posterior
+    from pfplab.importers.libraries.posteriors import read_posterior
+    from pfplab.importers.tracing.modules import core_of
 
     check_task(task := task_for(task, str(getattr(posterior, "likelihood", ""))), noise)
     wrapper, module, layers = module, core_of(module), as_stand_ins(layers)
@@ -117,8 +117,8 @@ def convert(
     warnings: Sequence[str] = (),
 ) -> Network:
     """`from_torch` for a posterior that has been read. Warnings go into the report, and are not issued."""
-    from pfplab.importers.recorder import Choices
-    from pfplab.importers.tracing import trace
+    from pfplab.importers.tracing.recorder import Choices
+    from pfplab.importers.tracing.tracer import trace
 
     given, random, dropout = fitted.parameters, fitted.random, None if dropout is None else as_flag(dropout, "dropout")
     traced = trace(module, input_shape, Choices(stand_ins, task == "regression"), dropout, fitted)

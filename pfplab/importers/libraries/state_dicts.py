@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pfplab.errors import FormatError, InputError
-from pfplab.importers.pyro_guides import which_guide
-from pfplab.importers.reading import EXP, LOG_VARIANCE, ROLES, SOFTPLUS, STD, Reading, unwrapped
+from pfplab.importers.libraries.pyro.guides import which_guide
+from pfplab.importers.libraries.reading import EXP, LOG_VARIANCE, ROLES, SOFTPLUS, STD, Reading, unwrapped
 
 FORMULAS = {
     "pyro": SOFTPLUS,

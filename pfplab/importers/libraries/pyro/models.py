@@ -12,9 +12,8 @@ from torch.distributions import Distribution, constraints
 from torch.utils._pytree import tree_leaves
 
 from pfplab.errors import InputError
-from pfplab.importers.distributions import entrywise
-from pfplab.importers.modules import trial_inputs
-from pfplab.importers.pyro_draws import is_draw
+from pfplab.importers.libraries.pyro.draws import is_draw
+from pfplab.importers.returned import entrywise
 
 
 class Site(NamedTuple):
@@ -126,9 +125,9 @@ def _first_tensor(args: Any, kwargs: Mapping[str, Any]) -> Any:
     return next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor) and value.ndim), None)
 
 
-def of_module(module: torch.nn.Module, shape: tuple[int, ...], params: Mapping[str, Any]) -> Model:
-    """A module as the model, on a few random inputs."""
-    return Model(module, module, (trial_inputs(module, shape),), {}, params, {})
+def of_module(module: torch.nn.Module, x: torch.Tensor, params: Mapping[str, Any]) -> Model:
+    """A module as the model, on the inputs `x`."""
+    return Model(module, module, (x,), {}, params, {})
 
 
 def of_guide(module: torch.nn.Module, guide: Any, site_of: Mapping[str, str]) -> Model:

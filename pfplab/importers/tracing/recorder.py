@@ -12,14 +12,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers import operations
-from pfplab.importers.bayesian_layers import as_numpy, recognise, translate
-from pfplab.importers.calls import DROPOUTS, Call, tensors_in
-from pfplab.importers.graph import Node
-from pfplab.importers.modules import around_forwards
-from pfplab.importers.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, UNSUPPORTED
-from pfplab.importers.results import Result, results_of
-from pfplab.importers.tape import Tape, shares_memory
+from pfplab.importers.libraries.bayesian_layers import as_numpy, recognise, translate
+from pfplab.importers.tracing import operations
+from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
+from pfplab.importers.tracing.graph import Node
+from pfplab.importers.tracing.modules import around_forwards
+from pfplab.importers.tracing.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, UNSUPPORTED
+from pfplab.importers.tracing.results import Result, results_of
+from pfplab.importers.tracing.tape import Tape, shares_memory
 from pfplab.layers import Dropout, Dropout1d, Dropout2d, Layer
 
 NOISY = "it draws noise in a layer that is not known"

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.reading import ROLES, Reading, unwrapped
+from pfplab.importers.libraries.reading import ROLES, Reading, unwrapped
 from pfplab.importers.report import listed
 
 # Noise, priors, and a plain copy of a random parameter.

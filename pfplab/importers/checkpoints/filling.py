@@ -17,12 +17,12 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.inert_pickle import Instance, is_replaced
 from pfplab.files.tensor_files import EXTRA_STATE, ExtraState
-from pfplab.importers.bayesian_layers import as_numpy
-from pfplab.importers.modules import working_copy
-from pfplab.importers.posteriors import sampled_names
-from pfplab.importers.pyro import assumed_layout, stored_values
-from pfplab.importers.reading import EXP, ROLES, Reading, unwrapped
-from pfplab.importers.state_dicts import FORMULAS, Site, find_sites
+from pfplab.importers.libraries.bayesian_layers import as_numpy
+from pfplab.importers.libraries.posteriors import sampled_names
+from pfplab.importers.libraries.pyro.files import assumed_layout, stored_values
+from pfplab.importers.libraries.reading import EXP, ROLES, Reading, unwrapped
+from pfplab.importers.libraries.state_dicts import FORMULAS, Site, find_sites
+from pfplab.importers.tracing.modules import trial_inputs, working_copy
 
 # What a Bayesian layer keeps beside its posterior: its last noise, its prior, and a bias that is switched off.
 _LAYER_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior|mu|rho|sigma)([._]|$)")
@@ -95,9 +95,10 @@ def parameters_of(module: Any) -> tuple[dict[str, np.ndarray], set[str]]:
 def site_layout(module: Any, shape: Shape, reading: Reading) -> dict[str, Shape]:
     """The shapes of the sites that a flat Pyro guide holds, in order."""
     if sampled := sampled_names(module):
-        from pfplab.importers.pyro_models import of_module
+        from pfplab.importers.libraries.pyro.models import of_module
 
-        with (model := of_module(working_copy(module, {}), shape, {})).running():
+        module = working_copy(module, {})
+        with (model := of_module(module, trial_inputs(module, shape), {})).running():
             sites = model.sites({})
         *names, last = sites
         names += [last] * last.endswith(tuple(sampled))  # any other last site is the likelihood
@@ -186,11 +187,11 @@ def _set_extra_state(module: Any, key: str, stored: ExtraState) -> None:
 
 def check_pyro_sites(module: Any, shape: Shape, reading: Reading, needs_noise: bool) -> tuple[Any, str]:
     """Hold the file to the sites of a ``PyroModule``. Gives its likelihood's noise if that is needed, and a note."""
-    from pfplab.importers import pyro_models
-    from pfplab.importers.pyro_noise import likelihood_noise
+    from pfplab.importers.libraries.pyro import models as pyro_models
+    from pfplab.importers.libraries.pyro.noise import likelihood_noise
 
     stored = stored_values(reading)
-    model, guide = pyro_models.of_module(module, shape, stored), {}
+    model, guide = pyro_models.of_module(module, trial_inputs(module, shape), stored), {}
     found = reading.extras | {source: reading.parameters.get(name) for name, (source, _) in reading.sources.items()}
     with model.running():
         sites = model.sites({})

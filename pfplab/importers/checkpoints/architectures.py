@@ -7,8 +7,8 @@ from typing import Any
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.ordering import Weights, check_order_is_certain, group_by_layer
-from pfplab.importers.reading import Reading
+from pfplab.importers.checkpoints.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.libraries.reading import Reading
 from pfplab.layers import Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU
 from pfplab.network import Network
 

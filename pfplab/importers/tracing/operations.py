@@ -10,8 +10,8 @@ import numpy as np
 from pfplab import layers
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.graph import Join
-from pfplab.importers.noise import Formula
+from pfplab.importers.outputs.noise import Formula
+from pfplab.importers.tracing.graph import Join
 from pfplab.layers import Layer
 
 #: Operations that keep the order of the entries, so that the shape of the result describes them.

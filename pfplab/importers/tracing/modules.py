@@ -13,8 +13,8 @@ import torch
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.bayesian_layers import recognise
-from pfplab.importers.calls import tensors_in
+from pfplab.importers.libraries.bayesian_layers import is_a, recognise
+from pfplab.importers.tracing.calls import tensors_in
 
 
 def core_of(module: Any) -> Any:
@@ -26,11 +26,6 @@ def core_of(module: Any) -> Any:
     if is_a(module, "torch_uncertainty", "_MCDropout"):  # its eval mode leaves the chosen dropouts on
         return core_of(copy_of(module, {id(each): each for each in module.parameters()}).eval().core_model)
     return module
-
-
-def is_a(value: Any, package: str, name: str) -> bool:
-    """Whether `value` is an instance of the class `name` in `package`, which need not be installed."""
-    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)
 
 
 def dtype_of(module: torch.nn.Module) -> torch.dtype:
@@ -108,7 +103,7 @@ def running_plainly(module: torch.nn.Module, params: Mapping[str, Any] | None) -
     if "torch._dynamo" in sys.modules:  # it is slow to import, and nothing is compiled without it
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     if pyro := sys.modules.get("pyro"):
-        from pfplab.importers.pyro_draws import TrainedParams
+        from pfplab.importers.libraries.pyro.draws import TrainedParams
 
         stack.enter_context(TrainedParams(module, params))
         stack.enter_context(pyro.validation_enabled(False))

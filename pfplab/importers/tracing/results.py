@@ -1,6 +1,8 @@
 """What a module returns, and which of it is the output and which a regressor's noise. Importing this loads torch."""
 
+import contextlib
 import dataclasses
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +11,12 @@ import torch
 from torch.distributions import Distribution, Normal
 
 from pfplab.errors import InputError
-from pfplab.importers.bayesian_layers import as_numpy
-from pfplab.importers.distributions import entrywise, watching_draws
-from pfplab.importers.graph import Node
-from pfplab.importers.noise import MEANINGS, meaning_of
-from pfplab.importers.operations import IDENTITIES, REPEATS, RESHAPES
-from pfplab.importers.tape import Tape
+from pfplab.importers.libraries.bayesian_layers import as_numpy
+from pfplab.importers.outputs.noise import MEANINGS, meaning_of
+from pfplab.importers.returned import entrywise
+from pfplab.importers.tracing.graph import Node
+from pfplab.importers.tracing.operations import IDENTITIES, REPEATS, RESHAPES
+from pfplab.importers.tracing.tape import Tape
 
 _KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
 _OTHER_UNITS = (
@@ -148,20 +150,23 @@ def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) 
     return Noise(meaning, constants[at][0].is_certain, np.ravel(as_numpy(values)))
 
 
-def affine_slope(loc: torch.Tensor, output: torch.Tensor) -> np.ndarray | None:
-    """The size of each column's slope, if `output` is an affine function of `loc` up to rounding."""
-    rounding = 16 * max(torch.finfo(each.dtype).eps for each in (loc, output))
-    x, y = (each.double().numpy(force=True) for each in (loc, output))
-    finite = np.isfinite(x).all(axis=1)
-    dx, dy = ((each[finite] - each[finite].mean(axis=0)) for each in (x, y))
-    slope = (dx * dy).sum(axis=0) / (dx * dx).sum(axis=0)
-    allowed = 1e-4 * abs(dy).max(axis=0) + rounding * (abs(y[finite]) + abs(slope * x[finite])).max(axis=0)
-    return abs(slope) if ((abs(dy - slope * dx) <= allowed) & (slope != 0)).all() else None
-
-
 def _source(tape: Tape, result: Result) -> Node | None:
     """The node that computed a result's values, before any change of its shape."""
     node = tape.producer(result.tensor)
     while node and node.inputs and node.operation in _KEEP_VALUES:
         node = node.inputs[0]
     return node
+
+
+@contextlib.contextmanager
+def watching_draws() -> Iterator[list[tuple[Any, Any]]]:
+    """Gives a list that fills with Pyro's draws and their distributions. None reads its arguments to validate them."""
+    draws: list[tuple[Any, Any]] = []
+    with contextlib.ExitStack() as stack:
+        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        Distribution.set_default_validate_args(False)
+        if "pyro" in sys.modules:
+            from pfplab.importers.libraries.pyro.draws import Draws
+
+            stack.enter_context(Draws(draws))
+        yield draws

@@ -14,11 +14,11 @@ from pfplab.backend import NumpyBackend, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.bayesian_layers import as_numpy, recognise
-from pfplab.importers.calls import DROPOUTS, Call, tensors_in
-from pfplab.importers.modules import around_forwards, dtype_of
-from pfplab.importers.recorder import Recorder
-from pfplab.importers.results import results_of
+from pfplab.importers.libraries.bayesian_layers import as_numpy, recognise
+from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
+from pfplab.importers.tracing.modules import around_forwards, dtype_of
+from pfplab.importers.tracing.recorder import Recorder
+from pfplab.importers.tracing.results import results_of
 from pfplab.layers import Dropout, Layer
 from pfplab.network import Network, run_forward
 from pfplab.network.structure import walk

@@ -12,9 +12,9 @@ from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.tensor_files import EXTRA_STATE
-from pfplab.importers import hessians
-from pfplab.importers.hessians import Means
-from pfplab.importers.reading import STATISTICS, Reading, unwrapped
+from pfplab.importers.libraries import hessians
+from pfplab.importers.libraries.hessians import Means
+from pfplab.importers.libraries.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.report import listed
 
 FORMULAS = {

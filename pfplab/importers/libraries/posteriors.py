@@ -11,10 +11,9 @@ from pfplab.checks import as_array
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers import hessians
-from pfplab.importers.bayesian_layers import as_numpy
-from pfplab.importers.flat import FORMULAS, LAPLACE_NOTE, noise_note
-from pfplab.importers.modules import is_a
+from pfplab.importers.libraries import hessians
+from pfplab.importers.libraries.bayesian_layers import as_numpy, is_a
+from pfplab.importers.libraries.flat import FORMULAS, LAPLACE_NOTE, noise_note
 
 
 @dataclasses.dataclass
@@ -258,8 +257,8 @@ def _sites(guide: Any) -> dict[str, tuple[Any, Any, Any]]:
 def _from_guide(module: torch.nn.Module, guide: Any, needs_noise: bool) -> ModulePosterior:
     import pyro
 
-    from pfplab.importers.pyro_models import Site, check_is_real, of_guide
-    from pfplab.importers.pyro_noise import likelihood_noise
+    from pfplab.importers.libraries.pyro.models import Site, check_is_real, of_guide
+    from pfplab.importers.libraries.pyro.noise import likelihood_noise
 
     with pyro.get_param_store().scope():  # so that reading changes neither the guide nor the store
         sites = _sites(guide)

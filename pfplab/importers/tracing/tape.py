@@ -8,8 +8,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.graph import Join, Node
-from pfplab.importers.operations import reshaped
+from pfplab.importers.tracing.graph import Join, Node
+from pfplab.importers.tracing.operations import reshaped
 from pfplab.layers import Concat, Layer, Permute, Slice
 from pfplab.layers.shapes.reshape import Reshaping
 

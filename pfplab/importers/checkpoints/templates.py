@@ -6,8 +6,8 @@ import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.ordering import Weights, check_order_is_certain, group_by_layer
-from pfplab.importers.reading import STATISTICS, Reading
+from pfplab.importers.checkpoints.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.libraries.reading import STATISTICS, Reading
 from pfplab.layers import BatchNorm, GaussianHead, Layer
 from pfplab.network import Network, Path
 

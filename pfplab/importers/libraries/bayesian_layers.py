@@ -9,7 +9,7 @@ import torch
 
 from pfplab.checks import as_array
 from pfplab.errors import InputError
-from pfplab.importers.reading import EXP, SOFTPLUS, STATISTICS, VARIANCES, stored_gaussian
+from pfplab.importers.libraries.reading import EXP, SOFTPLUS, STATISTICS, VARIANCES, stored_gaussian
 from pfplab.layers import BatchNorm, Conv1d, Conv2d, Dense, Layer
 
 
@@ -128,3 +128,8 @@ def conflicts(module: Any, name: str) -> list[str]:
             if pair[0] is not None and pair[1] is not None and not torch.equal(pair[0], pair[1]):
                 found.append(f"{name}.{field}_{own} differs from {name}.{field}_sampler.{used}, which was taken")
     return found
+
+
+def is_a(value: Any, package: str, name: str) -> bool:
+    """Whether `value` is an instance of the class `name` in `package`, which need not be installed."""
+    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch.distributions import Normal, biject_to
 
-from pfplab.importers.distributions import entrywise
-from pfplab.importers.pyro_models import Model, Site
+from pfplab.importers.libraries.pyro.models import Model, Site
 from pfplab.importers.report import listed
-from pfplab.importers.results import affine_slope
+from pfplab.importers.returned import affine_slope, entrywise
 
 _PROBES = 8
 _MAX_LATENTS = 4096

@@ -13,8 +13,8 @@ from pfplab.backend import Parameter
 from pfplab.checks import Shape
 from pfplab.errors import FormatError, InputError
 from pfplab.files.inert_pickle import Instance
-from pfplab.importers.pyro_guides import GUIDE_KEY, refuse_other_guides, which_guide
-from pfplab.importers.reading import EXP, LOG_VARIANCE, SOFTPLUS, Reading, stored_gaussian
+from pfplab.importers.libraries.pyro.guides import GUIDE_KEY, refuse_other_guides, which_guide
+from pfplab.importers.libraries.reading import EXP, LOG_VARIANCE, SOFTPLUS, Reading, stored_gaussian
 
 _LIVE = "Or load it in Pyro, and use pfp.from_torch(module, posterior=guide)."
 

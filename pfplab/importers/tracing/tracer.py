@@ -12,17 +12,25 @@ import torch
 from pfplab.checks import Shape, as_shape
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.bayesian_layers import conflicts, is_flipout, recognise
-from pfplab.importers.graph import Node, ancestry, nest
-from pfplab.importers.modules import around_forwards, copy_of, running_plainly, set_modes, trial_inputs, working_copy
-from pfplab.importers.noise import Formula
-from pfplab.importers.operations import IDENTITIES, RESHAPES
-from pfplab.importers.posteriors import ModulePosterior
-from pfplab.importers.randomness import flipout_warning, shared_weights
-from pfplab.importers.recorder import MOVES_BATCH, NO_LAYER, NOISY, Choices, Recorder
+from pfplab.importers.libraries.bayesian_layers import conflicts, is_flipout, recognise
+from pfplab.importers.libraries.posteriors import ModulePosterior
+from pfplab.importers.outputs.noise import Formula
 from pfplab.importers.report import listed
-from pfplab.importers.results import Noise, affine_slope, choose_outputs, constant_noise, results_of, varying_noise
-from pfplab.importers.verification import check_dropout, verify
+from pfplab.importers.returned import affine_slope
+from pfplab.importers.tracing.graph import Node, ancestry, nest
+from pfplab.importers.tracing.modules import (
+    around_forwards,
+    copy_of,
+    running_plainly,
+    set_modes,
+    trial_inputs,
+    working_copy,
+)
+from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
+from pfplab.importers.tracing.randomness import flipout_warning, shared_weights
+from pfplab.importers.tracing.recorder import MOVES_BATCH, NO_LAYER, NOISY, Choices, Recorder
+from pfplab.importers.tracing.results import Noise, choose_outputs, constant_noise, results_of, varying_noise
+from pfplab.importers.tracing.verification import check_dropout, verify
 from pfplab.layers import Concat, Dropout, Flatten
 from pfplab.network import Network, Path
 from pfplab.network.randomness import has_dropout

@@ -7,7 +7,7 @@ from typing import Any
 
 from pfplab.backend import Parameter
 from pfplab.errors import InputError
-from pfplab.importers.reading import ROLES, natural
+from pfplab.importers.libraries.reading import ROLES, natural
 
 #: A layer's "weight", "bias" and running statistics, as far as it has them.
 Weights = dict[str, Parameter]

@@ -1,0 +1,1 @@
+"""Pyro's guides, param stores and models."""
