@@ -31,10 +31,7 @@ from pfplab.importers import from_torch, import_checkpoint
 from pfplab.models.named import load
 from pfplab.models.storage import save
 from pfplab.network import Network
-from pfplab.prediction.classes import Prediction
-from pfplab.prediction.heads import predict
-from pfplab.prediction.labels import LabelPrediction
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
 from pfplab.sampling.mixture import Mixture

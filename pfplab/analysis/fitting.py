@@ -18,10 +18,11 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
 from pfplab.layers.overrides import overridden
-from pfplab.layers.shapes.reshape import Reshaping
+from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import giving_logits, task_head
-from pfplab.prediction.heads import Head, LabelsHead, predict
+from pfplab.prediction import predict
+from pfplab.prediction.heads import Head, LabelsHead
 from pfplab.propagation import propagate
 from pfplab.results.base import TabularResult
 from pfplab.sampling.draws import sample
@@ -193,9 +194,7 @@ def _predict_logits(out: Gaussian, gain: float) -> Any:
 def _divided(net: Network, temperature: float) -> Network:
     """Divide the logits. A final dense layer has its parameters scaled, so that it still gives the covariance."""
     body = net.head.layers
-    at, last = next(
-        ((i, each) for i, each in reversed([*enumerate(body)]) if not isinstance(each, Reshaping)), (0, None)
-    )
+    at, last = before_reshaping(body)
     if not isinstance(last, Dense) or overridden(type(last)):  # a subclass need not be linear in its parameters
         return net.with_layers([*body, Normalize(0.0, temperature), *_ending(net)])
     fields = {name: _scaled(p, 1 / temperature, temperature**-2) for name, p in last.parameters().items()}

@@ -25,7 +25,7 @@ from pfplab.errors import warn_of_nothing_random
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
 from pfplab.network.randomness import is_certain
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import RegressionPrediction
 
 
 def predict(

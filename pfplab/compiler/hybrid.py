@@ -8,10 +8,7 @@ from pfplab.checks import as_flag, as_int
 from pfplab.compiler.draws import compile_draws
 from pfplab.compiler.model import compile
 from pfplab.network import Network
-from pfplab.prediction.classes import Prediction
-from pfplab.prediction.heads import predict
-from pfplab.prediction.labels import LabelPrediction
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
 from pfplab.sampling.mixture import Mixture
 from pfplab.strategies.hybrids import Hybrid
 

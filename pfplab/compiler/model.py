@@ -20,11 +20,9 @@ from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_inputs, as_network, in_order
 from pfplab.network.randomness import is_certain
-from pfplab.prediction.classes import Prediction, warn_if_unresolved
-from pfplab.prediction.heads import predict
-from pfplab.prediction.labels import LabelPrediction
+from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
+from pfplab.prediction.classes import warn_if_unresolved
 from pfplab.prediction.outputs import DrawnGaussian
-from pfplab.prediction.regression import RegressionPrediction
 from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
 

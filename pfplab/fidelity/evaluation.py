@@ -14,9 +14,7 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.fidelity.evidence import exceeds_rounding
 from pfplab.fidelity.reference import Reference, group_edges, half_weights
 from pfplab.moments import Accumulator
-from pfplab.prediction.classes import Prediction
-from pfplab.prediction.heads import predict
-from pfplab.prediction.labels import LabelPrediction
+from pfplab.prediction import LabelPrediction, Prediction, predict
 from pfplab.results.progress import busy
 
 #: The draws of this many examples are kept for plots.

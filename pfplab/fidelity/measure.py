@@ -10,7 +10,7 @@ from pfplab.fidelity.evaluation import Evaluation, summarize
 from pfplab.fidelity.evidence import Evidence, exceeds_rounding
 from pfplab.fidelity.weighing import weigh_classes, weigh_targets
 from pfplab.metrics.arguments import task_of
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 
 # A classifier's moments are scored on the lead of its likeliest class over so many of the next ones.
 _RIVALS = 4

@@ -10,7 +10,7 @@ from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.evidence import RESOLUTION, Evidence, Misses, exceeds_rounding
 from pfplab.fidelity.reference import draw_counts, group_edges, half_weights
 from pfplab.fidelity.worth import ROUNDING, Distances
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import RegressionPrediction
 
 #: An interval is far off if it is too wide or too narrow by more than this factor.
 FAR = 2

@@ -11,8 +11,8 @@ from pfplab.errors import InputError
 from pfplab.fidelity.reference import Reference
 from pfplab.metrics.arguments import task_of
 from pfplab.metrics.classes import total_variation
-from pfplab.prediction.heads import predict
-from pfplab.prediction.labels import LabelPrediction, as_outcomes
+from pfplab.prediction import LabelPrediction, predict
+from pfplab.prediction.labels import as_outcomes
 from pfplab.results.base import TabularResult
 
 _RESAMPLES = 400

@@ -19,7 +19,7 @@ from pfplab.figures.tables import on_examples, tabular, with_note
 from pfplab.models.discrete import WEIGHTS
 from pfplab.network import Network
 from pfplab.plots.theme import MOST_PROBABLE, PFP, SAMPLING, color
-from pfplab.prediction.classes import predict_classes
+from pfplab.prediction import predict
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
 
@@ -70,8 +70,8 @@ def compute(study: Study) -> pd.DataFrame:
         net = net.map_layers(lambda _, layer: pool if isinstance(layer, layers.MaxPool2d) else layer)
         net = trained(net, method=recipe.method)
         return {
-            PFP: predict_classes(propagate(net, test.x, COVARIANCE)).probs,
-            SAMPLING: predict_classes(sample(net, test.x, _DRAWS, study.seed, progress=False)).probs,
+            PFP: predict(propagate(net, test.x, COVARIANCE)).probs,
+            SAMPLING: predict(sample(net, test.x, _DRAWS, study.seed, progress=False)).probs,
             MOST_PROBABLE: propagate(models.most_probable(net, training.x), test.x, COVARIANCE).mean,
         }
 

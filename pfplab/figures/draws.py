@@ -11,7 +11,7 @@ from pfplab.figures.page import Page
 from pfplab.figures.quality import LABELS, scored_sets, scores
 from pfplab.figures.study import Study
 from pfplab.plots.theme import SAMPLING
-from pfplab.prediction.classes import predict_classes
+from pfplab.prediction import predict
 
 _EXAMPLES = 1000
 
@@ -25,7 +25,7 @@ def compute(study: Study) -> pd.DataFrame:
     sets, n = scored_sets(study, _EXAMPLES), study.pick(256, 1024)
     inputs, y = {role: data.x for role, data in sets.items()}, sets["familiar"].y
     pools = {role: study.sampled(study.net, x, n) for role, x in inputs.items()}
-    reference = predict_classes(study.sampled(study.net, inputs["familiar"], n, run=1))
+    reference = predict(study.sampled(study.net, inputs["familiar"], n, run=1))
     about = {"model": study.model, "data": sets["familiar"].name, "reference_draws": n}
     rows = [about | m.columns | {"run": 0} | scores(m, y, reference) for m in quality.passes(study, study.net, inputs)]
     for count, run, part in quality.runs(n):

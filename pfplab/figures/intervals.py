@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from pfplab import metrics
-from pfplab.prediction.classes import Prediction
+from pfplab.prediction import Prediction
 
 _Z = float(stats.norm.ppf(0.975))
 _RESAMPLES = 400

@@ -12,7 +12,7 @@ from pfplab.figures.data import Dataset, images, training_digits
 from pfplab.figures.study import Study
 from pfplab.network import Network
 from pfplab.plots.theme import DIAGONAL, PFP, SAMPLING
-from pfplab.prediction.classes import Prediction, predict_classes
+from pfplab.prediction import Prediction, predict
 
 #: The axis label of each column.
 LABELS = {
@@ -43,7 +43,7 @@ class Method(NamedTuple):
 
     def predict(self, role: str) -> Prediction:
         """The prediction. One member cannot tell the two parts of the entropy apart, so they are NaN."""
-        found = predict_classes(self.logits[role])
+        found = predict(self.logits[role])
         unknown = np.full(len(found), np.nan)
         return Prediction(found.log_probs, found.entropy, unknown, unknown) if self.draws == 1 else found
 

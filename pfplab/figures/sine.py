@@ -14,7 +14,7 @@ from pfplab.metrics.arguments import as_prediction
 from pfplab.models.named import load
 from pfplab.plots.theme import PFP, SAMPLING
 from pfplab.plots.timings import plain_log_ticks
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
 

@@ -30,8 +30,7 @@ from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.memory import digest
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import without_softmax
-from pfplab.prediction.classes import Prediction
-from pfplab.prediction.heads import predict
+from pfplab.prediction import Prediction, predict
 from pfplab.prediction.outputs import ScaledGaussian
 from pfplab.propagation import head_of_pass
 

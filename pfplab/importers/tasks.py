@@ -27,7 +27,7 @@ from pfplab.layers import (
     ValuesHead,
 )
 from pfplab.layers.head import NO_NOISE
-from pfplab.layers.shapes.reshape import Reshaping
+from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.network import Network
 from pfplab.prediction.heads import TASKS, ClassesHead, RegressionHead, SoftmaxHead
 from pfplab.prediction.outputs import NO_LOGITS
@@ -102,13 +102,10 @@ def _why_no_logits(net: Network) -> str:
     if gives_probabilities(net):
         return _PROBABILITIES
     # Evidence comes straight from its activation. A pooled ReLU is how SqueezeNet and its kin make their logits.
-    is_pooled = isinstance(_last_layer(net), AvgPool1d | AvgPool2d | GlobalAvgPool2d | MaxPool1d | MaxPool2d | Reduce)
+    is_pooled = isinstance(
+        before_reshaping(net.layers)[1], AvgPool1d | AvgPool2d | GlobalAvgPool2d | MaxPool1d | MaxPool2d | Reduce
+    )
     return _NONNEGATIVE if not is_pooled and are_nonnegative(net).any() else ""
-
-
-def _last_layer(net: Network) -> Layer | None:
-    """The last one that does more than change the shape."""
-    return next((layer for layer in reversed(net.layers) if not isinstance(layer, Reshaping)), None)
 
 
 def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
@@ -140,7 +137,7 @@ def _ends_in_sigmoid(net: Network) -> bool:
 
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
-    last = _last_layer(net)
+    last = before_reshaping(net.layers)[1]
     if isinstance(noise, str) and not isinstance(last, Softmax | GaussianHead | BernoulliHead):
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."

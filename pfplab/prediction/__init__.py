@@ -3,5 +3,7 @@
 from pfplab.backend.points import sobol_points
 from pfplab.prediction.classes import Prediction
 from pfplab.prediction.heads import predict
+from pfplab.prediction.labels import LabelPrediction
+from pfplab.prediction.regression import RegressionPrediction
 
-__all__ = ["Prediction", "predict", "sobol_points"]
+__all__ = ["LabelPrediction", "Prediction", "RegressionPrediction", "predict", "sobol_points"]

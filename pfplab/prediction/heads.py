@@ -24,7 +24,7 @@ from pfplab.metrics.arguments import as_targets, task_of
 from pfplab.metrics.classes import as_label_sets, as_labels
 from pfplab.names import Names, as_positions, class_numbers, column_names, targets_by_name
 from pfplab.prediction.classes import Prediction, label_logits, predict_classes, two_classes
-from pfplab.prediction.labels import LabelPrediction, predict_labels
+from pfplab.prediction.labels import predict_labels
 from pfplab.prediction.outputs import (
     DrawnGaussian,
     LabelDraws,
@@ -377,7 +377,7 @@ TASKS = tuple(_HEADS)
 
 def predict(
     logits: Any, *, points: int = POINTS, link: str = "sobol", noise: Any = None, task: str | None = None
-) -> Prediction | LabelPrediction | RegressionPrediction:
+) -> Any:
     """Average the softmax or the sigmoid over uncertain logits, or give the distribution of a regressor's targets.
 
     Parameters

@@ -14,7 +14,7 @@ from pfplab.errors import InputError
 from pfplab.network import Network, as_inputs
 from pfplab.network.tasks import classifier_logits
 from pfplab.plots.theme import PFP, SAMPLING
-from pfplab.prediction.classes import predict_classes
+from pfplab.prediction import predict
 from pfplab.widgets.live import LiveFigure
 
 
@@ -50,7 +50,7 @@ def pick_image(net: Network, images: Any, *, n: int = 1000, seed: int = 0, covar
     def draw(figure: Figure, data: str, index: int) -> None:
         image = batches[data][index : index + 1]
         logits, draws = model(image), sampler(image, n=n, seed=seed, progress=False)
-        predictions = {PFP: predict_classes(logits), SAMPLING: predict_classes(draws)}
+        predictions = {PFP: predict(logits), SAMPLING: predict(draws)}
         left, middle, right = figure.subplots(1, 3, width_ratios=[2, 4, 3.5])
         _show_image(image[0], left)
         left.set_title(f"{data} {index}", parse_math=False)

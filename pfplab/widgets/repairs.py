@@ -17,7 +17,7 @@ from pfplab.layers import MaxPool2d
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.plots.timings import plain_log_ticks
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 from pfplab.results.timing import time_calls
 from pfplab.widgets.live import LiveFigure
 from pfplab.widgets.steps import StepBar

@@ -155,7 +155,7 @@ def test_a_slider_moved_50_times_leaks_no_figure_and_repeats_no_slow_work(widget
     assert "Drawing 10 networks…" in steps
     assert steps[-1] == ""
     before, figure, announced = census(), widget.figure, len(steps)
-    monkeypatch.setattr(widget._screen.board, "png", bytes)  # rendering is most of the time, and makes no artist
+    monkeypatch.setattr(widget._screen.canvas, "png", bytes)  # rendering is most of the time, and makes no artist
     for step in range(50):
         move(widget, scale=(1.0, 2.0)[step % 2])
     assert (census(), widget.figure, len(steps)) == (before, figure, announced)

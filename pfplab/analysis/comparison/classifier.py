@@ -21,7 +21,7 @@ from pfplab.fidelity.evaluation import (
 )
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_flips, weigh_classes
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 from pfplab.results.progress import busy
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.fidelity.evaluation import Batch
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 from pfplab.results.timing import Timing, time_calls
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from pfplab.fidelity.measure import TRUSTED
 from pfplab.metrics.arguments import task_of
 from pfplab.names import Names
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import RegressionPrediction
 
 Evaluations = Mapping[str, Evaluation]
 Predictions = Mapping[str, RegressionPrediction]

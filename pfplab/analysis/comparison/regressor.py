@@ -17,8 +17,9 @@ from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_far_intervals, weigh_targets
 from pfplab.metrics.arguments import as_target
 from pfplab.names import Names
-from pfplab.prediction.heads import RegressionHead, predict
-from pfplab.prediction.regression import RegressionPrediction, predict_targets
+from pfplab.prediction import RegressionPrediction, predict
+from pfplab.prediction.heads import RegressionHead
+from pfplab.prediction.regression import predict_targets
 from pfplab.results.progress import busy
 from pfplab.results.timing import Timing
 

@@ -12,8 +12,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch, Evaluation
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward
-from pfplab.prediction.heads import predict
-from pfplab.prediction.regression import RegressionPrediction
+from pfplab.prediction import RegressionPrediction, predict
 
 _MOST_EXAMPLES = 256
 # The average of fewer draws may predict badly by its own noise.

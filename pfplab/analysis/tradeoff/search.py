@@ -18,7 +18,7 @@ from pfplab.fidelity.worth import worth
 from pfplab.layers import Dense
 from pfplab.network import Network
 from pfplab.network.tasks import classifier_logits
-from pfplab.prediction.classes import Prediction, predict_classes
+from pfplab.prediction import Prediction, predict
 from pfplab.results.timing import time_calls
 from pfplab.sampling.executors import as_executor
 from pfplab.strategies.hybrids import Hybrid
@@ -134,7 +134,7 @@ def frontier(
 
 
 def _sampled(sampler: Callable[..., np.ndarray], n: int, seed: int, x: Batch) -> Prediction:
-    return predict_classes(sampler(x, n=n, seed=seed, progress=False))
+    return predict(sampler(x, n=n, seed=seed, progress=False))
 
 
 def _as_hybrids(hybrids: Any, net: Network) -> dict[str, dict[str, Any]]:

@@ -9,9 +9,8 @@ from pfplab.backend import NumpyBackend
 from pfplab.compiler.export.units import exported_layers
 from pfplab.errors import InputError
 from pfplab.network import Network, run_forward
-from pfplab.prediction.heads import predict
+from pfplab.prediction import RegressionPrediction, predict
 from pfplab.prediction.outputs import DrawnGaussian
-from pfplab.prediction.regression import RegressionPrediction
 from pfplab.propagation import head_of_pass, propagate
 from pfplab.strategies.fixed import FixedDraws
 

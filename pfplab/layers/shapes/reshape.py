@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -64,3 +65,9 @@ class Reshape(Reshaping):
 
     def __repr__(self) -> str:
         return f"Reshape(shape={self.shape})"  # the base class would shorten (4, 4) to 4
+
+
+def before_reshaping(layers: Sequence[Layer]) -> tuple[int, Layer | None]:
+    """The last of `layers` that does more than change the shape, with its position. Without one, -1 and None."""
+    found = ((at, layer) for at, layer in reversed([*enumerate(layers)]) if not isinstance(layer, Reshaping))
+    return next(found, (-1, None))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
-from pfplab.plots.dashboard.board import FAINT, INK, Board, rounded, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, INK, Canvas, rounded, wrapped
 from pfplab.plots.dashboard.tiles import mosaic, paint, place
 
 _BOX = _LEFT, _TOP, _WIDTH, _HEIGHT = (275, 62, 160, 180)
@@ -16,19 +16,19 @@ _MOST_ROWS, _MOST_CHANNELS = 12, 8
 class InputPanel:
     """Shows examples of one `kind`: "picture", "signal" or "table". Call the method of that name."""
 
-    def __init__(self, board: Board, kind: str) -> None:
-        self._ax = ax = board.panel(_BOX, "Input", xticks=[], yticks=[])
-        self._note = board.text(_LEFT, _TOP + _HEIGHT + 4, color=FAINT, size=7.5, va="top")
+    def __init__(self, canvas: Canvas, kind: str) -> None:
+        self._ax = ax = canvas.panel(_BOX, "Input", xticks=[], yticks=[])
+        self._note = canvas.text(_LEFT, _TOP + _HEIGHT + 4, color=FAINT, size=7.5, va="top")
         if kind == "picture":
-            self._image = board.image(ax)
+            self._image = canvas.image(ax)
         elif kind == "signal":
-            self._lines = board.moving(LineCollection([], colors=INK, linewidths=0.8), ax)
+            self._lines = canvas.moving(LineCollection([], colors=INK, linewidths=0.8), ax)
         else:
             ax.set_axis_off()
             rows = _TOP + 8 + np.arange(_MOST_ROWS) * _HEIGHT / _MOST_ROWS
             look: dict[str, Any] = {"size": 7.5, "va": "center"}
             self._rows = [
-                (board.text(_LEFT, y, **look), board.text(_LEFT + _WIDTH, y, ha="right", **look)) for y in rows
+                (canvas.text(_LEFT, y, **look), canvas.text(_LEFT + _WIDTH, y, ha="right", **look)) for y in rows
             ]
 
     def picture(self, x: np.ndarray) -> None:

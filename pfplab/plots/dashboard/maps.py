@@ -3,7 +3,7 @@
 import numpy as np
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.plots.dashboard.board import FAINT, HEIGHT, WIDTH, Board, rounded, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, WIDTH, Canvas, rounded, wrapped
 from pfplab.plots.dashboard.tiles import aspect_of, mosaic, paint
 
 _MAPS = {
@@ -18,18 +18,18 @@ _LEFT, _TOP, _STEP, _TALL = 275, 314, 196, 88
 class LayerMaps:
     """Four maps in a row, with a tile for each channel."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, canvas: Canvas) -> None:
         self._maps = []
         for column, (title, cmap) in enumerate(_MAPS.items()):
             left = _LEFT + _STEP * column
-            ax = board.panel((left, _TOP, 140, _TALL), title, bold=False)
-            bar = board.figure.add_axes(((left + 144) / WIDTH, 1 - (_TOP + _TALL - 14) / HEIGHT, 0.007, 60 / HEIGHT))
+            ax = canvas.panel((left, _TOP, 140, _TALL), title, bold=False)
+            bar = canvas.figure.add_axes(((left + 144) / WIDTH, 1 - (_TOP + _TALL - 14) / HEIGHT, 0.007, 60 / HEIGHT))
             bar.imshow(np.linspace(1, 0, 128)[:, None], cmap=cmap, aspect="auto")
             bar.set_axis_off()
-            ends = [board.text(left + 143, y, size=7) for y in (_TOP + _TALL - 2, _TOP + 10)]
-            self._maps.append((board.image(ax), ends))
-        self._title = board.text(_LEFT, _TOP - 22, size=9.5, weight="bold")
-        self._note = board.text(WIDTH - 8, _TOP - 22, color=FAINT, ha="right", size=8)
+            ends = [canvas.text(left + 143, y, size=7) for y in (_TOP + _TALL - 2, _TOP + 10)]
+            self._maps.append((canvas.image(ax), ends))
+        self._title = canvas.text(_LEFT, _TOP - 22, size=9.5, weight="bold")
+        self._note = canvas.text(WIDTH - 8, _TOP - 22, color=FAINT, ha="right", size=8)
 
     def show(self, name: str, mode: str, claimed: Gaussian, sampled: Gaussian, draws: int) -> None:
         """The moments of a layer's output in a covariance `mode`, and how far they lie from so many `draws`."""

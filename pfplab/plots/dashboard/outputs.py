@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import MaxNLocator
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.plots.dashboard.board import FAINT, INK, WIDTH, Board, rounded, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, INK, WIDTH, Canvas, rounded, wrapped
 from pfplab.plots.distributions import bin_edges
 from pfplab.plots.theme import PFP, SAMPLING, color
 
@@ -45,39 +45,39 @@ class Answer(NamedTuple):
 class OutputPanels:
     """Panels with so many `rows`, which are taken from `names`."""
 
-    def __init__(self, board: Board, titles: Titles, names: Sequence[str], rows: int) -> None:
+    def __init__(self, canvas: Canvas, titles: Titles, names: Sequence[str], rows: int) -> None:
         self._longest = min(max(map(len, names)), _NAME_CHARACTERS)
         left, bottom = _LEFT + 8 + 6.3 * self._longest, _TOP + _HEIGHT
         width = 0.6 * (_SIDE - 40 - left)
         shared: dict[str, Any] = {"ylim": (0.9 - rows, 1), "yticks": -np.arange(rows), "yticklabels": []}
-        self._outputs = ax = board.panel((left, _TOP, width, _HEIGHT), titles.outputs, **shared)
-        self._histograms = board.moving(PolyCollection([], facecolors=COLORS[SAMPLING], alpha=0.5, linewidths=0), ax)
+        self._outputs = ax = canvas.panel((left, _TOP, width, _HEIGHT), titles.outputs, **shared)
+        self._histograms = canvas.moving(PolyCollection([], facecolors=COLORS[SAMPLING], alpha=0.5, linewidths=0), ax)
         self._curves = {
-            method: board.moving(LineCollection([], colors=COLORS[method], **look), ax)
+            method: canvas.moving(LineCollection([], colors=COLORS[method], **look), ax)
             for method, look in ((PFP, {"linewidths": 1.5}), (PINNED, {"linewidths": 0.9, "linestyles": "--"}))
         }
         box = (left + width + 22, _TOP, _SIDE - 44 - left - width, _HEIGHT)
-        self._prediction = ax = board.panel(box, titles.prediction, **shared)
-        self._bars = {m: board.moving(PolyCollection([], facecolors=c, linewidths=0), ax) for m, c in COLORS.items()}
-        self._truth = board.moving(ax.plot([], [], "|", color=INK, markersize=150, markeredgewidth=1.2)[0])
+        self._prediction = ax = canvas.panel(box, titles.prediction, **shared)
+        self._bars = {m: canvas.moving(PolyCollection([], facecolors=c, linewidths=0), ax) for m, c in COLORS.items()}
+        self._truth = canvas.moving(ax.plot([], [], "|", color=INK, markersize=150, markeredgewidth=1.2)[0])
         for ax, middle, label in (
             (self._outputs, left + width / 2, titles.outputs_axis),
             (self._prediction, box[0] + box[2] / 2, titles.prediction_axis),
         ):
             ax.xaxis.set_major_locator(MaxNLocator(4 if ax is self._outputs else 2))
-            board.moving(ax.xaxis)
-            board.text(middle, bottom + 28, label, ha="center", size=8)
+            canvas.moving(ax.xaxis)
+            canvas.text(middle, bottom + 28, label, ha="center", size=8)
         heights = _TOP + _HEIGHT * (np.arange(rows) + 0.55) / (rows + 0.1)
         look: dict[str, Any] = {"ha": "right", "va": "center", "linespacing": 0.9}
         size = 8 if max(map(len, names)) <= _NAME_CHARACTERS else 6
-        self._names = [board.text(left - 5, y, size=size, **look) for y in heights]
+        self._names = [canvas.text(left - 5, y, size=size, **look) for y in heights]
         places = {PFP: (275, 35), SAMPLING: (665, 35), PINNED: (665, 16)}
-        self._words = {m: board.text(*places[m], color=COLORS[m], weight="bold", size=9) for m in COLORS}
-        self._caption = board.text(275, 16, size=9)
-        self._uncertainty = _Bars(board, _TOP, titles.uncertainty)
-        board.text(_SIDE, _TOP + 88, titles.parts, color=FAINT, size=7)
-        self._times = _Bars(board, _TOP + 118, "Time")
-        board.text(_SIDE, _TOP + 206, "One thread, weights drawn before", color=FAINT, size=7)
+        self._words = {m: canvas.text(*places[m], color=COLORS[m], weight="bold", size=9) for m in COLORS}
+        self._caption = canvas.text(275, 16, size=9)
+        self._uncertainty = _Bars(canvas, _TOP, titles.uncertainty)
+        canvas.text(_SIDE, _TOP + 88, titles.parts, color=FAINT, size=7)
+        self._times = _Bars(canvas, _TOP + 118, "Time")
+        canvas.text(_SIDE, _TOP + 206, "One thread, weights drawn before", color=FAINT, size=7)
 
     def show_outputs(self, names: Sequence[str], passes: Mapping[str, Gaussian], draws: np.ndarray) -> None:
         """The Gaussians of shape (rows,) of one or two passes, over draws of shape (n, rows)."""
@@ -120,12 +120,12 @@ class OutputPanels:
 class _Bars:
     """A labelled bar for each method, with a pale part and a strong one. The longest fills the panel."""
 
-    def __init__(self, board: Board, top: float, title: str) -> None:
-        ax = board.panel((_SIDE, top, WIDTH - 8 - _SIDE, 75), title, xlim=(0, 1), ylim=(-3, 0))
+    def __init__(self, canvas: Canvas, top: float, title: str) -> None:
+        ax = canvas.panel((_SIDE, top, WIDTH - 8 - _SIDE, 75), title, xlim=(0, 1), ylim=(-3, 0))
         ax.set_axis_off()
         shades = [(shade, alpha) for shade in COLORS.values() for alpha in (0.4, 1.0)]
-        self._bars = board.moving(PolyCollection([], facecolors=shades, linewidths=0), ax)
-        self._labels = [board.text(_SIDE, top + 11 + 25 * row, size=8) for row in range(len(COLORS))]
+        self._bars = canvas.moving(PolyCollection([], facecolors=shades, linewidths=0), ax)
+        self._labels = [canvas.text(_SIDE, top + 11 + 25 * row, size=8) for row in range(len(COLORS))]
 
     def show(self, rows: Mapping[str, tuple[str, float, float]]) -> None:
         longest, bars = max(pale + strong for _, pale, strong in rows.values()) or 1, []

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.ticker import NullLocator
 
-from pfplab.plots.dashboard.board import FAINT, HEIGHT, INK, WIDTH, Board, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, INK, WIDTH, Canvas, wrapped
 from pfplab.plots.dashboard.outputs import COLORS, PINNED
 from pfplab.plots.theme import PFP
 
@@ -17,14 +17,14 @@ _CLICK_PIXELS = 12
 class OverviewPanel:
     """A scatter of some `quantity` on logarithmic axes. The ratios within `band` are shaded."""
 
-    def __init__(self, board: Board, quantity: str, band: tuple[float, float]) -> None:
-        self._board = board
-        self._heading = board.text(8, 16, size=9.5, weight="bold")
-        self._verdict = board.text(8, 24, size=8.5, va="top")
+    def __init__(self, canvas: Canvas, quantity: str, band: tuple[float, float]) -> None:
+        self._canvas = canvas
+        self._heading = canvas.text(8, 16, size=9.5, weight="bold")
+        self._verdict = canvas.text(8, 24, size=8.5, va="top")
         # The axes hold the logarithms themselves, which draws faster than logarithmic scales do.
-        self._ax = ax = board.panel((56, 150, 196, 218), "", xlabel="By sampling", ylabel="By one pass")
+        self._ax = ax = canvas.panel((56, 150, 196, 218), "", xlabel="By sampling", ylabel="By one pass")
         ax.set_label("Overview")
-        board.text(8, 140, quantity, size=9.5, weight="bold")
+        canvas.text(8, 140, quantity, size=9.5, weight="bold")
         for axis in (ax.xaxis, ax.yaxis):
             axis.label.set_fontsize(8)
             axis.labelpad = 2
@@ -38,10 +38,10 @@ class OverviewPanel:
         }
         (self._wrong,) = ax.plot([], [], "x", markersize=4, mew=0.8, color=INK)
         self._key = ax.text(0.98, 0.02, "", transform=ax.transAxes, size=7.5, ha="right", va="bottom", color=INK)
-        board.seldom_moving(ax, (0, 144, 268, 262))
+        canvas.seldom_moving(ax, (0, 144, 268, 262))
         ring = ax.plot([], [], "o", markersize=11, mfc="none", mew=1.6, color=INK, transform=ax.transData)[0]
         ring.remove()  # the axes are copied from the last picture, and the ring moves over them
-        self._ring = board.moving(board.figure.add_artist(ring))
+        self._ring = canvas.moving(canvas.figure.add_artist(ring))
         self.show("", "", None, {})
 
     def show(
@@ -68,7 +68,7 @@ class OverviewPanel:
         ticks, limits = _ticks(low, high) if pairs else np.zeros(0), (low - margin, high + margin)
         self._ax.set(xticks=ticks, yticks=ticks)
         self._ax.set(xlim=limits, ylim=limits)
-        self._board.changed(self._ax)
+        self._canvas.changed(self._ax)
 
     def mark(self, example: int | None) -> None:
         """Draw a ring around one example's point."""

@@ -19,7 +19,7 @@ from pfplab.errors import InputError
 from pfplab.layers import MaxPool2d
 from pfplab.network import Network
 from pfplab.network.tasks import giving_logits, task_head
-from pfplab.prediction.heads import predict
+from pfplab.prediction import predict
 from pfplab.propagation import propagate
 from pfplab.sampling.noise import Noise
 from pfplab.widgets.explorer.edits import Edit, apply
@@ -52,7 +52,7 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Readout:
     """The numbers in the picture, under the names that its code gives them. docs/widgets.md lists them."""
 
     x: np.ndarray
@@ -113,7 +113,7 @@ class Experiment:
         self._output_draws = functools.lru_cache(256)(self._sample_outputs)
         self._layer_draws = functools.lru_cache(32)(self._sample_layer)
 
-    def run(self, s: Settings) -> Result:
+    def run(self, s: Settings) -> Readout:
         x, fast = self._example(s.edit), self.compiled(s.method)
         with warnings.catch_warnings(action="ignore", category=ScaleWarning):  # the widget says it in its own place
             logits, pass_seconds = _timed(fast, x)
@@ -123,7 +123,7 @@ class Experiment:
         sampled = self._layer_draws(s.edit, s.method.scale, s.draws, s.layer)
         seconds = pass_seconds, sampling_seconds, *pinned_seconds
         pinned_prediction = None if pinned is None else predict(pinned)
-        return Result(
+        return Readout(
             x, logits, draws, predict(logits), predict(draws), layer, sampled, seconds, pinned, pinned_prediction
         )
 

@@ -7,28 +7,28 @@ import numpy as np
 
 from pfplab.distributions.gaussian import unchecked
 from pfplab.fidelity.measure import TRUSTED
-from pfplab.plots.dashboard import Board, InputPanel, LayerMaps, OutputPanels, OverviewPanel
-from pfplab.plots.dashboard.board import FAINT, HEIGHT, wrapped
+from pfplab.plots.dashboard import Canvas, InputPanel, LayerMaps, OutputPanels, OverviewPanel
+from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, wrapped
 from pfplab.plots.dashboard.outputs import PINNED
 from pfplab.plots.theme import PFP, SAMPLING
-from pfplab.widgets.explorer.experiment import Experiment, Result, Settings
+from pfplab.widgets.explorer.experiment import Experiment, Readout, Settings
 from pfplab.widgets.explorer.survey import Survey
 from pfplab.widgets.explorer.tasks import ClassesView
 
 
 class Screen:
-    """The panels of one experiment. Show an example and an overview, then take ``board.png()``."""
+    """The panels of one experiment. Show an example and an overview, then take ``canvas.png()``."""
 
     def __init__(self, experiment: Experiment, view: ClassesView) -> None:
-        self._experiment, self._view, self.board = experiment, view, Board()
-        self.overview = OverviewPanel(self.board, view.quantity, TRUSTED.ratio)
-        self._input = InputPanel(self.board, experiment.inputs.kind)
-        self._outputs = OutputPanels(self.board, view.titles, view.row_names, view.row_count)
-        self._maps = LayerMaps(self.board)
-        self._settings = self.board.text(8, HEIGHT - 30, color=FAINT, size=7.5, va="top")
+        self._experiment, self._view, self.canvas = experiment, view, Canvas()
+        self.overview = OverviewPanel(self.canvas, view.quantity, TRUSTED.ratio)
+        self._input = InputPanel(self.canvas, experiment.inputs.kind)
+        self._outputs = OutputPanels(self.canvas, view.titles, view.row_names, view.row_count)
+        self._maps = LayerMaps(self.canvas)
+        self._settings = self.canvas.text(8, HEIGHT - 30, color=FAINT, size=7.5, va="top")
         self._surveyed: Any = None
 
-    def show_example(self, result: Result, s: Settings, target: int, layer_name: str) -> None:
+    def show_example(self, result: Readout, s: Settings, target: int, layer_name: str) -> None:
         view, edit = self._view, s.edit
         self._show_input(result.x, edit.column if edit.shift else None)
         predictions = {PFP: result.one_pass, SAMPLING: result.sampled} | ({PINNED: result.pinned} if s.pinned else {})

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.errors import InputError
 from pfplab.network import Network
-from pfplab.plots.dashboard.board import rounded
+from pfplab.plots.dashboard.canvas import rounded
 from pfplab.plots.dashboard.outputs import Answer, Titles
 from pfplab.plots.theme import MAX_SHOWN, shown_classes
 

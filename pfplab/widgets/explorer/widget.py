@@ -22,7 +22,7 @@ from pfplab.results.progress import progress_bar
 from pfplab.widgets.explorer import keeping
 from pfplab.widgets.explorer.browser import Picture, Upload
 from pfplab.widgets.explorer.controls import CHANGES, FITTING, arrange, make_buttons, make_controls
-from pfplab.widgets.explorer.experiment import Experiment, Result
+from pfplab.widgets.explorer.experiment import Experiment, Readout
 from pfplab.widgets.explorer.idle import IdleWork
 from pfplab.widgets.explorer.screen import Screen, ranked, split_verdict
 from pfplab.widgets.explorer.script import write_code
@@ -90,7 +90,7 @@ class Explorer(LiveFigure):
         Shows or hides the code, in `code_box`.
     """
 
-    result: Result
+    result: Readout
     _picture_class = Picture
 
     def __init__(
@@ -109,7 +109,7 @@ class Explorer(LiveFigure):
             )
             controls = make_controls(experiment, self._view, n, covariance)
             self.figure, self._state, self.buttons = (
-                self._screen.board.figure,
+                self._screen.canvas.figure,
                 State(controls, inputs),
                 make_buttons(self._view),
             )
@@ -229,7 +229,7 @@ class Explorer(LiveFigure):
         """Show the example as it stands, beside the overview as far as it has come."""
         settings, surveys = self._state.settings, self._current_surveys()
         self._screen.show_overview(surveys, settings, self._target)
-        self.picture.value = self._screen.board.png()
+        self.picture.value = self._screen.canvas.png()
         self.buttons["wrong"].disabled = self._surveyed.y is None
         notes = [" ".join(settings.edit.source.notes), *surveys[0].notes]
         notes += [split_verdict(survey)[1] for survey in surveys[:1] if survey.comparison]

@@ -31,13 +31,13 @@ class _Printable(NotebookFigure):
             super().savefig(*arguments, **options)
 
 
-class Board:
+class Canvas:
     """Panels place their artists on it, change those that they marked as moving, and then `png` is taken."""
 
     def __init__(self) -> None:
         self.figure = _Printable((WIDTH / _DPI, HEIGHT / _DPI), _DPI, facecolor="white")
         self.figure.set_layout_engine("none")
-        self._canvas = FigureCanvasAgg(self.figure)
+        self._agg = FigureCanvasAgg(self.figure)
         self._moving: list[Artist] = []
         self._background: Any = None
         self._stamps: dict[Artist, tuple[Any, Any]] = {}
@@ -83,12 +83,12 @@ class Board:
             for artist in shown:
                 artist.set_visible(False)
             try:
-                self._canvas.draw()
+                self._agg.draw()
             finally:
                 for artist in shown:
                     artist.set_visible(True)
-            self._background = self._canvas.copy_from_bbox(self.figure.bbox)
-        self._canvas.restore_region(self._background)
+            self._background = self._agg.copy_from_bbox(self.figure.bbox)
+        self._agg.restore_region(self._background)
         stamped = [artist for artist in self._moving if isinstance(artist, Text | Axes)]
         for artist in stamped:
             self._stamp(artist)
@@ -96,7 +96,7 @@ class Board:
             if artist not in stamped:
                 self.figure.draw_artist(artist)
         buffer = io.BytesIO()
-        Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB").save(buffer, "png", compress_level=1)
+        Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB").save(buffer, "png", compress_level=1)
         return buffer.getvalue()
 
     def _stamp(self, artist: Artist) -> None:
@@ -104,11 +104,11 @@ class Board:
         look = (artist.get_text(), artist.get_color(), artist.get_position()) if isinstance(artist, Text) else ()
         last_look, pixels = self._stamps.get(artist, (None, None))
         if look == last_look:
-            self._canvas.restore_region(pixels)
+            self._agg.restore_region(pixels)
         elif look[:1] != ("",):
             self.figure.draw_artist(artist)
             area = self._areas.get(artist) or artist.get_window_extent().padded(1)
-            self._stamps[artist] = look, self._canvas.copy_from_bbox(area)
+            self._stamps[artist] = look, self._agg.copy_from_bbox(area)
 
 
 def wrapped(text: str, width: int, lines: int = 1) -> str:
