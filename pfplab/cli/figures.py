@@ -14,9 +14,9 @@ from pfplab.datasets import ScaleWarning
 from pfplab.datasets.images import IMAGE_SETS
 from pfplab.errors import InputError
 from pfplab.figures import NAMES, Dataset, Study, make
+from pfplab.figures.computing.models import check_available, titled
+from pfplab.figures.drawing.width import WIDTH, as_width
 from pfplab.figures.registry import DEFAULT_NAMES
-from pfplab.figures.result import WIDTH, as_width
-from pfplab.figures.study import check_available, titled
 from pfplab.importers.paper import PAPER_MODELS
 
 

@@ -4,13 +4,13 @@
     Runs the experiment. The table is flat, with numbers and text, and its index is dropped. It raises
     `NotApplicableError` if the study's models or data do not allow the figure.
 ``draw(table) -> Page``
-    From the table alone, on a `page.Page`, of any width. The note is added beneath it afterwards.
+    Draws from the table alone, on a `page.Page` of any width. The note is added beneath it afterwards.
 ``latex(table) -> str``
-    Optional: the table for a document, as from `tables.tabular`.
+    Optional: the table for a document, as from `latex.tabular`.
 ``COVARIANCE``
     Optional: the mode that the label names, if it is not the study's. None if the figure is not of one mode.
 ``FILES``
-    Optional: published files that it uses if they are at hand, beyond those of the study's own data.
+    Optional: downloadable files that the figure uses if they are available, beyond those of the study's own data.
 """
 
 from importlib import import_module
@@ -34,10 +34,10 @@ DEFAULT_NAMES = (
     "frontier",
     "sine",
 )
-#: All figures. Those of discrete weights have models of their own, and one trains for minutes.
+#: All figures. The two of discrete weights have their own models, and "discrete_training" trains for minutes.
 NAMES = (*DEFAULT_NAMES, "ternary", "discrete_training")
 
 
 def module_of(name: str) -> ModuleType:
     """The module that makes the figure `name`."""
-    return import_module(f"pfplab.figures.{as_choice(name, NAMES, 'The figure')}")
+    return import_module(f"pfplab.figures.gallery.{as_choice(name, NAMES, 'The figure')}")

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pfplab.checks import as_number
-from pfplab.errors import InputError
+from pfplab.figures.drawing.width import WIDTH, as_width
 from pfplab.figures.registry import module_of
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
@@ -18,19 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-#: The text width of a one-column thesis, in inches.
-WIDTH = 6.0
-_NARROWEST, _WIDEST = 3.3, 7.0
 _DPI = 200
-
-
-def as_width(width: Any) -> float:
-    """`width`, if figures can be laid out in so many inches."""
-    if not _NARROWEST <= (inches := as_number(width, "width")) <= _WIDEST:
-        raise InputError(
-            f"The width must be from {_NARROWEST:g} to {_WIDEST:g} inches (84 to 177 mm), but is {inches:g}."
-        )
-    return inches
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +51,7 @@ class Result:
     @property
     def latex(self) -> str | None:
         """The table for a document that uses booktabs, if the figure has one."""
-        from pfplab.figures.tables import with_note
+        from pfplab.figures.drawing.latex import with_note
 
         if not hasattr(module := module_of(self.name), "latex"):
             return None

@@ -4,10 +4,8 @@ import functools
 import inspect
 import json
 import sys
-import warnings
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,21 +13,16 @@ from pfplab.analysis.speed.machine import cpu_name, versions
 from pfplab.analysis.speed.result import Benchmark
 from pfplab.checks import as_choice, as_flag
 from pfplab.errors import CompileError, InputError
-from pfplab.figures.data import NotApplicableError
+from pfplab.figures.computing.cache import cached
+from pfplab.figures.computing.data import NotApplicableError
+from pfplab.figures.computing.record import record_of, run_experiment
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.width import WIDTH, as_width
 from pfplab.figures.registry import DEFAULT_NAMES, NAMES, module_of
-from pfplab.figures.result import WIDTH, Result, as_width
-from pfplab.figures.store import cached
-from pfplab.figures.study import Study
+from pfplab.figures.result import Result
 from pfplab.files.cache import atomic_write
 from pfplab.files.envelope import Arrays
 from pfplab.files.paths import PathLike, as_path
-from pfplab.network.memory import digest
-from pfplab.prediction.classes import RoughInformationWarning
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-RECORD_VERSION = 1
 
 
 def compute(name: str, study: Study | None = None, *, refresh: bool = False, width: float = WIDTH) -> Result:
@@ -57,13 +50,13 @@ def compute(name: str, study: Study | None = None, *, refresh: bool = False, wid
     machine = {"cpu": cpu_name(), "versions": versions("scipy", "pandas")}
 
     def run() -> Arrays:
-        study.forget_use()
-        columns = _table(module.compute, study).to_dict("list")
-        content = {"columns": columns, "record": _record(name, study) | machine}
+        columns = run_experiment(module.compute, study).to_dict("list")
+        record = record_of(name, study, getattr(module, "COVARIANCE", study.covariance))
+        content = {"columns": columns, "record": record | machine}
         return {"json": np.frombuffer(json.dumps(content, default=np.generic.item).encode(), np.uint8)}
 
     fingerprint = study.fingerprint(*getattr(module, "FILES", ()))
-    key = (name, RECORD_VERSION, fingerprint, _computing_code(module.compute), machine)
+    key = (name, fingerprint, _computing_code(module.compute), machine)
     content = json.loads(cached(key, run, as_flag(refresh, "refresh"))["json"].tobytes())
     return Result(name, pd.DataFrame(content["columns"]), content["record"], width)
 
@@ -111,26 +104,13 @@ def make(
         try:
             results[name] = compute(name, study, refresh=refresh, width=width)
             if name == "latency":
-                results[name] = module_of(name).beside(results[name], *benchmarks)
+                results[name] = module_of(name).with_benchmarks(results[name], *benchmarks)
         except (NotApplicableError, InputError, CompileError) as error:
             stale = f" The files {name}.* in {out} are from an earlier run." if any(out.glob(f"{name}.*")) else ""
             report(f"{name}: skipped. {error}{stale}")
         else:
             report(f"{name}: wrote {out / name}{', '.join(path.suffix for path in results[name].save(out))}")
     return results
-
-
-def _table(compute: Callable[[Study], "pd.DataFrame"], study: Study) -> "pd.DataFrame":
-    """A rough mutual information goes into the note, since a warning would not come again with the cached table."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", RoughInformationWarning)
-        table = compute(study)
-    for each in caught:
-        if each.category is not RoughInformationWarning:
-            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
-        elif {"mutual_information", "auroc"} & set(table):
-            study.remark("Some logits vary so widely that PFP's mutual information may be off by more than a tenth.")
-    return table
 
 
 def _listed(value: Any) -> list[Any]:
@@ -154,31 +134,3 @@ def _as_study(study: Any) -> Study:
     if study is not None and not isinstance(study, Study):
         raise InputError(f"Expected a Study, but got {type(study).__name__}. Make one with pfp.figures.Study(net).")
     return study or Study()
-
-
-def _record(name: str, study: Study) -> dict[str, Any]:
-    models, data = study.used["models"], study.used["data"]
-    shown = f"Model{'s' * (len(models) > 1)}: {', '.join(models)}." if models else ""
-    if mode := getattr(module_of(name), "COVARIANCE", study.covariance):
-        shown += f" PFP's covariance mode: {mode}."
-        if mode == "auto" and any(net.adaptation for net in models.values()):
-            shown += f" Adapted: {', '.join(title for title, net in models.items() if net.adaptation)}."
-    return {
-        "version": RECORD_VERSION,
-        "figure": name,
-        "computed": datetime.now(UTC).isoformat(timespec="seconds"),
-        "quick": study.quick,
-        "seed": study.seed,
-        "covariance": mode,
-        "sampling": [{"draws": n, "seed": seed} for n, seed in sorted(study.used["sampling"])],
-        "models": {title: {"sha256": digest(net)} for title, net in models.items()},
-        "data": {
-            role: {"name": d.name, "examples": len(d), "of": d.total or len(d), "sha256": digest(d.x, d.y)}
-            for role, d in data.items()
-        },
-        "baselines": {
-            title: {role: {"members": len(a), "sha256": digest(a)} for role, a in logits.items()}
-            for title, logits in study.used["baselines"].items()
-        },
-        "note": " ".join(filter(None, (shown, *(d.label for d in data.values()), *study.used["remarks"]))),
-    }

@@ -3,7 +3,8 @@ import pytest
 
 import pfplab as pfp
 from pfplab import figures
-from pfplab.figures import quality, ternary
+from pfplab.figures.computing import quality
+from pfplab.figures.gallery import ternary
 
 
 def few_digits():
@@ -22,7 +23,7 @@ def test_sampled_networks_are_scored_on_test_images_with_statistics_from_trainin
     result = figures.compute("ternary", study := few_digits())
     assert result.record["data"]["training"]["name"] == "MNIST's training set"
     assert "Scaled down" in result.record["note"]
-    test = quality.digits(study, 1, 12)[1]
+    test = quality.mnist_samples(study, 1, 12)[1]
     draws = np.asarray(pfp.compile_sampler(pfp.load("ternary"))(test.x, 16, 0))
     single = result.table.query("method == 'Sampling' and draws == 1").groupby("run")["accuracy"].agg(["min", "max"])
     for column in single:

@@ -3,9 +3,9 @@ import pytest
 from scipy.stats import binom, binomtest, norm
 
 import pfplab as pfp
-from pfplab.figures import intervals
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.tables import rounded
+from pfplab.figures.computing import intervals
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.drawing.latex import rounded
 
 RUNS, N = 200, 300
 

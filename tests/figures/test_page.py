@@ -11,7 +11,8 @@ import pytest
 from matplotlib.text import Text
 
 from pfplab import figures, plots
-from pfplab.figures import Dataset, Study, tables
+from pfplab.figures import Dataset, Study
+from pfplab.figures.drawing import latex
 from pfplab.results import timing
 from tests.figures import test_speed_figures as speed
 from tests.figures.test_baselines import ensemble
@@ -92,11 +93,11 @@ def test_classes_have_their_names_and_methods_their_colours(results):
 def test_every_table_compiles(results, tmp_path):
     latin = "".join(map(chr, range(0x180)))
     texts = [result.latex for result in results.values() if result.latex]
-    texts.append(tables.with_note("", f"{latin} αλΩ ≤ 模型 🙂"))
+    texts.append(latex.with_note("", f"{latin} αλΩ ≤ 模型 🙂"))
     body = "\\clearpage\n".join(texts)
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    (tmp_path / "tables.tex").write_text(document, encoding="utf-8")
-    command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=nonstopmode", "tables.tex"]
+    (tmp_path / "latex.tex").write_text(document, encoding="utf-8")
+    command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=nonstopmode", "latex.tex"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
     assert ran.returncode == 0, ran.stdout[-1500:]
     assert len(texts) == 9

@@ -7,20 +7,10 @@ from scipy.special import entr, expit, softmax
 from scipy.stats import binomtest, mannwhitneyu, norm
 
 import pfplab as pfp
-from pfplab.figures import (
-    Dataset,
-    NotApplicableError,
-    Study,
-    detection,
-    draws,
-    intervals,
-    moments,
-    reliability,
-    rescale,
-    shift,
-    uncertainty,
-)
-from pfplab.figures.tables import rounded
+from pfplab.figures import Dataset, NotApplicableError, Study
+from pfplab.figures.computing import intervals
+from pfplab.figures.drawing.latex import rounded
+from pfplab.figures.gallery import detection, draws, moments, reliability, rescale, shift, uncertainty
 from pfplab.layers import Dense, Flatten
 
 RNG = np.random.default_rng(0)

@@ -11,8 +11,11 @@ from PIL import Image
 import pfplab as pfp
 from pfplab import figures
 from pfplab.cli import main
-from pfplab.figures import Dataset, Study, logits, page, registry, runner, store, tables
-from pfplab.figures import study as study_module
+from pfplab.figures import Dataset, Study, registry, runner
+from pfplab.figures.computing import cache
+from pfplab.figures.computing import study as study_module
+from pfplab.figures.drawing import latex, page
+from pfplab.figures.gallery import logits
 from pfplab.files import downloads
 from tests.support import STANDARD_ERRORS, random_dense
 
@@ -102,7 +105,7 @@ def test_the_record_keeps_the_fields_of_version_1():
     assert record.keys() - stored.keys() == {"covariance", "baselines"}
     assert record["data"]["familiar"].keys() == stored["data"]["familiar"].keys()
     assert (record["version"], record["sampling"]) == (1, [{"draws": 200, "seed": 0}, {"draws": 2000, "seed": 1}])
-    assert record["models"] == {"Model": {"sha256": store.digest(NET)}}
+    assert record["models"] == {"Model": {"sha256": cache.digest(NET)}}
 
 
 def test_a_table_is_recalled_and_an_interrupted_one_resumes(monkeypatch):
@@ -119,7 +122,7 @@ def test_all_that_matters_is_in_the_key():
     assert len({tiny(**change).fingerprint() for change in changes}) == len(changes)
     assert tiny().fingerprint() == tiny().fingerprint()
     pools = [pfp.layers.MaxPool2d(2), pfp.layers.MaxPool2d(3), pfp.layers.AvgPool2d(2)]
-    assert len({store.digest(pool) for pool in pools}) == 3
+    assert len({cache.digest(pool) for pool in pools}) == 3
 
 
 def test_a_redefined_layer_does_not_get_the_old_results():
@@ -130,7 +133,7 @@ def test_a_redefined_layer_does_not_get_the_old_results():
 
         return Scale()
 
-    assert store.digest(scaled(1)) != store.digest(scaled(2))
+    assert cache.digest(scaled(1)) != cache.digest(scaled(2))
 
 
 def test_only_code_that_computes_is_in_the_key(tmp_path, monkeypatch):
@@ -147,15 +150,24 @@ def test_only_code_that_computes_is_in_the_key(tmp_path, monkeypatch):
     assert code(size=2) != code() != code(step=2)
 
 
+def test_all_shared_code_that_computes_is_in_the_key():
+    package = Path(pfp.__file__).resolve().parent
+    covered = {path.relative_to(package).as_posix() for path in cache._computing_sources()}
+    computing = {f"figures/computing/{path.name}" for path in package.glob("figures/computing/*.py")}
+    assert {name for name in covered if name.startswith("figures/")} == computing
+    assert {"figures/computing/study.py", "propagation.py", "compiler/model.py"} <= covered
+    assert "plots/theme.py" not in covered
+
+
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda b: b[:-30], lambda b: b.replace(b"marker", b"broken")])
 def test_a_damaged_cache_is_computed_again(damage, tmp_path, monkeypatch):
     monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
     arrays = {"a": np.frombuffer(b"marker", np.uint8)}
-    store.cached(("key",), lambda: arrays)
+    cache.cached(("key",), lambda: arrays)
     (path,) = (tmp_path / "figures").iterdir()
     path.write_bytes(damage(path.read_bytes()))
-    assert store.cached(("key",), lambda: arrays)["a"].tobytes() == b"marker"
-    assert store.cached(("key",), forbidden)["a"].tobytes() == b"marker"
+    assert cache.cached(("key",), lambda: arrays)["a"].tobytes() == b"marker"
+    assert cache.cached(("key",), forbidden)["a"].tobytes() == b"marker"
 
 
 def test_offline_the_samples_stand_in_and_say_so():
@@ -176,7 +188,7 @@ def test_a_whole_set_has_no_label(shared_data, monkeypatch):
     assert (len(data), data.label) == (10_000, "")
 
 
-def test_the_resnet_is_at_home_with_garments():
+def test_the_resnet_is_at_home_with_fashion_mnist():
     assert Study(pfp.load("resnet").rescale(0.5), quick=True).data().name == "Fashion-MNIST"
     assert Study("resnet", quick=True).data().classes[9] == "Ankle boot"
 
@@ -224,7 +236,7 @@ def test_bad_input(call, message):
 def test_timings_from_other_machines_reach_the_figure(tmp_path, monkeypatch):
     found = pfp.benchmark(NET, batch_sizes=(1,), methods=["twin"], seconds=0.01, peak=False, name="Elsewhere")
     found.save(path := tmp_path / "bench.json")
-    monkeypatch.setattr("pfplab.figures.latency.benchmark", lambda *_, **__: found)
+    monkeypatch.setattr("pfplab.figures.gallery.latency.benchmark", lambda *_, **__: found)
     monkeypatch.setattr(figures.Result, "save", lambda *_: [])
     monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
     made = figures.make("latency", tiny(), tmp_path, benchmarks=[path])
@@ -242,7 +254,7 @@ def test_a_wrapped_title_is_not_read_as_a_formula():
 
 def test_latex_keeps_text_as_text():
     table = pd.DataFrame({"a_b": ["[50% & \\input{x}\n$"], "n": [-0.5], "m": [np.nan]})
-    lines = tables.tabular(table, {"n": ".2f"}).splitlines()
+    lines = latex.tabular(table, {"n": ".2f"}).splitlines()
     assert lines[0] == r"\begin{tabular}{lrr}"
     assert lines[2] == r"a\_b & n & m \\"
     assert lines[4] == r"{[}50\% \& \textbackslash{}input\{x\} \$ & $-$0.50 & -- \\"

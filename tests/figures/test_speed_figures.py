@@ -8,7 +8,7 @@ import pfplab as pfp
 from pfplab import figures, layers, plots
 from pfplab.analysis import Timing
 from pfplab.analysis.speed.result import Benchmark, Measurement
-from pfplab.figures import latency, profile
+from pfplab.figures.gallery import latency, profile
 from pfplab.results import timing
 from tests.support import STANDARD_ERRORS, random_dense
 
@@ -42,7 +42,7 @@ def test_latency_is_drawn_beside_a_board_with_the_board_s_own_ratios(study, tmp_
     times = {("pfp", 1): 0.004, ("pfp", 8): 0.02, ("twin", 1): 0.001, ("twin", 8): 0.01}
     rows = tuple(Measurement(*key, Timing(t, t, t)) for key, t in times.items())
     Benchmark(TITLE, "Cortex-A72", 1, {}, rows).save(path := tmp_path / "board.json")
-    both = latency.beside(figures.compute("latency", study), path)
+    both = latency.with_benchmarks(figures.compute("latency", study), path)
     axes = drawn(both)
     assert len(axes) == 4
     assert line(axes[2], "PFP").get_xydata().tolist() == [[1, 4], [8, 20]]

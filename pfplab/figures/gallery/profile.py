@@ -6,10 +6,10 @@ import pandas as pd
 from pfplab.analysis.speed.machine import cpu_name
 from pfplab.analysis.speed.profiling import REST, profile
 from pfplab.compiler import compile
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
-from pfplab.figures.tables import rounded, tabular, with_note
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import rounded, tabular, with_note
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import PFP, color
 
 _BATCH_SIZE = 10

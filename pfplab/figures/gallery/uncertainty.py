@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pfplab.figures import intervals, quality
-from pfplab.figures.looks import Look, by_method
-from pfplab.figures.page import Page
-from pfplab.figures.quality import LABELS, UNCERTAINTIES
-from pfplab.figures.study import Study
-from pfplab.figures.tables import tabular, with_note
+from pfplab.figures.computing import intervals, quality
+from pfplab.figures.computing.quality import LABELS, UNCERTAINTIES
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import tabular, with_note
+from pfplab.figures.drawing.looks import Look, by_method
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import PFP, SAMPLING
 
 _EXAMPLES = 2000
@@ -21,7 +21,7 @@ _SMALLEST_NATS = 1e-4
 def compute(study: Study) -> pd.DataFrame:
     """A row for each example and method, with its three uncertainties in nats."""
     sets, rows = {role: study.data(role, _EXAMPLES) for role in study.roles}, []
-    own = quality.own_methods(study, study.net, {role: data.x for role, data in sets.items()})
+    own = quality.passes_and_sampling(study, study.net, {role: data.x for role, data in sets.items()})
     methods = [*own, *quality.baselines(study, study.roles, _EXAMPLES)]
     for role, data in sets.items():
         for method in (each for each in methods if role in each.logits):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from pfplab import datasets
-from pfplab.figures import quality
-from pfplab.figures.looks import by_method
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.looks import by_method
+from pfplab.figures.drawing.page import Page
 from pfplab.metrics.arguments import as_prediction
 from pfplab.models.named import load
 from pfplab.plots.theme import PFP, SAMPLING

@@ -13,8 +13,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 
-from pfplab.figures.fitting import covering, crowded_ticks, inches, wrap
-from pfplab.figures.result import WIDTH
+from pfplab.figures.drawing.text import overlapping_labels, overlapping_ticks, text_width, wrap
+from pfplab.figures.drawing.width import WIDTH
 from pfplab.plots.theme import NotebookFigure, legend, style
 
 #: For a legend of a few numbers, which belongs to one panel.
@@ -23,11 +23,11 @@ COMPACT_LEGEND: dict[str, Any] = {"labelspacing": 0.15, "handlelength": 1.2, "ha
 _MARGIN = 0.05  # inches
 _NAMES_SHARE = 0.3  # of the width, for the names of rows
 _HANDLE, _HANDLE_GAP, _COLUMN_GAP = 1.9, 0.5, 1.2  # of a legend, in font sizes
-_MOST_ROUNDS = 6
+_MAX_ROUNDS = 6
 
 
 class Page(NotebookFigure):
-    """A grid of panels, beneath a legend and above a note. All their text is wrapped to the room that it has.
+    """A grid of panels, beneath a legend and above a note. All text is wrapped to the available width.
 
     `set_figwidth` also finds the height that the text then needs. Any other change of size is taken as it is.
 
@@ -37,7 +37,7 @@ class Page(NotebookFigure):
     height : float
         Of a column of panels without their text, in inches, at the usual width.
     subplots
-        Go to ``subplots``.
+        Passed to ``Figure.subplots``.
     """
 
     def __init__(self, rows: int = 1, columns: int = 1, *, height: float | None = None, **subplots: Any) -> None:
@@ -100,7 +100,7 @@ class Page(NotebookFigure):
         for ax in filter(Axes.get_legend, self._legends_above):
             font, points = ax.title.get_fontproperties().copy(), 72 * self._size(ax.get_legend())[1]
             ax.set_title(ax.get_title(), pad=points + 5, fontproperties=font)
-        for turn in range(_MOST_ROUNDS):  # wrapping changes the panels' size, and that the wrapping
+        for turn in range(_MAX_ROUNDS):  # wrapping changes the panels' size, and that the wrapping
             self._arrange()
             now = sum(self._size(ax)[1] for ax in self.grid[:, 0])
             missing = self._wanted_height(now) - now if find_height else 0
@@ -111,8 +111,8 @@ class Page(NotebookFigure):
             elif not changed:
                 break
         axes = [axis for ax in self.axes for axis in (ax.xaxis, ax.yaxis)[: 1 if ax in self._row_names else 2]]
-        self._hidden = [label for axis in axes if axis.axes.axison for label in crowded_ticks(axis)]
-        self._hidden += [text for ax in self.axes for text in covering(ax.texts)]
+        self._hidden = [label for axis in axes if axis.axes.axison for label in overlapping_ticks(axis)]
+        self._hidden += [text for ax in self.axes for text in overlapping_labels(ax.texts)]
         for label in self._hidden:
             label.set_visible(False)
         self._fitted_width, self._fitted = width, self._state()
@@ -142,7 +142,9 @@ class Page(NotebookFigure):
     def _legend_within(self, room: float, font: FontProperties) -> Legend:
         em = font.get_size_in_points() / 72
         labels = [wrap(label, font, room - (_HANDLE + _HANDLE_GAP) * em) for label in self._entries]
-        widths = np.array([inches(label, font) + (_HANDLE + _HANDLE_GAP + _COLUMN_GAP) * em for label in self._entries])
+        widths = np.array(
+            [text_width(label, font) + (_HANDLE + _HANDLE_GAP + _COLUMN_GAP) * em for label in self._entries]
+        )
         counts = (math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1))
         fitting = (n for n in counts if sum(map(max, np.array_split(widths, n))) - _COLUMN_GAP * em <= room)
         spacing: dict[str, Any] = {"handlelength": _HANDLE, "handletextpad": _HANDLE_GAP, "columnspacing": _COLUMN_GAP}
@@ -172,7 +174,7 @@ class Page(NotebookFigure):
         self._engine.execute(self)
 
     def _wanted_height(self, now: float) -> float:
-        """Narrow panels are lower too, unless their rows have names, which decide it."""
+        """The panels' height: less on a narrow page, or as much as the names of the rows need."""
         if not self._row_names:
             return self._height * (self.get_figwidth() / WIDTH) ** 0.6
         tallest = {ax: max((self._size(t)[1] for t in ax.get_yticklabels()), default=0) for ax in self._row_names}
@@ -190,7 +192,7 @@ class Page(NotebookFigure):
         return any(changed)
 
     def _wrap(self, text: Text, room: float, afresh: bool = True) -> bool:
-        """Whether its number of lines changed. That falls only `afresh`, so that the rounds of a layout end."""
+        """Wrap `text`, and tell if its line count changed. That may fall only `afresh`, so that layouts converge."""
         now = text.get_text()
         if text.get_parse_math() and now.count("$") > 1:  # a formula is left whole
             return False

@@ -1,4 +1,4 @@
-"""Scores with 95% intervals, for the chance in which examples were tested. The noise of the draws is not in them."""
+"""Scores with 95% confidence intervals over the test examples. They leave out the Monte-Carlo error of the draws."""
 
 from typing import Any, NamedTuple
 

@@ -17,9 +17,9 @@ from pfplab.network.memory import digest
 
 # Larger results are computed again: what is derived from them is small, and is kept.
 _MAX_BYTES = 1 << 26
-_PACKAGE = Path(__file__).resolve().parent.parent
+_COMPUTING = Path(__file__).resolve().parent
+_PACKAGE = _COMPUTING.parents[1]
 _DRAWING = {"cli", "figures", "plots", "widgets"}
-_SHARED_COMPUTING = ("baselines.py", "data.py", "intervals.py", "quality.py", "store.py", "study.py")
 
 
 def cached(key: tuple[Any, ...], compute: Callable[[], Arrays], refresh: bool = False) -> Arrays:
@@ -37,7 +37,10 @@ def cached(key: tuple[Any, ...], compute: Callable[[], Arrays], refresh: bool = 
 
 @functools.cache
 def _code_version() -> str:
-    """Changes with the code that computes, and not with the code that draws."""
-    sources = [path for path in sorted(_PACKAGE.rglob("*.py")) if path.relative_to(_PACKAGE).parts[0] not in _DRAWING]
-    sources += [Path(__file__).with_name(name) for name in _SHARED_COMPUTING]
-    return digest([path.read_bytes() for path in sources], version("numpy"), version("scipy"))
+    return digest([path.read_bytes() for path in _computing_sources()], version("numpy"), version("scipy"))
+
+
+def _computing_sources() -> list[Path]:
+    """The package's code without the code that draws. The runner adds the `compute` of the figure itself."""
+    sources = sorted(_PACKAGE.rglob("*.py"))
+    return [p for p in sources if p.is_relative_to(_COMPUTING) or p.relative_to(_PACKAGE).parts[0] not in _DRAWING]

@@ -1,4 +1,4 @@
-"""Accuracy and uncertainty as the familiar images are rotated."""
+"""Accuracy and uncertainty as the in-distribution images are rotated."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from pfplab.datasets import rotate
-from pfplab.figures import intervals, quality
-from pfplab.figures.data import NotApplicableError
-from pfplab.figures.looks import by_method
-from pfplab.figures.page import Page
-from pfplab.figures.quality import LABELS, UNCERTAINTIES
-from pfplab.figures.study import Study
+from pfplab.figures.computing import intervals, quality
+from pfplab.figures.computing.data import NotApplicableError
+from pfplab.figures.computing.quality import LABELS, UNCERTAINTIES
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.looks import by_method
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import PFP
 
 _DRAWS = 100
@@ -27,8 +27,8 @@ def compute(study: Study) -> pd.DataFrame:
     functions = study.baseline_functions("stored logits are not those of rotated images")
     for degrees in range(0, 181, study.pick(30, 15)):
         x = rotate(data.x, degrees)
-        outside = [quality.baseline(study, name, {"familiar": function(x)}) for name, function in functions.items()]
-        for method in (*quality.own_methods(study, study.net, {"familiar": x}, _DRAWS), *outside):
+        baselines = [quality.baseline(study, name, {"familiar": function(x)}) for name, function in functions.items()]
+        for method in (*quality.passes_and_sampling(study, study.net, {"familiar": x}, _DRAWS), *baselines):
             prediction, about = method.predict("familiar"), {"model": study.model, "data": data.name} | method.columns
             examples = prediction.table[list(UNCERTAINTIES)].assign(accuracy=prediction.labels == data.y).astype(float)
             about |= {"examples": len(data), "degrees": degrees}

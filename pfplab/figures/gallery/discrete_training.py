@@ -8,14 +8,14 @@ import pandas as pd
 
 from pfplab import layers, models
 from pfplab.errors import UnavailableError
-from pfplab.figures import quality
-from pfplab.figures.data import TRAINING_DIGITS, NotApplicableError
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import of_pass
-from pfplab.figures.page import Page
-from pfplab.figures.quality import accuracy_of, digits
-from pfplab.figures.study import Study
-from pfplab.figures.tables import on_examples, tabular, with_note
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.data import MNIST_TRAINING_FILES, NotApplicableError
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.quality import accuracy_of, mnist_samples
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import examples_note, tabular, with_note
+from pfplab.figures.drawing.looks import of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.models.discrete import WEIGHTS
 from pfplab.network import Network
 from pfplab.plots.theme import MOST_PROBABLE, PFP, SAMPLING, color
@@ -23,7 +23,7 @@ from pfplab.prediction import predict
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
 
-COVARIANCE, FILES = "diagonal", TRAINING_DIGITS
+COVARIANCE, FILES = "diagonal", MNIST_TRAINING_FILES
 
 _EPOCHS, _BATCH, _DRAWS, _TEST_EXAMPLES = 4, 50, 10, 2000
 _RULES = ("clark", "clark-sequential", "largest-mean", "shekhovtsov-flach")  # "exact" is too slow to train through
@@ -52,7 +52,7 @@ def compute(study: Study) -> pd.DataFrame:
     except UnavailableError as error:
         raise NotApplicableError(str(error)) from None
 
-    training, test = digits(study, study.pick(2, 1) * study.examples, _TEST_EXAMPLES)
+    training, test = mnist_samples(study, study.pick(2, 1) * study.examples, _TEST_EXAMPLES)
     study.used["sampling"].add((_DRAWS, study.seed))
     study.remark(
         f"Scaled down to a CPU: one run of {_EPOCHS} epochs each; no published value is claimed. "
@@ -120,4 +120,4 @@ def latex(table: pd.DataFrame) -> str:
         | {_LOOKS[row["method"]][0]: Estimate.of(row, "accuracy") for _, row in part.iterrows()}
         for (experiment, variant), part in table.groupby(["experiment", "variant"], sort=False)
     ]
-    return with_note(tabular(pd.DataFrame(rows), group="experiment"), f"Accuracy (fraction). {on_examples(table)}")
+    return with_note(tabular(pd.DataFrame(rows), group="experiment"), f"Accuracy (fraction). {examples_note(table)}")

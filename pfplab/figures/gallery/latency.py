@@ -13,13 +13,13 @@ from pfplab.analysis.speed.methods import Measurement
 from pfplab.analysis.speed.result import Benchmark
 from pfplab.compiler import compile
 from pfplab.errors import InputError
-from pfplab.figures import quality
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import of_pass
-from pfplab.figures.page import Page
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import tabular, with_note
+from pfplab.figures.drawing.looks import of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.figures.result import Result
-from pfplab.figures.study import Study
-from pfplab.figures.tables import tabular, with_note
 from pfplab.files.paths import PathLike, as_path
 from pfplab.network import Network
 from pfplab.plots.theme import DIAGONAL, PFP
@@ -41,14 +41,14 @@ def compute(study: Study) -> pd.DataFrame:
         found = benchmark(net, covariance=study.covariance, peak=False, name=title, tuned=False, **settings)
         if DIAGONAL in quality.modes(study):
             study.remark("The diagonal pass was timed in turns with PFP alone, and is shown at that ratio to it.")
-            added = _published(net.body, study.covariance, found, seconds)
+            added = _time_diagonal_pass(net.body, study.covariance, found, seconds)
             found = replace(found, measurements=(*found.measurements, *added))
         tables.append(_table([found], run))
     return pd.concat(tables, ignore_index=True)
 
 
-def _published(net: Network, mode: str, found: Benchmark, seconds: float) -> Iterator[Measurement]:
-    """The diagonal pass on the scale of `found`: times from different moments could not be compared."""
+def _time_diagonal_pass(net: Network, mode: str, found: Benchmark, seconds: float) -> Iterator[Measurement]:
+    """Time the diagonal pass against PFP, and rescale it to `found`, since separate timings are not comparable."""
     passes = {PFP: compile(net, mode, tuned=False, strategy="pass"), DIAGONAL: compile(net, "diagonal", tuned=False)}
     for own in (each for each in found.measurements if each.method == "pfp"):
         x = examples(net, None, own.batch_size)
@@ -57,7 +57,7 @@ def _published(net: Network, mode: str, found: Benchmark, seconds: float) -> Ite
         yield Measurement(DIAGONAL, own.batch_size, Timing(*(scale * time for time in pair[DIAGONAL])))
 
 
-def beside(result: Result, *files: PathLike) -> Result:
+def with_benchmarks(result: Result, *files: PathLike) -> Result:
     """The figure "latency" with a further row for each JSON file that ``pfplab bench`` or a board wrote.
 
     Speed-ups are taken within a file, and never across machines. Nothing is timed again.

@@ -4,11 +4,11 @@ import pandas as pd
 
 from pfplab.analysis.speed.machine import cpu_name
 from pfplab.analysis.tradeoff.search import frontier
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import of_pass
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
-from pfplab.figures.tables import on_examples, tabular, with_note
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import examples_note, tabular, with_note
+from pfplab.figures.drawing.looks import of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.tradeoff import Spot, error_by_latency
 
 COVARIANCE = None  # the legend names each
@@ -64,7 +64,7 @@ def latex(table: pd.DataFrame) -> str:
         | {"Worth (draws)": row.get("worth_interval", row["worth_text"]), "Latency (ms)": Estimate(row["latency_ms"])}
         for _, row in table.iterrows()
     ]
-    return with_note(tabular(pd.DataFrame(rows)), on_examples(table))
+    return with_note(tabular(pd.DataFrame(rows)), examples_note(table))
 
 
 def _name(method: str, draws: int) -> str:

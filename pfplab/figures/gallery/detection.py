@@ -1,4 +1,4 @@
-"""ROC curves of finding unfamiliar data, and the table of accuracy, NLL, ECE and AUROC."""
+"""ROC curves of out-of-distribution detection, and the table of accuracy, NLL, ECE and AUROC."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from pfplab import metrics
-from pfplab.figures import intervals, quality
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import by_method
-from pfplab.figures.page import COMPACT_LEGEND, Page
-from pfplab.figures.study import Study
-from pfplab.figures.tables import on_examples, rounded, tabular, with_note
+from pfplab.figures.computing import intervals, quality
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import examples_note, rounded, tabular, with_note
+from pfplab.figures.drawing.looks import by_method
+from pfplab.figures.drawing.page import COMPACT_LEGEND, Page
 from pfplab.plots.theme import legend
 
 _SCORES = {"mutual information": "AUROC,\nMI", "mean logit variance": "AUROC,\nlogit var."}
@@ -22,15 +22,15 @@ _CURVE_POINTS = 501
 def compute(study: Study) -> pd.DataFrame:
     """A row for each point of each curve, with the measures. AUROC is taken before a curve is thinned.
 
-    A baseline that has no curve, for want of unfamiliar logits or of a second member, has one row.
+    A baseline that has no curve, because it lacks out-of-distribution logits or a second member, has one row.
     """
     sets, rows = {"familiar": study.data(labelled=True), "unfamiliar": study.data("unfamiliar")}, []
-    outside, y = list(quality.baselines(study, list(sets), study.examples)), sets["familiar"].y
+    baselines, y = list(quality.baselines(study, list(sets), study.examples)), sets["familiar"].y
     names: dict[str, Any] = {role: data.name for role, data in sets.items()}
     names |= {"examples": len(sets["familiar"]), "unfamiliar_examples": len(sets["unfamiliar"])}
     for model, net in study.models.items():
-        own = quality.own_methods(study, net, {role: data.x for role, data in sets.items()})
-        for method in (each for each in (*own, *outside) if "familiar" in each.logits):
+        own = quality.passes_and_sampling(study, net, {role: data.x for role, data in sets.items()})
+        for method in (each for each in (*own, *baselines) if "familiar" in each.logits):
             prediction, about = method.predict("familiar"), {"model": model} | method.columns | names
             about |= quality.label_scores(prediction, y) | intervals.ece(prediction, y).columns("ece")
             if "unfamiliar" not in method.logits or method.draws == 1:
@@ -69,7 +69,7 @@ def draw(table: pd.DataFrame) -> Page:
 
 def latex(table: pd.DataFrame) -> str:
     """A row for each method of each model, and then for each baseline."""
-    rows, outside = [], {}
+    rows, baselines = [], {}
     for model, part in table.groupby("model", sort=False):
         for look, curves in by_method(part, table):
             row: dict[str, Any] = {"model": "Baselines" if look.is_baseline else model, "Method": look.name}
@@ -77,10 +77,10 @@ def latex(table: pd.DataFrame) -> str:
             areas = {score: Estimate.of(curve.iloc[0], "auroc") for score, curve in curves.groupby("score")}
             row |= {title: areas.get(score, Estimate(np.nan)) for score, title in _SCORES.items()}
             if look.is_baseline:
-                outside[look.method] = row
+                baselines[look.method] = row
             else:
                 rows.append(row)
-    return with_note(tabular(pd.DataFrame([*rows, *outside.values()]), group="model"), on_examples(table))
+    return with_note(tabular(pd.DataFrame([*rows, *baselines.values()]), group="model"), examples_note(table))
 
 
 def _curve(familiar: np.ndarray, unfamiliar: np.ndarray) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Outside methods, such as an ensemble or MC dropout, which a study knows by their logits."""
+"""Baselines, such as a deep ensemble or MC dropout, given as stored logits or as a function."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,24 +8,22 @@ import numpy as np
 from pfplab.checks import as_array, as_choice
 from pfplab.covariance import COVARIANCES
 from pfplab.errors import InputError
-from pfplab.figures.data import ROLES, Dataset, sample_rows
+from pfplab.figures.computing.data import sample_rows
+from pfplab.figures.computing.roles import ROLES, DataByRole
 from pfplab.network.memory import digest
-
-#: From a role, and whether logits are stored for it, to the study's whole data set.
-Sets = Callable[[str, bool], Dataset]
 
 _RESERVED = ("PFP", "Diagonal PFP", "Sampling", *COVARIANCES)
 _BATCH = 500
 _PROBE = 3
 
 
-class Stored:
+class StoredBaseline:
     """Logits for whole data sets, in those sets' own order."""
 
-    def __init__(self, name: str, arrays: Mapping[str, Any], sets: Sets, classes: int) -> None:
+    def __init__(self, name: str, arrays: Mapping[str, Any], sets: DataByRole, classes: int) -> None:
         self._logits = {}
         for role, logits in arrays.items():
-            data = sets(as_choice(role, ROLES, f"Each role of the baseline {name!r}"), True)
+            data = sets.for_baseline(as_choice(role, ROLES, f"Each role of the baseline {name!r}"), stored=True)
             remedy = f"Give a row for each example of {data.name}, in its own order."
             if data.total and data.total > len(data):
                 remedy += f" The study has {len(data):,} of its {data.total:,}; a Dataset or a function avoids that."
@@ -39,17 +37,18 @@ class Stored:
         return None if logits is None else logits[:, sample_rows(logits.shape[1], n, seed)]
 
 
-class Computed:
+class FunctionBaseline:
     """A function from inputs to logits. It may be random, so its answers are kept for all figures to share."""
 
-    def __init__(self, name: str, function: Callable[[np.ndarray], Any], sets: Sets, classes: int) -> None:
+    def __init__(self, name: str, function: Callable[[np.ndarray], Any], sets: DataByRole, classes: int) -> None:
         self._name, self._function, self._sets, self._classes = name, function, sets, classes
         self._answers: dict[str, np.ndarray] = {}
-        self._members = len(self._call(sets("familiar", False).x[:_PROBE]))  # fail now, and not after minutes of work
+        probe = sets.for_baseline("familiar", stored=False).x[:_PROBE]
+        self._members = len(self._call(probe))  # fail now, and not after minutes of work
 
     def of_sample(self, role: str, n: int, seed: int) -> np.ndarray:
         """The logits of ``Dataset.sample(n, seed)``."""
-        return self(self._sets(role, False).sample(n, seed).x)
+        return self(self._sets.for_baseline(role, stored=False).sample(n, seed).x)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if (key := digest(x)) not in self._answers:
@@ -64,10 +63,10 @@ class Computed:
         return _as_logits(self._function(x.copy()), what, (len(x), self._classes), remedy)
 
 
-Baseline = Stored | Computed
+Baseline = StoredBaseline | FunctionBaseline
 
 
-def as_baselines(baselines: Any, sets: Sets, classes: int) -> dict[str, Baseline]:
+def as_baselines(baselines: Any, sets: DataByRole, classes: int) -> dict[str, Baseline]:
     """The `baselines` of a `Study`, checked against its data."""
     if not isinstance(baselines, Mapping):
         raise InputError(
@@ -79,9 +78,11 @@ def as_baselines(baselines: Any, sets: Sets, classes: int) -> dict[str, Baseline
         if not isinstance(name, str) or not name.strip() or name in (*_RESERVED, *ROLES):
             raise InputError(f"A baseline needs a name of its own, as in {{'Ensemble': logits}}, but has {name!r}.")
         if callable(given):
-            found[name] = Computed(name, given, sets, classes)
+            found[name] = FunctionBaseline(name, given, sets, classes)
         else:
-            found[name] = Stored(name, given if isinstance(given, Mapping) else {"familiar": given}, sets, classes)
+            found[name] = StoredBaseline(
+                name, given if isinstance(given, Mapping) else {"familiar": given}, sets, classes
+            )
     return found
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from pfplab import metrics
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.figures import intervals
-from pfplab.figures.data import Dataset, images, training_digits
-from pfplab.figures.study import Study
+from pfplab.figures.computing import intervals
+from pfplab.figures.computing.data import Dataset, images, mnist_training_set
+from pfplab.figures.computing.study import Study
 from pfplab.network import Network
 from pfplab.plots.theme import DIAGONAL, PFP, SAMPLING
 from pfplab.prediction import Prediction, predict
@@ -25,10 +25,10 @@ LABELS = {
     "mutual_information": "Mutual information (nats)",
 }
 UNCERTAINTIES = ("entropy", "aleatoric", "mutual_information")
-_FEWEST_RUNS, _MOST_RUNS = 4, 16
+_MIN_RUNS, _MAX_RUNS = 4, 16
 
 
-class Method(NamedTuple):
+class MethodLogits(NamedTuple):
     """A method's logits by role. `covariance` is the mode of a pass, and `draws` counts draws or members."""
 
     name: str
@@ -55,39 +55,41 @@ class Method(NamedTuple):
 
 
 def modes(study: Study) -> dict[str, str]:
-    """The mode of each pass that a figure shows: the study's, and the published one if that is another."""
+    """The mode of each pass that a figure shows: the study's, and the published "diagonal" if that differs."""
     return {PFP: study.covariance} | ({} if study.covariance == "diagonal" else {DIAGONAL: "diagonal"})
 
 
-def passes(study: Study, net: Network, inputs: dict[str, np.ndarray]) -> Iterator[Method]:
+def passes(study: Study, net: Network, inputs: dict[str, np.ndarray]) -> Iterator[MethodLogits]:
     """The passes of `modes` on `inputs` by role."""
     for name, mode in modes(study).items():
-        yield Method(name, {role: study.propagated(net, x, mode) for role, x in inputs.items()}, mode)
+        yield MethodLogits(name, {role: study.propagated(net, x, mode) for role, x in inputs.items()}, mode)
 
 
-def own_methods(study: Study, net: Network, inputs: dict[str, np.ndarray], n: int | None = None) -> Iterator[Method]:
+def passes_and_sampling(
+    study: Study, net: Network, inputs: dict[str, np.ndarray], n: int | None = None
+) -> Iterator[MethodLogits]:
     """The passes, and sampling with `n` draws."""
     yield from passes(study, net, inputs)
-    yield Method(SAMPLING, {role: study.sampled(net, x, n) for role, x in inputs.items()}, draws=n or study.draws)
+    yield MethodLogits(SAMPLING, {role: study.sampled(net, x, n) for role, x in inputs.items()}, draws=n or study.draws)
 
 
-def baselines(study: Study, roles: Sequence[str], n: int, splits: bool = True) -> Iterator[Method]:
-    """The baselines that cover any of `roles`, on ``study.data(role, n)``. The figure `splits` the entropy, or not."""
+def baselines(study: Study, roles: Sequence[str], n: int, splits: bool = True) -> Iterator[MethodLogits]:
+    """The baselines that cover any of `roles`, on ``study.data(role, n)``. For `splits`, see `baseline`."""
     for name, logits in study.baseline_logits(roles, n).items():
         if logits:
             yield baseline(study, name, logits, splits)
 
 
-def baseline(study: Study, name: str, logits: dict[str, np.ndarray], splits: bool = True) -> Method:
-    """An outside method, with a remark for the note if it has too few members for the figure."""
+def baseline(study: Study, name: str, logits: dict[str, np.ndarray], splits: bool = True) -> MethodLogits:
+    """A baseline's logits. If the figure `splits` the entropy, the note says where one member cannot do that."""
     members = len(next(iter(logits.values())))
     if members == 1 and splits:
         study.remark(f"{name} has one member, and so no mutual information or logit variance.")
-    return Method(name, logits, draws=members)
+    return MethodLogits(name, logits, draws=members)
 
 
 def scored_sets(study: Study, n: int) -> dict[str, Dataset]:
-    """The familiar data, and the unfamiliar data if there are any."""
+    """The in-distribution data, and the out-of-distribution data if there are any."""
     return {role: study.data(role, n) for role in ("familiar", "unfamiliar") if role in study.roles}
 
 
@@ -97,8 +99,8 @@ def label_scores(prediction: Prediction, y: Any) -> dict[str, float]:
     return accuracy.columns("accuracy") | intervals.mean(-prediction.log_probs[np.arange(len(y)), y]).columns("nll")
 
 
-def scores(method: Method, y: np.ndarray | None, reference: Prediction | None) -> dict[str, float]:
-    """The measures that a method's logits allow, with intervals. `reference` is sampled on the familiar data."""
+def scores(method: MethodLogits, y: np.ndarray | None, reference: Prediction | None) -> dict[str, float]:
+    """The measures that a method's logits allow, with intervals. `reference` is sampled in distribution."""
     familiar = method.predict("familiar")
     found = {"examples": len(familiar)} | ({} if y is None else label_scores(familiar, y))
     if "unfamiliar" in method.logits and method.draws != 1:
@@ -111,17 +113,17 @@ def scores(method: Method, y: np.ndarray | None, reference: Prediction | None) -
 
 
 def runs(draws: int) -> Iterator[tuple[int, int, slice]]:
-    """Runs of 1, 2, 4, ... of so many `draws`: each one's size, number and draws. Those of one size share none."""
-    for count in (1 << power for power in range((draws // _FEWEST_RUNS).bit_length())):
-        for run in range(min(_MOST_RUNS, draws // count)):
+    """Cut `draws` into runs of 1, 2, 4, ... draws: each run's size, index and slice. Runs of one size are disjoint."""
+    for count in (1 << power for power in range((draws // _MIN_RUNS).bit_length())):
+        for run in range(min(_MAX_RUNS, draws // count)):
             yield count, run, slice(run * count, (run + 1) * count)
 
 
-def digits(study: Study, training: int, test: int) -> tuple[Dataset, Dataset]:
-    """At most so many of MNIST's training and test images, whatever the study's own data."""
+def mnist_samples(study: Study, training: int, test: int) -> tuple[Dataset, Dataset]:
+    """At most `training` and `test` images of MNIST's two splits, whatever the study's own data."""
     whole = not study.quick
     found = {
-        "training": training_digits(whole, study.download).sample(training, study.seed),
+        "training": mnist_training_set(whole, study.download).sample(training, study.seed),
         "familiar": images("mnist", whole, study.download).sample(min(test, study.examples), study.seed),
     }
     study.used["data"].update(found)
@@ -130,7 +132,7 @@ def digits(study: Study, training: int, test: int) -> tuple[Dataset, Dataset]:
 
 
 def accuracy_of(scores: np.ndarray, y: Any) -> dict[str, float]:
-    """Of each example's highest score, with an interval. A tie, as in a vote, counts as a random pick."""
+    """The accuracy of the highest `scores`, with an interval. A tie, as in a vote, counts as a random pick."""
     best = scores == scores.max(axis=1, keepdims=True)
     share = float(np.mean(best[np.arange(len(y)), y] / best.sum(axis=1)))
     return {"examples": len(y)} | intervals.proportion(share, len(y)).columns("accuracy")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.page import Page
 from pfplab.layers import Layer, MaxPool2d, ReLU, Sigmoid
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import Network

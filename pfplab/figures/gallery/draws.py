@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pfplab.figures import quality
-from pfplab.figures.looks import by_method
-from pfplab.figures.page import Page
-from pfplab.figures.quality import LABELS, scored_sets, scores
-from pfplab.figures.study import Study
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.quality import LABELS, scored_sets, scores
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.looks import by_method
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import SAMPLING
 from pfplab.prediction import predict
 
@@ -29,10 +29,10 @@ def compute(study: Study) -> pd.DataFrame:
     about = {"model": study.model, "data": sets["familiar"].name, "reference_draws": n}
     rows = [about | m.columns | {"run": 0} | scores(m, y, reference) for m in quality.passes(study, study.net, inputs)]
     for count, run, part in quality.runs(n):
-        sampled = quality.Method(SAMPLING, {role: pool[part] for role, pool in pools.items()}, draws=count)
+        sampled = quality.MethodLogits(SAMPLING, {role: pool[part] for role, pool in pools.items()}, draws=count)
         rows.append(about | sampled.columns | {"run": run} | scores(sampled, y, reference))
-    outside = quality.baselines(study, list(sets), _EXAMPLES)
-    rows += [about | m.columns | {"run": 0} | scores(m, y, None) for m in outside if "familiar" in m.logits]
+    baselines = quality.baselines(study, list(sets), _EXAMPLES)
+    rows += [about | m.columns | {"run": 0} | scores(m, y, None) for m in baselines if "familiar" in m.logits]
     return pd.DataFrame(rows)
 
 

@@ -4,24 +4,24 @@ import numpy as np
 import pandas as pd
 
 from pfplab import metrics
-from pfplab.figures import intervals, quality
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import by_method
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
-from pfplab.figures.tables import rounded
+from pfplab.figures.computing import intervals, quality
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import rounded
+from pfplab.figures.drawing.looks import by_method
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import PFP
 
 _BINS = 10
-_MOST_COLUMNS = 2
+_MAX_COLUMNS = 2
 
 
 def compute(study: Study) -> pd.DataFrame:
     """A row for each bin that has examples. `low` and `high` are the 95% Wilson interval of its accuracy."""
     data, rows = study.data(labelled=True), []
-    outside = list(quality.baselines(study, ["familiar"], len(data), splits=False))
+    baselines = list(quality.baselines(study, ["familiar"], len(data), splits=False))
     for model, net in study.models.items():
-        for method in (*quality.own_methods(study, net, {"familiar": data.x}), *outside):
+        for method in (*quality.passes_and_sampling(study, net, {"familiar": data.x}), *baselines):
             prediction, about = method.predict("familiar"), {"model": model, "data": data.name} | method.columns
             about |= intervals.ece(prediction, data.y, _BINS).columns("ece")
             for confidence, accuracy, examples in zip(*metrics.reliability(prediction, data.y, _BINS), strict=True):
@@ -35,7 +35,7 @@ def compute(study: Study) -> pd.DataFrame:
 def draw(table: pd.DataFrame) -> Page:
     """For each model, the diagram above its counts. Points are not joined, as a bin may hold few."""
     models, methods = table.groupby("model", sort=False), table["method"].nunique()
-    columns = _MOST_COLUMNS if len(models) % _MOST_COLUMNS == 0 else 1
+    columns = _MAX_COLUMNS if len(models) % _MAX_COLUMNS == 0 else 1
     blocks, entries, bar = len(models) // columns, {}, 0.84 / _BINS / methods
     fig = Page(2 * blocks, columns, height=2.9 * blocks, sharex=True, sharey="row", height_ratios=[2.6, 1] * blocks)
     tops, bottoms = fig.grid[::2], fig.grid[1::2]

@@ -9,14 +9,14 @@ import pandas as pd
 from matplotlib.ticker import LogLocator, NullLocator
 
 from pfplab import plots
-from pfplab.figures import quality
-from pfplab.figures.data import NotApplicableError
-from pfplab.figures.intervals import Estimate
-from pfplab.figures.looks import of_pass
-from pfplab.figures.page import Page
-from pfplab.figures.quality import LABELS, scored_sets, scores
-from pfplab.figures.study import Study
-from pfplab.figures.tables import on_examples, tabular, with_note
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.data import NotApplicableError
+from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.quality import LABELS, scored_sets, scores
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.latex import examples_note, tabular, with_note
+from pfplab.figures.drawing.looks import of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.network import Network
 from pfplab.plots.theme import PFP, SAMPLING
 
@@ -35,8 +35,9 @@ def compute(study: Study) -> pd.DataFrame:
     """A row for each model, reading and factor. The pass is diagonal, as in the published experiment.
 
     A row of the method "PFP, no factor" has the study's mode, if that is another.
-    Sampling, and so the distance, always uses the variances as the model declares them, with no factor. Unfamiliar
-    data are standardised as the familiar are, whereas the published code uses their own statistics.
+    Sampling, and so the distance, always uses the variances as the model declares them, with no factor.
+    Out-of-distribution data are standardised like the in-distribution data; the published code uses their own
+    statistics.
     """
     sets, rows = scored_sets(study, _EXAMPLES), []
     study.baseline_functions("they have no variances to rescale", usable=False)
@@ -45,19 +46,19 @@ def compute(study: Study) -> pd.DataFrame:
         study.remark(f"The mode {study.covariance}{adapted} is shown without a factor.")
     for model, readings in _models(study):
         logits = {role: study.sampled(readings[_DECLARED], data.x) for role, data in sets.items()}
-        sampled = quality.Method(SAMPLING, logits, draws=study.draws)
+        sampled = quality.MethodLogits(SAMPLING, logits, draws=study.draws)
         about, reference = {"model": model, "data": sets["familiar"].name}, sampled.predict("familiar")
         setting = sampled.columns | {"reading": _DECLARED, "factor": 1.0}
         rows.append(about | setting | scores(sampled, sets["familiar"].y, reference))
         if has_level:
             moments = {role: study.propagated(readings[_DECLARED], data.x) for role, data in sets.items()}
-            level = quality.Method(_UNSCALED, moments, study.covariance)
+            level = quality.MethodLogits(_UNSCALED, moments, study.covariance)
             rows.append(about | setting | level.columns | scores(level, sets["familiar"].y, reference))
         for reading, net in readings.items():
             for factor in study.pick(_QUICK_FACTORS, _FACTORS):
                 scaled = net.unadapted.rescale(factor)
                 moments = {role: study.propagated(scaled, data.x, COVARIANCE) for role, data in sets.items()}
-                one_pass = quality.Method(PFP, moments, COVARIANCE)
+                one_pass = quality.MethodLogits(PFP, moments, COVARIANCE)
                 setting = one_pass.columns | {"reading": reading, "factor": factor}
                 rows.append(about | setting | scores(one_pass, sets["familiar"].y, reference))
     return pd.DataFrame(rows)
@@ -107,11 +108,11 @@ def latex(table: pd.DataFrame) -> str:
         method = f"Sampling, {row['draws']:,} draws" if row["method"] == SAMPLING else one_pass
         cells = {title: Estimate.of(row, name) for name, title in titles.items() if name in row}
         rows.append({"model": row["model"], "Method": method} | cells)
-    return with_note(tabular(pd.DataFrame(rows), group="model"), on_examples(table))
+    return with_note(tabular(pd.DataFrame(rows), group="model"), examples_note(table))
 
 
 def _models(study: Study) -> Iterator[tuple[str, dict[str, Network]]]:
-    """The first model, and the paper's checkpoints where they are at hand and were trained on the study's data."""
+    """The first model, and the paper's checkpoints where they are available and were trained on the study's data."""
     papers = {}
     if study.data(n=_EXAMPLES).name == "MNIST" and study.net.input_shape == (1, 28, 28):
         for name, title in _CHECKPOINTS.items():

@@ -1,13 +1,13 @@
-"""Sampled and propagated logits for a clean, an ambiguous and an unfamiliar example."""
+"""Sampled and propagated logits for an in-distribution, an ambiguous and an out-of-distribution example."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pfplab.figures import quality
-from pfplab.figures.looks import Look, of_pass
-from pfplab.figures.page import Page
-from pfplab.figures.study import Study
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.looks import Look, of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.plots.theme import DIAGONAL, PFP, SAMPLING, color, shown_classes
 
 _CANDIDATES = 101
@@ -21,7 +21,7 @@ _PREFIXES = {PFP: "pfp", DIAGONAL: "diagonal"}
 def compute(study: Study) -> pd.DataFrame:
     """Rows of two kinds: each "bin" of a logit's histogram, with its moments by each method, and each "pixel".
 
-    The example of each set is the one of median entropy among some candidates, so that it is typical and not chosen.
+    Each set's example has the median entropy among some candidates, so that it is typical, not cherry-picked.
     """
     sets = {role: study.data(role, _CANDIDATES) for role in study.roles}
     entropies = (study.predictions(study.net, data.x)[SAMPLING].entropy for data in sets.values())

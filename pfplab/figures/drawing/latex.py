@@ -1,11 +1,11 @@
-"""Tables for documents, in which a user's text stays text and a number has the digits that its interval justifies."""
+"""LaTeX tables. Text is escaped, and a number is rounded to the digits that its interval justifies."""
 
 import math
 import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pfplab.figures.intervals import Estimate
+from pfplab.figures.computing.intervals import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ _CHARACTER = (
     r"\ifcsname u8:\detokenize{#1}\endcsname{#3#1}\else{[U+#2]}\fi\fi}%"
 )
 #: With more columns of intervals than this, a row's intervals stand beneath it.
-_MOST_IN_LINE = 2
+_MAX_INLINE_INTERVALS = 2
 
 
 def escape(text: Any) -> str:
@@ -95,7 +95,7 @@ def tabular(table: "pd.DataFrame", formats: Mapping[str, str] | None = None, gro
             lines.append(line([rf"\multicolumn{{{len(names)}}}{{l}}{{\emph{{{escape(heading)}}}}}"]))
         for row in rows[names].itertuples(index=False):
             cells = list(map(cell, names, row))
-            if len(estimates) > _MOST_IN_LINE:
+            if len(estimates) > _MAX_INLINE_INTERVALS:
                 values, intervals = zip(*cells, strict=True)
                 lines += [line(values) + "[-0.5ex]", line(intervals)]
             else:
@@ -103,8 +103,8 @@ def tabular(table: "pd.DataFrame", formats: Mapping[str, str] | None = None, gro
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def on_examples(table: "pd.DataFrame") -> str:
-    """The small print of a table of scores: how many examples they and their intervals are of."""
+def examples_note(table: "pd.DataFrame") -> str:
+    """The note beneath a table of scores, which says how many examples they were measured on."""
     if "examples" not in table:  # as in a table of release 0.1
         return ""
     counts = f"{table['examples'].max():,.0f} examples"
@@ -114,7 +114,7 @@ def on_examples(table: "pd.DataFrame") -> str:
 
 
 def with_note(latex: str, note: str) -> str:
-    """A table with small print beneath it, and with the macro that rare characters need."""
+    """A table with a note beneath it, and with the macro that rare characters need."""
     latex += f"\\par{{\\footnotesize {escape(note)}\\par}}\n" if note else ""
     return f"{_CHARACTER}\n{latex}" if r"\pfpchar" in latex and _CHARACTER not in latex else latex
 

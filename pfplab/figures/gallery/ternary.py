@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pfplab.figures import quality
-from pfplab.figures.data import TRAINING_DIGITS
-from pfplab.figures.looks import of_pass
-from pfplab.figures.page import Page
-from pfplab.figures.quality import accuracy_of, digits
-from pfplab.figures.study import Study
+from pfplab.figures.computing import quality
+from pfplab.figures.computing.data import MNIST_TRAINING_FILES
+from pfplab.figures.computing.quality import accuracy_of, mnist_samples
+from pfplab.figures.computing.study import Study
+from pfplab.figures.drawing.looks import of_pass
+from pfplab.figures.drawing.page import Page
 from pfplab.models import load, most_probable
 from pfplab.plots.theme import MOST_PROBABLE, SAMPLING, color
 
-FILES = TRAINING_DIGITS
+FILES = MNIST_TRAINING_FILES
 
 _STATISTICS_EXAMPLES = 10_000
 #: How the draws of shape (draws, examples, classes) score each class, and how that is drawn.
@@ -28,7 +28,8 @@ _AVERAGES: dict[str, tuple[Any, dict[str, Any]]] = {
 
 def compute(study: Study) -> pd.DataFrame:
     """A row for each pass, for the most probable network, and for each run of each number of draws and average."""
-    net, (training, test) = study.cite("Ternary LeNet-5", load("ternary")), digits(study, _STATISTICS_EXAMPLES, 10_000)
+    net = study.cite("Ternary LeNet-5", load("ternary"))
+    training, test = mnist_samples(study, _STATISTICS_EXAMPLES, 10_000)
     study.remark("Scaled down to a CPU; no published value is claimed.")
     passes = quality.passes(study, net, {"familiar": test.x})
     rows = [m.columns | accuracy_of(m.predict("familiar").probs, test.y) for m in passes]

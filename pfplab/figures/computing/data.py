@@ -1,4 +1,4 @@
-"""The data sets of the published experiments, and what stands in for those that are not at hand."""
+"""The data sets of the published experiments, and substitutes for those that have not been downloaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +14,7 @@ from pfplab.errors import InputError, PfpError
 from pfplab.files.downloads import at_hand
 from pfplab.network import Network, run_forward
 
-ROLES = ("familiar", "ambiguous", "unfamiliar")
-TRAINING_DIGITS = IMAGE_SETS["mnist"]["train"]
+MNIST_TRAINING_FILES = IMAGE_SETS["mnist"]["train"]
 _TRAINING_IMAGES, _TEST_IMAGES = 60_000, 10_000
 _PROBE_IMAGES = 100
 
@@ -68,7 +67,7 @@ class Dataset:
 
 
 def sample_rows(size: int, n: int, seed: int) -> np.ndarray:
-    """Where the examples of `Dataset.sample` stand in a set of `size`."""
+    """The indices that `Dataset.sample` picks from a set of `size` examples."""
     return np.random.default_rng(seed).permutation(size)[:n]
 
 
@@ -86,7 +85,7 @@ def class_names(data: Dataset, count: int) -> tuple[str, ...] | None:
 
 
 def images(name: str, whole: bool, download: bool) -> Dataset:
-    """A published test set. Its bundled sample, if it has one, stands in unless it is available and wanted `whole`."""
+    """A published test set. Its bundled sample, if any, is used unless the `whole` set is wanted and available."""
     has_sample, classes = "sample" in datasets.SPLITS[name], CLASSES.get(name)
     if (whole or not has_sample) and (download or at_hand(*IMAGE_SETS[name]["test"])):
         x, y = datasets.load(name, "test")
@@ -96,13 +95,13 @@ def images(name: str, whole: bool, download: bool) -> Dataset:
     return Dataset(TITLES[name], *datasets.load(name, "sample"), _TEST_IMAGES, classes=classes)
 
 
-def training_digits(whole: bool, download: bool) -> Dataset:
-    """MNIST's training set. Its bundled sample stands in unless it is available and wanted `whole`."""
-    split = "train" if whole and (download or at_hand(*TRAINING_DIGITS)) else "train-sample"
+def mnist_training_set(whole: bool, download: bool) -> Dataset:
+    """MNIST's training set. Its bundled sample is used unless the `whole` set is wanted and available."""
+    split = "train" if whole and (download or at_hand(*MNIST_TRAINING_FILES)) else "train-sample"
     return Dataset("MNIST's training set", *datasets.load("mnist", split), _TRAINING_IMAGES)
 
 
-def check_fit(name: str, title: str, net: Network) -> None:
+def check_input_shape(name: str, title: str, net: Network) -> None:
     """Refuse a model that cannot take a published set, before that is downloaded."""
     shape = SHAPE if name in COLOUR_SETS else (1, 28, 28)
     if net.input_shape != shape:
@@ -112,13 +111,13 @@ def check_fit(name: str, title: str, net: Network) -> None:
         )
 
 
-def has_learnt_fashion(net: Network) -> bool:
+def classifies_fashion_mnist(net: Network) -> bool:
     """Whether `net`, with its mean weights, classifies most of some Fashion-MNIST images correctly."""
     x, y = (part[:_PROBE_IMAGES] for part in datasets.load("fashion-mnist"))
     return bool(np.mean(run_forward(NumpyBackend(), net.layers, x).argmax(axis=1) == y) > 0.5)
 
 
-def ambiguous_digits(familiar: Dataset, seed: int, download: bool) -> Dataset:
+def ambiguous_mnist(familiar: Dataset, seed: int, download: bool) -> Dataset:
     """Ambiguous-MNIST if its files are available, or else blends of `familiar`."""
     if download or at_hand(*AMBIGUOUS_FILES):
         return Dataset("Ambiguous-MNIST", *datasets.load("ambiguous-mnist", "test", seed=seed))

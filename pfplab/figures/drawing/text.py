@@ -1,4 +1,4 @@
-"""Make text fit the room that it has."""
+"""Measure and wrap text, and find labels that overlap."""
 
 import functools
 import itertools
@@ -12,8 +12,8 @@ from matplotlib.textpath import text_to_path
 _HINTING = 1.065  # on a screen, text can be this much wider than its outline
 
 
-def inches(words: str, font: FontProperties) -> float:
-    """The width of one line."""
+def text_width(words: str, font: FontProperties) -> float:
+    """The width of one line, in inches."""
     advances = _advances(font.copy())  # it becomes a key
     for character in set(words) - advances.keys():
         between, bars = (
@@ -25,20 +25,20 @@ def inches(words: str, font: FontProperties) -> float:
 
 def wrap(words: str, font: FontProperties, room: float) -> str:
     """`words` in even lines of at most `room` inches. A word is broken only if it is longer than a line."""
-    width = functools.cache(functools.partial(inches, font=font))
+    width = functools.cache(functools.partial(text_width, font=font))
     lines: list[str] = []
     for paragraph in words.split("\n"):
         pieces = [
             piece for word in paragraph.split() for piece in _pieces(f"{word} ", lambda s: width(s.strip()) <= room)
         ]
-        # The least room that needs no more lines leaves no last word by itself.
+        # Take the narrowest wrapping that has the fewest lines, so that no last word stands alone.
         tried = [_filled(pieces, width, share * room) for share in (0.6, 0.7, 0.8, 0.9, 1)]
         lines.extend(min(tried, key=lambda filled: len(filled)))
     return "\n".join(lines)
 
 
-def crowded_ticks(axis: Axis) -> list[Text]:
-    """The tick labels to hide, at even steps, so that the rest stand clear of each other."""
+def overlapping_ticks(axis: Axis) -> list[Text]:
+    """The tick labels to hide, at even steps, so that the others do not overlap."""
     low, high = sorted(axis.get_view_interval())
     slack, places = 1e-9 * (high - low), axis.get_majorticklocs()
     ticks = zip(places, axis.get_major_ticks(len(places)), strict=True)
@@ -51,7 +51,7 @@ def crowded_ticks(axis: Axis) -> list[Text]:
     return []
 
 
-def covering(texts: Iterable[Text]) -> list[Text]:
+def overlapping_labels(texts: Iterable[Text]) -> list[Text]:
     """The labels of points that would be written over an earlier one."""
     boxes = {text: text.get_window_extent().padded(-0.25) for text in texts if text.get_visible()}
     return [b for a, b in itertools.combinations(boxes, 2) if boxes[a].overlaps(boxes[b])]

@@ -1,4 +1,4 @@
-"""How a method is named and drawn, the same in every figure."""
+"""A method's label, colour and marker, which are the same in every figure."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ _BASELINE_MARKERS = "^vPX<>"
 
 
 class Look(NamedTuple):
-    """`label` is for a legend, and `name`, without a baseline's members, for a table."""
+    """How a method is drawn. `label` is for a legend, and `name`, without a baseline's members, for a table."""
 
     method: str
     name: str
@@ -39,7 +39,7 @@ class Look(NamedTuple):
 
 
 def of_pass(mode: str, method: str = PFP) -> Look:
-    """A pass has the colour of its mode, whichever mode the study has."""
+    """The look of a pass. Its colour is that of its covariance `mode`."""
     name = f"PFP, {mode}"
     if mode == "diagonal":
         return Look(method, name, f"{name} (published)", color(mode), "D", "--")
@@ -47,8 +47,8 @@ def of_pass(mode: str, method: str = PFP) -> Look:
 
 
 def by_method(table: pd.DataFrame, whole: pd.DataFrame | None = None) -> Iterator[tuple[Look, pd.DataFrame]]:
-    """Each method's look and rows. If `table` is a part, the `whole` decides the order and the markers."""
-    outside = 0
+    """Each method's look and rows. If `table` is part of a `whole` table, that decides the order and markers."""
+    baselines = 0
     for _, row in (table if whole is None else whole).drop_duplicates("method").iterrows():
         method, mode, draws = row["method"], row.get("covariance"), int(row["draws"])
         if not draws:  # a table of release 0.1 names no mode
@@ -58,7 +58,7 @@ def by_method(table: pd.DataFrame, whole: pd.DataFrame | None = None) -> Iterato
             look = Look(method, label, label, color(method), "s")
         else:
             label = f"{method}, {draws:,} members" if draws > 1 else method
-            marker = _BASELINE_MARKERS[outside % len(_BASELINE_MARKERS)]
-            look, outside = Look(method, method, label, color(method), marker, "-.", True), outside + 1
+            marker = _BASELINE_MARKERS[baselines % len(_BASELINE_MARKERS)]
+            look, baselines = Look(method, method, label, color(method), marker, "-.", True), baselines + 1
         if len(rows := table[table["method"] == method]):
             yield look, rows

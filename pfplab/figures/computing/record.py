@@ -1,0 +1,58 @@
+"""Run a figure's experiment, and record the models, data and seeds that it used."""
+
+import warnings
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from pfplab.figures.computing.study import Study
+from pfplab.network.memory import digest
+from pfplab.prediction.classes import RoughInformationWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RECORD_VERSION = 1
+
+
+def run_experiment(compute: Callable[[Study], "pd.DataFrame"], study: Study) -> "pd.DataFrame":
+    """The table of `compute`. A `RoughInformationWarning` becomes a remark, which unlike a warning is cached too."""
+    study.forget_use()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RoughInformationWarning)
+        table = compute(study)
+    for each in caught:
+        if each.category is not RoughInformationWarning:
+            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+        elif {"mutual_information", "auroc"} & set(table):
+            study.remark("Some logits vary so widely that PFP's mutual information may be off by more than a tenth.")
+    return table
+
+
+def record_of(name: str, study: Study, mode: str | None) -> dict[str, Any]:
+    """The record of the experiment that `study` has just run. `mode` is the covariance mode that the note names."""
+    models, data = study.used["models"], study.used["data"]
+    shown = f"Model{'s' * (len(models) > 1)}: {', '.join(models)}." if models else ""
+    if mode:
+        shown += f" PFP's covariance mode: {mode}."
+        if mode == "auto" and any(net.adaptation for net in models.values()):
+            shown += f" Adapted: {', '.join(title for title, net in models.items() if net.adaptation)}."
+    return {
+        "version": RECORD_VERSION,
+        "figure": name,
+        "computed": datetime.now(UTC).isoformat(timespec="seconds"),
+        "quick": study.quick,
+        "seed": study.seed,
+        "covariance": mode,
+        "sampling": [{"draws": n, "seed": seed} for n, seed in sorted(study.used["sampling"])],
+        "models": {title: {"sha256": digest(net)} for title, net in models.items()},
+        "data": {
+            role: {"name": d.name, "examples": len(d), "of": d.total or len(d), "sha256": digest(d.x, d.y)}
+            for role, d in data.items()
+        },
+        "baselines": {
+            title: {role: {"members": len(a), "sha256": digest(a)} for role, a in logits.items()}
+            for title, logits in study.used["baselines"].items()
+        },
+        "note": " ".join(filter(None, (shown, *(d.label for d in data.values()), *study.used["remarks"]))),
+    }
