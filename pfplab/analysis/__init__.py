@@ -6,9 +6,9 @@ from pfplab.analysis.comparison.regressor import RegressionComparison
 from pfplab.analysis.comparison.run import compare
 from pfplab.analysis.diagnosis.result import Diagnosis, Finding
 from pfplab.analysis.diagnosis.search import diagnose
-from pfplab.analysis.fitting import Fit, calibrate_to_labels, match_sampling
 from pfplab.analysis.layer_check import check_layer
 from pfplab.analysis.layer_report import LayerCheck
+from pfplab.analysis.scale_factors import Fit, calibrate_to_labels, match_sampling
 from pfplab.analysis.speed.ablating import Ablation, ablation
 from pfplab.analysis.speed.benchmarking import benchmark
 from pfplab.analysis.speed.profiling import Profile, profile

@@ -11,7 +11,8 @@ from pfplab.cli.report import DRAWS, IMAGES, Draws, Images, Out, Seed, report
 def demo(out: Out = Path("pfplab-demo"), images: Images = IMAGES, draws: Draws = DRAWS, seed: Seed = 0) -> None:
     """Compare PFP with sampling on the bundled LeNet-5.
 
-    It classifies MNIST digits, and should grow uncertain on Fashion-MNIST's garments. Nothing is downloaded.
+    It classifies MNIST digits, and should grow uncertain on Fashion-MNIST, which is out of distribution.
+    Nothing is downloaded.
     """
     report(pfplab.load("lenet5"), "Bayesian LeNet-5", out, images=images, draws=draws, seed=seed, brief=True)
     typer.echo("\n`pfplab compare lenet5` prints every score.")

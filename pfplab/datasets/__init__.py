@@ -4,8 +4,8 @@ import numpy as np
 
 from pfplab.checks import as_choice, as_int
 from pfplab.datasets.ambiguous import load_ambiguous, load_dirty
-from pfplab.datasets.fitting import fit_picture
 from pfplab.datasets.images import load_images
+from pfplab.datasets.photos import fit_picture
 from pfplab.datasets.reading import read
 from pfplab.datasets.regression import UCI_SETS, load_sine, load_uci
 from pfplab.datasets.shifts import add_noise, blend, rotate

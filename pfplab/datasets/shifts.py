@@ -1,4 +1,4 @@
-"""Inputs that are harder than the training data, generated from familiar ones."""
+"""Inputs that are harder than the training data, generated from in-distribution ones."""
 
 import math
 from typing import Any

@@ -26,7 +26,7 @@ _SEPARATORS = "\t;|, "  # the comma comes late, because it may be a decimal mark
 _SAMPLED_ROWS = 50
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -37,7 +37,7 @@ class Table:
 
     path: Path
     header: list[str] | None
-    rows: list[Row]
+    rows: list[FileRow]
     numeric: list[bool]
     separator: str
     skipped_lines: list[int]
@@ -98,7 +98,7 @@ def read_table(
         raise FormatError(f"{path} holds no rows.")
     used = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
     # Spreadsheets leave empty columns beside a table. One inside it is a column of missing values.
-    rows = [Row(row.line, _trimmed(row.cells[used[0] :])) for row in rows]
+    rows = [FileRow(row.line, _trimmed(row.cells[used[0] :])) for row in rows]
     body = rows[len(rows) // 2 :][:_SAMPLED_ROWS]
     width = max(Counter(len(row.cells) for row in body).items(), key=lambda item: item[::-1])[0]
     numeric = [any(any(map(is_number, row.cells[c : c + 1])) for row in body) for c in range(width)]
@@ -135,7 +135,7 @@ def _read_text(path: Path) -> str:
     return as_name(text)
 
 
-def _split(text: str, path: Path, decimal: str | None) -> tuple[list[Row], str]:
+def _split(text: str, path: Path, decimal: str | None) -> tuple[list[FileRow], str]:
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
         return _parse(text[declared.end() :], declared[1], path), declared[1]
     lines = [line for line in text.splitlines() if re.search(r"\w", line)]
@@ -152,7 +152,7 @@ def _split(text: str, path: Path, decimal: str | None) -> tuple[list[Row], str]:
     return _parse(text, "\t", path), "\t"
 
 
-def _parse(text: str, separator: str, path: Path, strict: bool = True) -> list[Row]:
+def _parse(text: str, separator: str, path: Path, strict: bool = True) -> list[FileRow]:
     lines = io.StringIO(text, newline=None)
     reader = csv.reader(
         map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
@@ -163,7 +163,7 @@ def _parse(text: str, separator: str, path: Path, strict: bool = True) -> list[R
             if strict and reader.line_num > line and any(_holds_rows(cell, separator) for cell in cells):
                 raise FormatError(f"{path}, line {line}: a quotation mark is not closed. Close or remove it.")
             if any(cells := [cell.strip() for cell in cells]):
-                rows.append(Row(line, cells))
+                rows.append(FileRow(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise FormatError(f"{path}, line {line}: {error}. Look for a quotation mark that is not closed.") from error
@@ -181,8 +181,8 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _find_header(
-    rows: list[Row], numeric: list[bool], header: bool | None, names: Sequence[str], count: int | None, path: Path
-) -> tuple[Row | None, int]:
+    rows: list[FileRow], numeric: list[bool], header: bool | None, names: Sequence[str], count: int | None, path: Path
+) -> tuple[FileRow | None, int]:
     """The row that names the columns, if there is one, and the position of the first row of data."""
     if header is False:
         return None, 0
@@ -213,10 +213,10 @@ def _find_header(
     return above[0] if width > 1 and len(above[0].cells) == width else above[-1], start
 
 
-def _first_data_row(rows: list[Row], numeric: list[bool]) -> int:
+def _first_data_row(rows: list[FileRow], numeric: list[bool]) -> int:
     """The position of the first row with a number where the table has numbers."""
 
-    def is_data(row: Row) -> bool:
+    def is_data(row: FileRow) -> bool:
         cells = list(compress(row.cells, numeric))
         if any(map(is_word, cells)):  # among units, a dash is no missing value
             cells = [cell for cell in cells if cell != "-"]
@@ -232,20 +232,20 @@ def _first_data_row(rows: list[Row], numeric: list[bool]) -> int:
     return start
 
 
-def _without_repeats(header: Row, rows: list[Row], numeric: list[bool]) -> list[Row]:
+def _without_repeats(header: FileRow, rows: list[FileRow], numeric: list[bool]) -> list[FileRow]:
     """Joined files repeat their header. But an example may equal a header of numbers."""
     others = [row for row in rows if row.cells != header.cells]
     sample = [row.cells for row in others[:_SAMPLED_ROWS]]
     return others if not all(map(is_number, header.cells)) or is_header(header.cells, sample, numeric) else rows
 
 
-def _checked(row: Row, width: int, path: Path) -> Row:
+def _checked(row: FileRow, width: int, path: Path) -> FileRow:
     if len(row.cells) > width:
         raise FormatError(
             f"{path}, line {row.line} has {len(row.cells)} values, but the table has {width} columns. "
             "Look for a stray separator, or a decimal comma without quotation marks."
         )
-    return Row(row.line, row.cells + [""] * (width - len(row.cells)))
+    return FileRow(row.line, row.cells + [""] * (width - len(row.cells)))
 
 
 def as_text(text: str) -> str:

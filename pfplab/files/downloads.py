@@ -55,7 +55,7 @@ def fetch(*files: Download) -> list[Path]:
     return [found[file] or _cache_path(file) for file in files]
 
 
-def at_hand(*files: Download) -> bool:
+def is_on_disk(*files: Download) -> bool:
     """Whether `fetch` would find all of `files` without a download."""
     return all(_provided(file) or _cached(file) for file in files)
 

@@ -13,10 +13,10 @@ _LABEL = re.compile(
 )
 _MOST_COLUMNS = 20
 
-Rows = Sequence[Sequence[str]]
+Cells = Sequence[Sequence[str]]
 
 
-def labelled_as_summaries(rows: Rows) -> dict[str, list[int]]:
+def labelled_as_summaries(rows: Cells) -> dict[str, list[int]]:
     """The positions of the rows that start with a word such as "Total" or "average", by that word."""
     found: dict[str, list[int]] = {}
     for position, cells in enumerate(rows):
@@ -25,7 +25,7 @@ def labelled_as_summaries(rows: Rows) -> dict[str, list[int]]:
     return found
 
 
-def first_summary(rows: Rows, numeric: Sequence[bool], decimal: str | None) -> int | None:
+def first_summary(rows: Cells, numeric: Sequence[bool], decimal: str | None) -> int | None:
     """The position of a row whose label and numbers both say that it summarises other rows.
 
     A label that recurs is a class, unless all of its rows are summaries, as subtotals are.
@@ -51,7 +51,7 @@ def first_summary(rows: Rows, numeric: Sequence[bool], decimal: str | None) -> i
     return None
 
 
-def _are_summaries(positions: list[int], marked: list[int], cells: Rows, values: np.ndarray, decimal: str) -> bool:
+def _are_summaries(positions: list[int], marked: list[int], cells: Cells, values: np.ndarray, decimal: str) -> bool:
     """Whether most numbers at each of `positions` are a statistic of all rows not `marked`, or of the block above."""
     overall = _statistics(np.delete(values, marked, axis=0))
     unmarked = set(range(len(values))) - set(marked)

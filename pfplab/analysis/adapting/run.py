@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.examples import checked_examples, perturbed_copies
-from pfplab.analysis.adapting.fitting import Fitter, Plan
 from pfplab.analysis.adapting.measuring import measure
 from pfplab.analysis.adapting.places import bends, places_of, short_starts, shortcuts_before
 from pfplab.analysis.adapting.scoring import Score, Scorer, is_luck
@@ -108,9 +108,10 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
         shortcuts = functools.partial(shortcuts_before, places)
         search = Search(scorer, held_out, fitter, seed, is_skewed, shortcuts, tries, bar.update)
         given = search.unfitted(replace(old, variance_factor=1.0, scale_share=0.0, strategy="pass", n=0, seed=0))
-        plans = [Plan(reach_of(body, False).start, False), *(Plan(i, each) for i in starts for each in (False, True))]
-        others: list[Candidate] = list(map(search.fitted, dict.fromkeys(plans)))
-        others += [search.hybrid(Plan(i, True)) for i in starts if i < len(ordered.layers)]
+        variants = [Variant(reach_of(body, False).start, False)]
+        variants += [Variant(start, correlated) for start in starts for correlated in (False, True)]
+        others: list[Candidate] = list(map(search.fitted, dict.fromkeys(variants)))
+        others += [search.hybrid(Variant(i, True)) for i in starts if i < len(ordered.layers)]
         if is_affordable(body, "shared"):
             others.append(search.unfitted(Adaptation(0, reordered=reordered, covariance="shared")))
         before = scorer.with_error(replace(given.score, factor=old.variance_factor, share=old.scale_share))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pfplab.analysis.adapting.calibrating import calibrate
-from pfplab.analysis.adapting.fitting import Fitter, Plan
+from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.scoring import Score, Scorer
 from pfplab.network.adaptation import Adaptation, Shortcut
 from pfplab.strategies.fixed import DRAWS
@@ -28,11 +28,11 @@ _PASS_SLOWNESS, _PASS_OVERHEAD = 2, 2e5
 
 
 class Candidate(NamedTuple):
-    """What to make of some examples, and its score. Only a pass with corrections has a `plan`."""
+    """What to make of some examples, and its score. Only a pass with corrections has a `variant`."""
 
     fit_on: Callable[[range], Adaptation]
     score: Score
-    plan: Plan | None = None
+    variant: Variant | None = None
 
 
 class Outcome(NamedTuple):
@@ -73,17 +73,17 @@ class Search:
         self.on_try()
         return Candidate(lambda _: fit, self.scorer.score_as_is(fit))
 
-    def fitted(self, plan: Plan) -> Candidate:
+    def fitted(self, variant: Variant) -> Candidate:
         """The pass with corrections."""
         self.on_try()
-        fit_on = functools.partial(self.fitter.fit, plan)
-        return Candidate(fit_on, self.scorer.score(fit_on), plan)
+        fit_on = functools.partial(self.fitter.fit, variant)
+        return Candidate(fit_on, self.scorer.score(fit_on), variant)
 
-    def hybrid(self, plan: Plan) -> Candidate:
+    def hybrid(self, variant: Variant) -> Candidate:
         """That pass up to its start, and draws from there."""
 
         def fit_on(rows: range) -> Adaptation:
-            return replace(self.fitter.fit(plan, rows), strategy="hybrid", n=_HYBRID_DRAWS, seed=self.seed)
+            return replace(self.fitter.fit(variant, rows), strategy="hybrid", n=_HYBRID_DRAWS, seed=self.seed)
 
         self.on_try()
         return Candidate(fit_on, self.scorer.score(fit_on))
@@ -106,7 +106,7 @@ class Search:
         least_worth = min(self._worth(candidates[0].score) / 2, _AMPLE_WORTH)
         holding = [each for each in candidates if not self._faults(each.score, time_of_draws)]
         holding = [each for each in holding if self._worth(each.score) >= least_worth]
-        if best_fitted := next((each for each in ranked(holding, limit) if each.plan), None):
+        if best_fitted := next((each for each in ranked(holding, limit) if each.variant), None):
             holding.append(self._with_shortcuts(best_fitted, limit, least_worth))
         for candidate in ranked(holding, limit):
             if not (outcome := finished(candidate)).faults:
@@ -129,14 +129,14 @@ class Search:
         return candidate._replace(score=calibrate(self.scorer, candidate.score, self.is_skewed))
 
     def _with_shortcuts(self, exact: Candidate, limit: float, least_worth: float) -> Candidate:
-        def fitted(plan: Plan) -> Candidate:
-            tried = self._calibrated(self.fitted(plan))
+        def fitted(variant: Variant) -> Candidate:
+            tried = self._calibrated(self.fitted(variant))
             found = self.scorer.measure(tried.score)
             fails = self.scorer.faults(found) or found[0].worth < least_worth
             return tried._replace(score=replace(tried.score, error=math.inf)) if fails else tried
 
-        assert exact.plan is not None
-        return add_shortcuts(exact, self.shortcuts_before(exact.plan.start), fitted, limit, self.tries)
+        assert exact.variant is not None
+        return add_shortcuts(exact, self.shortcuts_before(exact.variant.start), fitted, limit, self.tries)
 
     def _faults(self, score: Score, time_of_draws: Callable[[float], float]) -> list[str]:
         found = self.scorer.measure(score)
@@ -160,15 +160,15 @@ def ranked(candidates: Sequence[Candidate], limit: float) -> list[Candidate]:
 
 
 def add_shortcuts(
-    exact: Candidate, shortcuts: Sequence[Shortcut], fitted: Callable[[Plan], Candidate], limit: float, tries: int
+    exact: Candidate, shortcuts: Sequence[Shortcut], fitted: Callable[[Variant], Candidate], limit: float, tries: int
 ) -> Candidate:
     """Add the `shortcuts` that cost no fidelity. All are tried at once, and a group that fails is halved."""
     found, groups = exact, deque([shortcuts] if shortcuts else [])
     for _ in range(tries):
-        if not groups or found.plan is None:
+        if not groups or found.variant is None:
             break
         group = groups.popleft()
-        tried = fitted(found.plan._replace(shortcuts=found.plan.shortcuts.union(group)))
+        tried = fitted(found.variant._replace(shortcuts=found.variant.shortcuts.union(group)))
         if tried.score.error <= min(SAME_ERROR * exact.score.error, limit):
             found = tried
         elif half := len(group) // 2:

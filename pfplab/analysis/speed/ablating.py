@@ -1,4 +1,4 @@
-"""What each step of the schedule is worth."""
+"""The speed-up from each step of the schedule."""
 
 import functools
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ _SWITCHES = {"pooling": ("generic", "vectorised"), "moments": ("raw", "variance"
 STUDIES = ("dense", *_SWITCHES)
 
 
-class Trial(NamedTuple):
+class VariantTiming(NamedTuple):
     """One variant at one batch size. `error` is its largest difference from the reference over the largest value."""
 
     study: str
@@ -49,10 +49,10 @@ class Ablation(TabularResult):
 
     Attributes
     ----------
-    trials : tuple of Trial
+    trials : tuple of VariantTiming
     """
 
-    trials: tuple[Trial, ...]
+    trials: tuple[VariantTiming, ...]
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -141,7 +141,7 @@ def ablation(
         calls = {key: functools.partial(fast, batch[:size]) for key, fast in models.items()}
         timings = time_calls(calls, seconds=seconds)
         for (study, name), how in variants.items():
-            trials.append(Trial(study, name, size, timings[repr(how)], how[1], errors[repr(how)]))
+            trials.append(VariantTiming(study, name, size, timings[repr(how)], how[1], errors[repr(how)]))
     return Ablation(tuple(trials))
 
 

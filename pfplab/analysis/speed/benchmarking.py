@@ -1,4 +1,4 @@
-"""PFP beside its opponents, over batch sizes."""
+"""Time PFP and its baselines over batch sizes."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 
 from pfplab.analysis.speed.inputs import CHECKED_EXAMPLES, as_choices, as_counts, examples
 from pfplab.analysis.speed.machine import cpu_name, versions
-from pfplab.analysis.speed.methods import METHODS, BenchmarkMethods, Call, Measurement
+from pfplab.analysis.speed.methods import METHODS, BatchCall, BenchmarkMethods, Measurement
 from pfplab.analysis.speed.result import Benchmark
 from pfplab.checks import as_flag, as_int, as_number
 from pfplab.compiler import Schedule, compile
@@ -38,7 +38,7 @@ def benchmark(
     name: str = "network",
     tuned: bool = True,
 ) -> Benchmark:
-    """Time the compiled pass beside its opponents, in turns, after checking each against the reference.
+    """Time the compiled pass and its baselines, in turns, after checking each against the reference.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ def benchmark(
     name : str
         What the result calls the network.
     tuned : bool
-        Let "pfp" use the schedules that `pfplab.tune` has adopted. No opponent does, and the result says so.
+        Let "pfp" use the schedules that `pfplab.tune` has adopted. No baseline does, and the result says so.
     """
     net, threads = as_network(net).body, as_int(threads, "threads")
     batch_sizes, draws = as_counts(batch_sizes, "batch_sizes"), as_counts(draws, "draws")
@@ -106,7 +106,7 @@ def measure(
     return tuple(measurements)
 
 
-def _timer(call: Call, is_quick: bool, x: np.ndarray) -> Timer:
+def _timer(call: BatchCall, is_quick: bool, x: np.ndarray) -> Timer:
     """A quick call stays slow for a while after a framework has run, so it is timed twice and the second counts."""
     timer = timer_of(functools.partial(call, x))
     return (lambda repeats: [timer(repeats), timer(repeats)][-1]) if is_quick else timer

@@ -20,7 +20,7 @@ from pfplab.compiler.boards import cpu_for
 from pfplab.compiler.choosing.choice import PASS, Choice, choose
 from pfplab.compiler.lowering import lower_forward, lower_moments
 from pfplab.compiler.options import Options, Schedule, as_precision
-from pfplab.compiler.remote.connection import Address, Connection
+from pfplab.compiler.remote.connection import Connection, Endpoint
 from pfplab.compiler.remote.model import RemoteModel
 from pfplab.compiler.remote.runner import RemotePass, RemoteRunner
 from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
@@ -63,7 +63,7 @@ class Board:
             raise InputError("Give either the address of the board's server, or a tracker and a key.")
         if not isinstance(key, str) or any(map(str.isspace, key)) or (tracker is not None and not key):
             raise InputError(f"key must be the one word that the board's server was started with, but is {key!r}.")
-        where = Address.parse(address, "The address") if tracker is None else Address.parse(tracker, "The tracker")
+        where = Endpoint.parse(address, "The address") if tracker is None else Endpoint.parse(tracker, "The tracker")
         self._timeout = min(as_number(timeout, "timeout", minimum=0.01), _LONGEST_TIMEOUT)
         self._cpu, self._connection = cpu_for(target), Connection.shared(where, key, tracker is not None)
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pfplab.analysis.speed.ablating import Ablation, Trial
+from pfplab.analysis.speed.ablating import Ablation, VariantTiming
 from pfplab.analysis.speed.methods import Measurement
 from pfplab.analysis.speed.profiling import Profile
 from pfplab.checks import as_int, as_number
@@ -51,7 +51,7 @@ def read(path: PathLike) -> tuple[Any, ...]:
         raise FormatError(f"{path} is damaged. {cause} Run the benchmark again.") from error
 
 
-def _flat(row: Measurement | Trial) -> dict[str, Any]:
+def _flat(row: Measurement | VariantTiming) -> dict[str, Any]:
     fields = {name: value for name, value in row._asdict().items() if name != "timing" and value is not None}
     return fields | row.timing._asdict()
 
@@ -102,10 +102,10 @@ def _tuned(content: dict[str, Any]) -> bool:
     return _typed(content.get("tuned", False), bool, "tuned")
 
 
-def _trial(row: dict[str, Any]) -> Trial:
+def _trial(row: dict[str, Any]) -> VariantTiming:
     study, variant = (_typed(row[key], str, key) for key in ("study", "variant"))
     size, threads = (as_int(row[key], key) for key in ("batch_size", "threads"))
-    return Trial(study, variant, size, _timing(row), threads, as_number(row["error"], "error", minimum=0))
+    return VariantTiming(study, variant, size, _timing(row), threads, as_number(row["error"], "error", minimum=0))
 
 
 def _rows(content: dict[str, Any], key: str) -> list[dict[str, Any]]:

@@ -21,24 +21,24 @@ _CHECKED_DRAWS = 300
 _STANDARD_ERRORS = 6
 
 
-class Method(NamedTuple):
+class MethodSpec(NamedTuple):
     label: str
     kind: str
     package: str | None = None
 
 
 METHODS = {
-    "pfp": Method("PFP", "moments"),
-    "twin": Method("Deterministic twin", "forward"),
-    "unscheduled": Method("Unscheduled PFP", "moments"),
-    "sampling": Method("Sampling", "draws"),
-    "onnxruntime": Method("ONNX Runtime", "forward", "onnxruntime"),
-    "torch": Method("PyTorch", "forward", "torch"),
-    "torch-sampling": Method("PyTorch sampling", "draws", "torch"),
-    "pyro": Method("Pyro", "draws", "pyro-ppl"),
+    "pfp": MethodSpec("PFP", "moments"),
+    "twin": MethodSpec("Deterministic twin", "forward"),
+    "unscheduled": MethodSpec("Unscheduled PFP", "moments"),
+    "sampling": MethodSpec("Sampling", "draws"),
+    "onnxruntime": MethodSpec("ONNX Runtime", "forward", "onnxruntime"),
+    "torch": MethodSpec("PyTorch", "forward", "torch"),
+    "torch-sampling": MethodSpec("PyTorch sampling", "draws", "torch"),
+    "pyro": MethodSpec("Pyro", "draws", "pyro-ppl"),
 }
 
-Call = Callable[[np.ndarray], Any]
+BatchCall = Callable[[np.ndarray], Any]
 
 
 class Measurement(NamedTuple):
@@ -70,7 +70,7 @@ class BenchmarkMethods(contextlib.ExitStack):
         self._pfp, self._x = pfp, x
         self._net, self._covariance, self._threads = pfp.net, pfp.covariance, pfp.threads
 
-    def calls(self, method: str, draws: Sequence[int]) -> Iterator[tuple[int | None, Call]]:
+    def calls(self, method: str, draws: Sequence[int]) -> Iterator[tuple[int | None, BatchCall]]:
         """The checked call, or one for each number of draws."""
         net, x, (label, kind, _) = self._net, self._x, METHODS[method]
         call = self._build(method)

@@ -33,7 +33,7 @@ class Benchmark(TabularResult):
     profile, ablation : Profile or None, Ablation or None
         From ``pfplab bench --profile --ablation``.
     tuned : bool
-        Whether PFP used kernels that `pfplab.tune` adopted. Its opponents never do.
+        Whether PFP used kernels that `pfplab.tune` adopted. The baselines never do.
     covariance : str or None
         The mode of PFP. None for a file that does not say.
     """

@@ -20,7 +20,7 @@ from tvm import tirx
 from tvm.target.codegen import llvm_get_system_triple
 
 from pfplab.compiler.codegen import tir
-from pfplab.compiler.plan.program import Address, Call, Program, Status
+from pfplab.compiler.plan.program import Address, KernelCall, Program, Status
 from pfplab.compiler.target import Cpu
 from pfplab.errors import CompileError
 
@@ -114,15 +114,15 @@ class _Run:
             calls.append(_call(name, *at.bases.values(), at.first, at.count))
         return tir.sequence(calls)
 
-    def _segments(self, segments: Sequence[Sequence[Call]], at: _Rows) -> Any:
-        def one_by_one(calls: Sequence[Call]) -> Any:
+    def _segments(self, segments: Sequence[Sequence[KernelCall]], at: _Rows) -> Any:
+        def one_by_one(calls: Sequence[KernelCall]) -> Any:
             return tir.loop(
                 at.count, lambda row: self._in_parts(self._example, calls, at._replace(count=row)), dtype="int64"
             )
 
         return tir.sequence([self._batched(c[0], at) if c[0].batched else one_by_one(c) for c in segments])
 
-    def _example(self, calls: Sequence[Call], at: _Rows) -> Any:
+    def _example(self, calls: Sequence[KernelCall], at: _Rows) -> Any:
         layers = itertools.groupby(calls, lambda call: call.label)
         return tir.sequence(
             [
@@ -131,7 +131,7 @@ class _Run:
             ]
         )
 
-    def _batched(self, call: Call, at: _Rows) -> Any:
+    def _batched(self, call: KernelCall, at: _Rows) -> Any:
         done, loops = tirx.const(0, "int64"), []
         for kernel in (*call.batched, call.kernel):
             size = kernel.rows  # type: ignore[union-attr]
@@ -140,7 +140,7 @@ class _Run:
             done = at.count // size * size
         return self._clocked(call.label, loops, at)
 
-    def _invoke(self, kernel: Any, call: Call, at: _Rows, row: Any) -> Any:
+    def _invoke(self, kernel: Any, call: KernelCall, at: _Rows, row: Any) -> Any:
         return _call(self._names[kernel], *(at.locate(address, row) for address in call.addresses))
 
     def _clocked(self, label: str, statements: list[Any], at: _Rows) -> Any:

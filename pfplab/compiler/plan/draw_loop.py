@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pfplab.compiler.options import Options
-from pfplab.compiler.plan.program import ALIGNMENT, Address, Call, DrawLoop, Program, aligned_bytes, assemble
+from pfplab.compiler.plan.program import ALIGNMENT, Address, DrawLoop, KernelCall, Program, aligned_bytes, assemble
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.trace.graph import Node, in_order, users_of
 from pfplab.errors import InputError
@@ -56,7 +56,7 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
     if max(workspace_bytes, weights.size) >= 1 << 31:
         raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
 
-    def moved(part: Program, weights_start: int, between: Iterable[str]) -> list[tuple[Call, ...]]:
+    def moved(part: Program, weights_start: int, between: Iterable[str]) -> list[tuple[KernelCall, ...]]:
         def move(address: Address) -> Address:
             if address.base in between:
                 is_written_by_each_draw = part is each and address.base in each.outputs
@@ -75,7 +75,7 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
     return program, weights
 
 
-def _with_addresses(program: Program, move: Callable[[Address], Address]) -> list[tuple[Call, ...]]:
+def _with_addresses(program: Program, move: Callable[[Address], Address]) -> list[tuple[KernelCall, ...]]:
     return [
         tuple(replace(call, addresses=tuple(map(move, call.addresses))) for call in segment)
         for segment in program.segments

@@ -41,7 +41,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     kernel: Loop | Contraction
     addresses: tuple[Address, ...]
     label: str
@@ -65,7 +65,7 @@ class Program:
     ----------
     inputs, outputs : dict
         The ports, with the shape of one example in each.
-    segments : tuple of tuple of Call
+    segments : tuple of tuple of KernelCall
         One example runs through a whole segment before the next starts, which keeps its activations
         in the cache. A batched call is a segment of its own, and takes the chunk at once.
     traces : tuple of (Contraction, str)
@@ -77,7 +77,7 @@ class Program:
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
     chunk: int
-    segments: tuple[tuple[Call, ...], ...]
+    segments: tuple[tuple[KernelCall, ...], ...]
     workspace_bytes: int
     weight_bytes: int
     traces: tuple[tuple[Contraction, str], ...] = ()
@@ -93,7 +93,7 @@ class Program:
         return list(dict.fromkeys(call.label for call in self.calls))
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[KernelCall]:
         return [call for segment in self.segments for call in segment]
 
     @property
@@ -133,7 +133,7 @@ def assemble(
         return Address(start.base, start.offset + offset * itemsize, start.step)
 
     calls = tuple(
-        tuple(Call(s.kernel, tuple(itertools.starmap(address, s.operands)), s.label, s.batched) for s in segment)
+        tuple(KernelCall(s.kernel, tuple(itertools.starmap(address, s.operands)), s.label, s.batched) for s in segment)
         for segment in segments
     )
     input_shapes = {node.attrs: node.shape[1:] for node in inputs}

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from concurrent.futures import Future
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,12 +16,12 @@ from pfplab.errors import InputError, PfpError, UnavailableError
 _POLL_SECONDS = 0.05
 
 
-class Address(NamedTuple):
+class Endpoint(NamedTuple):
     host: str
     port: int
 
     @classmethod
-    def parse(cls, text: object, what: str) -> "Address":
+    def parse(cls, text: object, what: str) -> "Endpoint":
         host, _, port = text.strip().rpartition(":") if isinstance(text, str) else ("", "", "")
         if not host or not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 1 << 16:
             raise InputError(f'{what} must be a host and a port, such as "raspberrypi:9090", but is {text!r}.')
@@ -41,7 +41,7 @@ class Session:
         For each local object, its counterpart on the board.
     """
 
-    def __init__(self, address: Address, key: str, timeout: float) -> None:
+    def __init__(self, address: Endpoint, key: str, timeout: float) -> None:
         from tvm import rpc
 
         # IPv4 comes first, because that is where a server listens by default.
@@ -78,15 +78,15 @@ class Session:
 class Connection:
     """The connection to one board. It opens a `Session` when it is used, and again after a failure."""
 
-    _all: ClassVar[weakref.WeakValueDictionary[tuple[Address, str, bool], "Connection"]] = weakref.WeakValueDictionary()
+    _all: ClassVar[MutableMapping[tuple[Endpoint, str, bool], "Connection"]] = weakref.WeakValueDictionary()
 
-    def __init__(self, address: Address, key: str, tracked: bool) -> None:
+    def __init__(self, address: Endpoint, key: str, tracked: bool) -> None:
         self._address, self._key, self._tracked = address, key, tracked
         self._session: Session | None = None
         self._lock = threading.RLock()
 
     @classmethod
-    def shared(cls, address: Address, key: str, tracked: bool) -> "Connection":
+    def shared(cls, address: Endpoint, key: str, tracked: bool) -> "Connection":
         """A server takes one client at a time, so a notebook cell that runs twice must reuse the connection."""
         return cls._all.setdefault((address, key, tracked), cls(address, key, tracked))
 
@@ -126,7 +126,7 @@ class Connection:
                 "and that its RPC server runs and serves nobody else."
             ) from error
 
-    def _request(self, timeout: float) -> tuple[Address, str]:
+    def _request(self, timeout: float) -> tuple[Endpoint, str]:
         """Ask the tracker for a free board."""
         from tvm.rpc import base
 
@@ -148,7 +148,7 @@ class Connection:
                     summary = ask(base.TrackerCode.SUMMARY)
                     if summary["queue_info"].get(self._key, {}).get("free"):
                         host, port, key = ask(base.TrackerCode.REQUEST, self._key, "", 1)
-                        return Address(host, port), key
+                        return Endpoint(host, port), key
                     keys = sorted({server["key"].removeprefix("server:") for server in summary["server_info"]})
                     if self._key not in keys:
                         known = ", ".join(map(repr, keys)) or "none"

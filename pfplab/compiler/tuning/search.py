@@ -21,7 +21,7 @@ _MARGIN = 0.97
 _PARENTS = 3
 
 
-class Search:
+class KernelSearch:
     """Carries on from the trials that are on disk."""
 
     def __init__(self, kernel: Contraction, options: Options, runner: Runner, seed: int) -> None:

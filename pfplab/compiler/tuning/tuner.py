@@ -91,16 +91,16 @@ def _make_trials(
     examples: Mapping[Contraction, int], options: Options, runner: Runner, seconds: float, seed: int
 ) -> Iterator[float]:
     """Yield the seconds used after each trial, given the examples that each kernel takes in a call."""
-    from pfplab.compiler.tuning.search import Search
+    from pfplab.compiler.tuning.search import KernelSearch
 
     start = monotonic()
-    searches: dict[Contraction, Search] = {}
+    searches: dict[Contraction, KernelSearch] = {}
     counts = {kernel: len(records.read(records.path_of(kernel, options))) for kernel in examples}
     while counts and monotonic() - start < seconds:
         # A kernel's share of trials grows with the square root of its work, so small kernels get some too.
         kernel = min(counts, key=lambda k: (counts[k] + 0.5) / math.sqrt(k.work / examples[k]))
         if kernel not in searches:
-            searches[kernel] = Search(kernel, options, runner, seed)
+            searches[kernel] = KernelSearch(kernel, options, runner, seed)
         if searches[kernel].step():
             counts[kernel] += 1
             yield monotonic() - start

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from pfplab.compiler.options import Options
-from pfplab.compiler.plan.program import ALIGNMENT, Address, Call, Program, aligned_bytes
+from pfplab.compiler.plan.program import ALIGNMENT, Address, KernelCall, Program, aligned_bytes
 from pfplab.compiler.plan.stages import Contraction
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.tuning.runner import Runner
@@ -39,7 +39,7 @@ class Workload:
 
     def load(self, trace: str | None) -> Timer | None:
         """A timer for the schedule in `trace`, or for the default. None if its result is wrong."""
-        call = Call(self._kernel, tuple(Address("workspace", start, 0) for start in self._starts), "", ())
+        call = KernelCall(self._kernel, tuple(Address("workspace", start, 0) for start in self._starts), "", ())
         tuned = ((self._kernel, trace),) if trace else ()
         for output in self._outputs:
             output[...] = np.nan

@@ -11,7 +11,7 @@ from pfplab.datasets.ambiguous import FILES as AMBIGUOUS_FILES
 from pfplab.datasets.colour import COLOUR_SETS, SHAPE
 from pfplab.datasets.images import CLASSES, IMAGE_SETS, TITLES
 from pfplab.errors import InputError, PfpError
-from pfplab.files.downloads import at_hand
+from pfplab.files.downloads import is_on_disk
 from pfplab.network import Network, run_forward
 
 MNIST_TRAINING_FILES = IMAGE_SETS["mnist"]["train"]
@@ -87,7 +87,7 @@ def class_names(data: Dataset, count: int) -> tuple[str, ...] | None:
 def images(name: str, whole: bool, download: bool) -> Dataset:
     """A published test set. Its bundled sample, if any, is used unless the `whole` set is wanted and available."""
     has_sample, classes = "sample" in datasets.SPLITS[name], CLASSES.get(name)
-    if (whole or not has_sample) and (download or at_hand(*IMAGE_SETS[name]["test"])):
+    if (whole or not has_sample) and (download or is_on_disk(*IMAGE_SETS[name]["test"])):
         x, y = datasets.load(name, "test")
         return Dataset(TITLES[name], x, y, len(x), classes=classes)
     if not has_sample:
@@ -97,7 +97,7 @@ def images(name: str, whole: bool, download: bool) -> Dataset:
 
 def mnist_training_set(whole: bool, download: bool) -> Dataset:
     """MNIST's training set. Its bundled sample is used unless the `whole` set is wanted and available."""
-    split = "train" if whole and (download or at_hand(*MNIST_TRAINING_FILES)) else "train-sample"
+    split = "train" if whole and (download or is_on_disk(*MNIST_TRAINING_FILES)) else "train-sample"
     return Dataset("MNIST's training set", *datasets.load("mnist", split), _TRAINING_IMAGES)
 
 
@@ -119,7 +119,7 @@ def classifies_fashion_mnist(net: Network) -> bool:
 
 def ambiguous_mnist(familiar: Dataset, seed: int, download: bool) -> Dataset:
     """Ambiguous-MNIST if its files are available, or else blends of `familiar`."""
-    if download or at_hand(*AMBIGUOUS_FILES):
+    if download or is_on_disk(*AMBIGUOUS_FILES):
         return Dataset("Ambiguous-MNIST", *datasets.load("ambiguous-mnist", "test", seed=seed))
     return blends(familiar, seed, "Ambiguous-MNIST")
 

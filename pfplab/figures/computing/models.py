@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pfplab.errors import InputError
-from pfplab.files.downloads import at_hand
+from pfplab.files.downloads import is_on_disk
 from pfplab.importers.paper import PAPER_MODELS
 from pfplab.models.named import load
 from pfplab.network import Network, as_network
@@ -36,7 +36,7 @@ def titled(models: Any) -> dict[str, Any]:
 
 def check_available(model: Any, download: bool) -> None:
     """Refuse one of the paper's checkpoints if it needs a download that was not asked for."""
-    if isinstance(model, str) and model in PAPER_MODELS and not (download or at_hand(PAPER_MODELS[model])):
+    if isinstance(model, str) and model in PAPER_MODELS and not (download or is_on_disk(PAPER_MODELS[model])):
         raise InputError(f"{model} is not at hand. Pass --download (download=True), or set PFPLAB_DATA.")
 
 

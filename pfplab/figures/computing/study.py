@@ -18,7 +18,7 @@ from pfplab.figures.computing.cache import cached
 from pfplab.figures.computing.data import Dataset, NotApplicableError
 from pfplab.figures.computing.models import TITLES, open_model, titled
 from pfplab.figures.computing.roles import ROLES, DataByRole
-from pfplab.files.downloads import Download, at_hand
+from pfplab.files.downloads import Download, is_on_disk
 from pfplab.files.envelope import Arrays
 from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.network import Network
@@ -123,7 +123,7 @@ class Study:
 
     def paper(self, name: str = "paper-lenet5", convention: str | None = None) -> Network:
         """One of the paper's checkpoints, with its scales read by `convention`."""
-        if not (self.download or at_hand(PAPER_MODELS[as_choice(name, PAPER_MODELS, "The checkpoint")])):
+        if not (self.download or is_on_disk(PAPER_MODELS[as_choice(name, PAPER_MODELS, "The checkpoint")])):
             raise NotApplicableError(
                 f"The checkpoint {name} is not at hand. Pass --download (download=True), or set PFPLAB_DATA."
             )
@@ -198,7 +198,7 @@ class Study:
         Finding a file reads all of it, so `further` ones count only for the figure that needs them.
         """
         published = [*IMAGE_SETS["mnist"]["test"], *IMAGE_SETS["fashion-mnist"]["test"], *further]
-        found = [self.download or at_hand(f) for f in (*published, *AMBIGUOUS_FILES, *PAPER_MODELS.values())]
+        found = [self.download or is_on_disk(f) for f in (*published, *AMBIGUOUS_FILES, *PAPER_MODELS.values())]
         settings = self.quick, self.seed, self.examples, self.draws, self.covariance
         # A function is identified by its outputs: its name and its code say nothing of its weights.
         baselines = {

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pfplab.analysis.adapting.fitting import Plan
+from pfplab.analysis.adapting.corrections import Variant
 from pfplab.analysis.adapting.scoring import Score
 from pfplab.analysis.adapting.search import Candidate, Search, add_shortcuts, most_error, ranked
 from pfplab.network.adaptation import Shortcut
@@ -11,8 +11,8 @@ LIMIT = most_error(Score(None, error=1.0, work=100), holds=False)
 SHORTCUTS = [Shortcut((i,), "own") for i in range(8)]
 
 
-def candidate(error, work, plan=None):
-    return Candidate(None, Score(None, error, work), plan)
+def candidate(error, work, variant=None):
+    return Candidate(None, Score(None, error, work), variant)
 
 
 def test_the_least_error_for_its_work_comes_first_unless_it_is_worse_than_given():
@@ -21,19 +21,19 @@ def test_the_least_error_for_its_work_comes_first_unless_it_is_worse_than_given(
 
 
 def test_the_one_harmful_shortcut_is_left_out():
-    def fitted(plan):
-        return candidate(0.5 + 0.3 * (SHORTCUTS[5] in plan.shortcuts), 100 - len(plan.shortcuts), plan)
+    def fitted(variant):
+        return candidate(0.5 + 0.3 * (SHORTCUTS[5] in variant.shortcuts), 100 - len(variant.shortcuts), variant)
 
-    found = add_shortcuts(fitted(Plan(9, False)), SHORTCUTS, fitted, LIMIT, tries=24)
-    assert found.plan.shortcuts == set(SHORTCUTS) - {SHORTCUTS[5]}
+    found = add_shortcuts(fitted(Variant(9, False)), SHORTCUTS, fitted, LIMIT, tries=24)
+    assert found.variant.shortcuts == set(SHORTCUTS) - {SHORTCUTS[5]}
     assert (found.score.error, found.score.work) == (0.5, 93)
 
 
 def test_small_losses_do_not_add_up():
-    def fitted(plan):
-        return candidate(0.5 * 1.06 ** len(plan.shortcuts), 100, plan)
+    def fitted(variant):
+        return candidate(0.5 * 1.06 ** len(variant.shortcuts), 100, variant)
 
-    assert len(add_shortcuts(fitted(Plan(9, False)), SHORTCUTS, fitted, LIMIT, tries=24).plan.shortcuts) == 2
+    assert len(add_shortcuts(fitted(Variant(9, False)), SHORTCUTS, fitted, LIMIT, tries=24).variant.shortcuts) == 2
 
 
 def test_a_pass_that_holds_narrowly_is_not_traded_for_a_cheaper_and_worse_one():
@@ -42,8 +42,8 @@ def test_a_pass_that_holds_narrowly_is_not_traded_for_a_cheaper_and_worse_one():
 
 
 def test_no_shortcut_is_taken_that_loses_too_much_worth(monkeypatch):
-    def fitted(_, plan):
-        return Candidate(None, Score(plan, 0.5, 100 - len(plan.shortcuts)), plan)
+    def fitted(_, variant):
+        return Candidate(None, Score(variant, 0.5, 100 - len(variant.shortcuts)), variant)
 
     def measure(score):
         return [SimpleNamespace(worth=40 if SHORTCUTS[2] in score.outputs.shortcuts else 200)]
@@ -52,5 +52,5 @@ def test_no_shortcut_is_taken_that_loses_too_much_worth(monkeypatch):
     monkeypatch.setattr(Search, "_calibrated", lambda _, candidate: candidate)
     scorer = SimpleNamespace(measure=measure, faults=lambda _: [])
     search = Search(scorer, None, None, 0, False, lambda _: SHORTCUTS, 24, None)
-    found = search._with_shortcuts(search.fitted(Plan(9, False)), LIMIT, least_worth=100)
-    assert found.plan.shortcuts == set(SHORTCUTS) - {SHORTCUTS[2]}
+    found = search._with_shortcuts(search.fitted(Variant(9, False)), LIMIT, least_worth=100)
+    assert found.variant.shortcuts == set(SHORTCUTS) - {SHORTCUTS[2]}

@@ -67,7 +67,7 @@ def _ink_of(grey: np.ndarray) -> np.ndarray:
     """From 0 for the paper, however unevenly it is lit, to 1 for the strongest strokes."""
     from scipy import ndimage
 
-    grey = ndimage.gaussian_filter(grey, max(grey.shape) / 800)  # against grain
+    grey = ndimage.gaussian_filter(grey, max(grey.shape) / 800)  # removes noise
     coarse = resized(grey[None], 48, 48)[0]
     if np.sum((coarse - ndimage.median_filter(coarse, 17, mode="nearest")) ** 3) > 0:  # light strokes, as of chalk
         grey = 1 - grey

@@ -1,4 +1,4 @@
-"""Factors fitted on held-out data: of the variances, to match sampling, or a temperature, to match labels."""
+"""Scale factors fitted on held-out data: a variance factor that matches sampling, or a temperature for labels."""
 
 import copy
 import math
@@ -30,7 +30,7 @@ from pfplab.sampling.draws import sample
 if TYPE_CHECKING:
     import pandas as pd
 
-#: Factors are sought between the inverse of this and this.
+#: Factors are sought from 1 / LIMIT to LIMIT.
 LIMIT = 100.0
 _LOG_BOUNDS = (-math.log(LIMIT), math.log(LIMIT))
 _MOST_STEPS = 30
@@ -219,14 +219,14 @@ def _best_log(error: Callable[[float], float], unchanged: float) -> tuple[float,
     """The best logarithm of one factor and its error. It is 0 unless another is better."""
     from scipy.optimize import minimize_scalar
 
-    # The search tries extreme factors, and what is warned of there does not concern the result.
+    # The search tries extreme factors, whose warnings do not concern the result.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         best = minimize_scalar(error, bounds=_LOG_BOUNDS, method="bounded", options={"xatol": 1e-3})
     return (float(best.x), float(best.fun)) if best.fun < unchanged else (0.0, unchanged)
 
 
 def _refined(gaps: Callable[[Any], np.ndarray], logs: np.ndarray) -> np.ndarray:
-    """Logarithms that make the `gaps` smaller. The kinks of |gap| would stall the search, so they are rounded."""
+    """Logarithms that make the `gaps` smaller. The loss is a smooth L1, since the kinks of |gap| stall a search."""
     from scipy.optimize import least_squares
 
     if not (unit := 0.1 * np.abs(gaps(logs)).mean()):

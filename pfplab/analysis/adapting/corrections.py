@@ -1,4 +1,4 @@
-"""Fit the gains and the features' correlation of one candidate pass to what was measured."""
+"""Fit one candidate pass to sampled variances: a gain for each channel, and the features' correlation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +14,13 @@ from pfplab.layers.adapted import Correction, Marker
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation, Shortcut
 
-# The leading directions of the correlation that are kept. The rest of each feature's variance counts as its own.
+# The leading directions of the correlation that are kept. The rest of each feature's variance counts as independent.
 _RANK = 32
 # A channel with this share of the median channel's variance gets a gain halfway to that of its whole layer.
-_FAINT = 0.01
+_WEAK_CHANNEL = 0.01
 
 
-class Plan(NamedTuple):
+class Variant(NamedTuple):
     """A pass to try: where its sweep starts, whether the features there are correlated, and its shortcuts."""
 
     start: int
@@ -29,29 +29,30 @@ class Plan(NamedTuple):
 
 
 class Fitter:
-    """Fits plans for `net` on some of the examples `x`, with gains before each of the `bends`.
+    """Fits variants for `net` on some of the examples `x`, with gains before each of the `nonlinear` layers.
 
     `reordered` says that `dropout_last` has made `net` from the network that the fits are for.
     """
 
     def __init__(
-        self, net: Network, x: np.ndarray, measured: dict[Path, Measured], bends: Sequence[Path], reordered: bool
+        self, net: Network, x: np.ndarray, measured: dict[Path, Measured], nonlinear: Sequence[Path], reordered: bool
     ) -> None:
-        self._net, self._x, self._measured, self._bends, self._reordered = net, x, measured, bends, reordered
+        self._net, self._x, self._measured, self._nonlinear, self._reordered = net, x, measured, nonlinear, reordered
         self._factors: dict[tuple[int, range], np.ndarray] = {}
 
-    def fit(self, plan: Plan, rows: range) -> Adaptation:
+    def fit(self, variant: Variant, rows: range) -> Adaptation:
         """One pass over the examples in `rows`, in which each gain is fitted before the next layer runs."""
-        places = [*self._bends, *[(plan.start,)] * plan.correlated]
-        learners = {path: _Learner(self._measured[path].var[rows]) for path in places}
-        fit = Adaptation(plan.start, learners, shortcuts=plan.shortcuts, reordered=self._reordered)
+        places = [*self._nonlinear, *[(variant.start,)] * variant.correlated]
+        fitters = {path: _GainFitter(self._measured[path].var[rows]) for path in places}
+        fit = Adaptation(variant.start, fitters, shortcuts=variant.shortcuts, reordered=self._reordered)
         diagonal.run(NumpyBackend(), with_stand_ins(self._net.layers, fit), Moments(self._x[rows].astype(float)))
-        corrections = {path: learner.found[0] for path, learner in learners.items() if learner.found}
-        return replace(fit, corrections=corrections, factors=self._correlation(plan, rows) if plan.correlated else None)
+        corrections = {path: fitter.found[0] for path, fitter in fitters.items() if fitter.found}
+        factors = self._correlation(variant, rows) if variant.correlated else None
+        return replace(fit, corrections=corrections, factors=factors)
 
-    def _correlation(self, plan: Plan, rows: range) -> np.ndarray:
-        if (key := (plan.start, rows)) not in self._factors:
-            deviations = self._measured[(plan.start,)].deviations
+    def _correlation(self, variant: Variant, rows: range) -> np.ndarray:
+        if (key := (variant.start, rows)) not in self._factors:
+            deviations = self._measured[(variant.start,)].deviations
             assert deviations is not None
             self._factors[key] = correlation_factors(deviations[:, rows])
         return self._factors[key]
@@ -73,8 +74,8 @@ def _normalised(values: np.ndarray, axis: int | tuple[int, int]) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Learner(Marker):
-    """Makes the `Correction` that gives each channel the `sampled` variance of the examples on average, and applies it.
+class _GainFitter(Marker):
+    """Fits and applies the `Correction` that gives each channel its `sampled` variance, averaged over the examples.
 
     Every example counts the same, however large its variances are.
     """
@@ -88,7 +89,7 @@ class _Learner(Marker):
         each = x.var.reshape(*self.sampled.shape, -1).mean(axis=2)
         sizes = (each + self.sampled).sum(axis=1, keepdims=True)
         passed, sampled = (np.mean(part / np.where(sizes > 0, sizes, 1), axis=0) for part in (each, self.sampled))
-        # A channel that was nearly dead on these examples says little, and may wake up on others.
-        faint, of_layer = _FAINT * np.median(passed[passed > 0]), sampled.sum() / passed.sum()
-        self.found.append(Correction((sampled + faint * of_layer) / (passed + faint)))
+        # A channel that is nearly inactive on these examples may be active on others: shrink to the layer's gain.
+        shrinkage, of_layer = _WEAK_CHANNEL * np.median(passed[passed > 0]), sampled.sum() / passed.sum()
+        self.found.append(Correction((sampled + shrinkage * of_layer) / (passed + shrinkage)))
         return self.found[0].moments(ops, x)
