@@ -17,8 +17,8 @@ from pfplab.distributions.base import Distribution, varies
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
-from pfplab.layers.overrides import overridden
 from pfplab.layers.shapes.reshape import before_reshaping
+from pfplab.layers.subclassing import overridden
 from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction import predict

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pfplab.backend.protocol import Backend, Tensor
+from pfplab.backend.protocol import Backend
+from pfplab.backend.tensors import Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
 from pfplab.distributions.gaussian import covariance_root

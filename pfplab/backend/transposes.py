@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfplab.backend.protocol import Backend, Tensor
+from pfplab.backend.protocol import Backend
+from pfplab.backend.tensors import Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
 

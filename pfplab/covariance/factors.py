@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor, total
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import total
 from pfplab.backend.transposes import padded
 
 #: The most factors that are carried. Each costs about one ordinary forward pass.

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor, total
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import total
 from pfplab.checks import Shape, check_size
 from pfplab.covariance.structures import structure_at, warn_of_lost_covariance
 from pfplab.layers import Layer
 from pfplab.layers.activations.hermite import covariance_after, outer
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import Branches, CorrelatedMatrix, Curve, Gain, LinearMap, Matrix, Symmetric
 from pfplab.network import Network, layer_inputs
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor, Window, total
+from pfplab.backend import Backend, Moments, Tensor, Window
+from pfplab.backend.tensors import total
 from pfplab.backend.transposes import each_direction
 from pfplab.covariance.factors import Factored, Slots
 from pfplab.layers import Layer

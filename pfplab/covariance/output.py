@@ -9,7 +9,7 @@ from pfplab.covariance.structures import structure_at, warn_of_lost_covariance
 from pfplab.covariance.sweep import correlated_inputs
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import CorrelatedMatrix, Matrix
 from pfplab.network import Network
 

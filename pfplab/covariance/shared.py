@@ -9,7 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pfplab.backend import Backend, Moments, Tensor, total
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import total
 from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, check_size
 from pfplab.covariance import full
@@ -18,7 +19,7 @@ from pfplab.covariance.kernels import convolve, independent_variance
 from pfplab.covariance.maxima import max_pool
 from pfplab.covariance.structures import warn_of_lost_covariance, warn_of_unshared_noise
 from pfplab.layers import Layer
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import (
     Branches,
     Convolution,

@@ -6,7 +6,7 @@ from pfplab.backend import Moments
 from pfplab.distributions.base import varies
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.layers.overrides import describe_unknown
+from pfplab.layers.subclassing import describe_unknown
 from pfplab.layers.traits import Branches, Gain, Structure, Weights
 
 

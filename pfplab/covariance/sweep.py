@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor, total
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import total
 from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, check_size
 from pfplab.covariance import diagonal

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pfplab.backend import Backend, Moments, Tensor, Window, total
+from pfplab.backend import Backend, Moments, Tensor, Window
+from pfplab.backend.tensors import total
 from pfplab.checks import Shape, frozen
 from pfplab.layers.base import Layer
 from pfplab.layers.traits import IDENTITY, Convolution, Structure

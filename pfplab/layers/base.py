@@ -2,22 +2,30 @@
 
 import copy
 import dataclasses
-import functools
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor
-from pfplab.checks import Shape, as_array, check_size, frozen
+from pfplab.checks import Shape, check_size
 from pfplab.chunks import FITS_LAYER, chunks_within
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import Correlated
 from pfplab.distributions.gaussian import Gaussian, unchecked
-from pfplab.errors import InputError, warn_user
-from pfplab.layers.custom import explained, make_dataclass
-from pfplab.layers.overrides import FORWARD_METHODS, RULE_METHODS, is_older, overridden
+from pfplab.errors import InputError
+from pfplab.layers.arguments import as_input, as_parameter, brief, is_frozen, read_only
+from pfplab.layers.subclassing import (
+    FORWARD_METHODS,
+    RULE_METHODS,
+    explained,
+    is_built_in,
+    is_older,
+    make_dataclass,
+    overridden,
+    warning_of_old_rule,
+)
 from pfplab.layers.traits import Structure
 
 
@@ -50,12 +58,11 @@ class Layer(metaclass=_LayerType):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if not cls.__module__.startswith("pfplab."):
+        if not is_built_in(cls):
             for name in vars(cls).keys() & {"forward", "moments", "moment_rule"}:
                 setattr(cls, name, explained(getattr(cls, name)))
-            is_general = getattr(getattr(cls, "moment_rule", None), "__qualname__", "") == "Elementwise.moment_rule"
-            if overridden(cls) & FORWARD_METHODS and not (is_general or overridden(cls) & RULE_METHODS):
-                cls.moments = _with_warning(cls.moments)  # type: ignore[method-assign]
+            if overridden(cls) & FORWARD_METHODS and not overridden(cls) & RULE_METHODS:
+                cls.moments = warning_of_old_rule(cls.moments)  # type: ignore[method-assign]
 
     def __call__(self, x: Any) -> Gaussian:
         """Apply the rule without a network, in float64 NumPy.
@@ -108,7 +115,7 @@ class Layer(metaclass=_LayerType):
         return None
 
     def known_structure(self, shape: Shape) -> Structure | None:
-        """`structure`, unless a subclass has inherited it and changed the mathematics that it describes."""
+        """`structure`, or None for a subclass that inherits it but overrides the mathematics that it describes."""
         inherited = any(is_older(type(self), "structure", method) for method in self.unknown_methods())
         return None if inherited else self.structure(shape)
 
@@ -121,7 +128,7 @@ class Layer(metaclass=_LayerType):
         return {name: value for name in self.branch_names if (value := getattr(self, name)) is not None}
 
     def unknown_methods(self) -> frozenset[str]:
-        """The methods in which a subclass departs from the rule and the structure of its built-in base."""
+        """The methods that a subclass overrides, and that its inherited rule and structure do not account for."""
         return overridden(type(self))
 
     def with_branches(self, branches: dict[str, tuple["Layer", ...]]) -> "Layer":
@@ -133,10 +140,14 @@ class Layer(metaclass=_LayerType):
         if "__dataclass_fields__" in vars(type(self)):
             return dataclasses.replace(self, **fields)
         layer = copy.copy(self)  # the arguments of a constructor written by hand are unknown
-        vars(layer).pop("_plan", None)
+        vars(layer).pop("_quadrature", None)
         layer._set(**fields)
         layer._seal()
         return layer
+
+    def _ahead_of_rule(self) -> frozenset[str]:
+        """The overridden methods that an inherited moment rule does not follow."""
+        return self.unknown_methods()
 
     def _is_one_example(self, shape: Shape) -> bool:
         def output(example: Shape) -> Shape | None:
@@ -168,11 +179,11 @@ class Layer(metaclass=_LayerType):
 
     def _seal(self) -> None:
         """Take read-only copies of the parameters that the constructor left unchecked, and allow no more changes."""
-        kind, is_custom = type(self).__name__, "pfplab." not in self.__module__
+        kind, is_custom = type(self).__name__, not is_built_in(type(self))
         if isinstance(self.parameter_names, str) or not all(hasattr(self, name) for name in self.parameter_names):
             raise InputError(f"{kind}.parameter_names must be a tuple of its fields, but is {self.parameter_names!r}.")
         for name, value in self.parameters().items():
-            if name not in vars(self) or not _is_frozen(value):
+            if name not in vars(self) or not is_frozen(value):
                 self._set(**{name: as_parameter(value, f"{kind}'s {name}")})
             if isinstance(value, Correlated) and not vars(type(self)).get("_takes_correlated"):  # it is not inherited
                 raise InputError(
@@ -193,7 +204,7 @@ class Layer(metaclass=_LayerType):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """NumPy's copies and pickles of read-only arrays are writeable."""
-        self._set(**{name: _read_only(value) for name, value in state.items()})
+        self._set(**{name: read_only(value) for name, value in state.items()})
 
     def _set(self, **fields: Any) -> None:
         """Store checked arguments from ``__post_init__``."""
@@ -205,28 +216,11 @@ class Layer(metaclass=_LayerType):
         else:
             defaults = {name: None for name in vars(self) if not name.startswith("_")}
         shown = (
-            f"{name}={_brief(value)}"
+            f"{name}={brief(value)}"
             for name, default in defaults.items()
-            if (value := getattr(self, name)) is not None and _brief(value) != _brief(default)
+            if (value := getattr(self, name)) is not None and brief(value) != brief(default)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
-
-
-def as_input(x: Any) -> Gaussian | np.ndarray:
-    """A checked Gaussian or array. A Gaussian's arrays may have been edited since it was made."""
-    return Gaussian(x.mean, x.var) if isinstance(x, Gaussian) else as_array(x, "The input")
-
-
-def as_parameter(value: Any, what: str) -> Parameter:
-    """A read-only copy of a distribution or an array, so that its owner's later edits change no layer."""
-    if not isinstance(value, Gaussian):  # the other distributions are read-only from the start
-        return value if isinstance(value, Distribution) else frozen(value, what)
-    if value.cov is not None:
-        raise InputError(
-            f"{what} has a covariance, but the entries of a Gaussian parameter must be independent (mean-field). "
-            "Dense takes the correlated kinds of pfplab.distributions."
-        )
-    return Gaussian(frozen(value.mean, what), frozen(value.var, what))
 
 
 def as_layers(layers: Any, what: str) -> tuple[Layer, ...]:
@@ -255,47 +249,3 @@ def shapes_through(layers: Iterable[Layer], shape: Shape) -> list[Shape]:
         check_size([layer.working_size(shape)], f"{name}'s working array for one example")
         shape = shapes[-1]
     return shapes
-
-
-def _with_warning(rule: Callable[..., Moments]) -> Callable[..., Moments]:
-    """The inherited rule of a subclass that has changed its forward pass."""
-
-    @functools.wraps(rule)
-    def moments(layer: Layer, ops: Backend, x: Moments) -> Moments:
-        changed = overridden(type(layer))
-        stale = changed & FORWARD_METHODS if hasattr(layer, "moment_rule") else layer.unknown_methods()
-        if stale and not changed & RULE_METHODS:
-            warn_user(
-                f"{type(layer).__name__} overrides {' and '.join(sorted(stale))} but inherits its moment rule, which "
-                "may describe another function. Give it a rule of its own, and test that with pfp.check_layer."
-            )
-        return rule(layer, ops, x)
-
-    return moments
-
-
-def _read_only(value: Any) -> Any:
-    if isinstance(value, Gaussian) and not _is_frozen(value):
-        return unchecked(_read_only(value.mean), _read_only(value.var), value.cov)
-    if isinstance(value, np.ndarray) and not _is_frozen(value):
-        value = value.copy()
-        value.flags.writeable = False
-    return value
-
-
-def _is_frozen(value: Any) -> bool:
-    if isinstance(value, Gaussian):
-        return value.cov is None and _is_frozen(value.mean) and _is_frozen(value.var)
-    if isinstance(value, Distribution):
-        return True
-    return isinstance(value, np.ndarray) and value.flags.owndata and not value.flags.writeable
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, Distribution):
-        return f"{type(value).__name__}{list(value.shape)}"
-    if isinstance(value, np.ndarray):
-        return repr(value.tolist()) if value.size <= 3 else f"array{list(value.shape)}"
-    if isinstance(value, tuple) and len(value) == 2 and value[0] == value[1] and isinstance(value[0], int):
-        return repr(value[0])
-    return repr(value)

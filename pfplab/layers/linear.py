@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window, total
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
+from pfplab.backend.tensors import total
 from pfplab.backend.window import Pair, as_length, as_pair
 from pfplab.checks import Shape, as_choice, as_int, check_size
 from pfplab.distributions.correlated import Correlated, FullGaussian, WithBias
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer, as_parameter
-from pfplab.layers.overrides import overridden
+from pfplab.layers.arguments import as_parameter
+from pfplab.layers.base import Layer
+from pfplab.layers.subclassing import overridden
 from pfplab.layers.traits import Convolution, CorrelatedMatrix, Matrix
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 

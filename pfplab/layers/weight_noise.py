@@ -13,7 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Parameter, Tensor, total
+from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.backend.tensors import total
 from pfplab.distributions.correlated import Correlated, FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
 

@@ -2,7 +2,7 @@
 
 from pfplab.distributions.base import varies
 from pfplab.layers import Dropout
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.network.structure import Network
 
 

@@ -15,7 +15,7 @@ from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
-from pfplab.layers.overrides import overridden
+from pfplab.layers.subclassing import overridden
 from pfplab.names import Names, as_names, by_name, positions_of
 from pfplab.network.adaptation import Adaptation, Path
 from pfplab.prediction.heads import Head, head_for

@@ -18,8 +18,8 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.layers import BernoulliHead, GaussianHead, Layer, Normalize, Reshape, Sigmoid, Softmax, Softplus, ValuesHead
 from pfplab.layers.links import GRID, WEIGHTS, apply_link
-from pfplab.layers.overrides import overridden
 from pfplab.layers.shapes.reshape import Reshaping
+from pfplab.layers.subclassing import overridden
 from pfplab.metrics.arguments import as_targets, task_of
 from pfplab.metrics.classes import as_label_sets, as_labels
 from pfplab.names import Names, as_positions, class_numbers, column_names, targets_by_name

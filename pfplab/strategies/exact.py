@@ -5,7 +5,7 @@ from pfplab.covariance.auto import reach_of
 from pfplab.distributions.base import varies
 from pfplab.distributions.discrete import Discrete
 from pfplab.layers import Layer
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import Curve, Gain, LinearMap, Weights
 from pfplab.network import Network
 from pfplab.network.randomness import is_random

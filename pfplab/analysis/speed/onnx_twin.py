@@ -11,7 +11,7 @@ from pfplab.backend import Parameter, Window
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError, UnavailableError, how_to_install
-from pfplab.layers.overrides import RULE_METHODS, overridden
+from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 
 _PLAIN = {

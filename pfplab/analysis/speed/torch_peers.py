@@ -15,7 +15,7 @@ from pfplab.checks import Shape
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError
 from pfplab.layers.containers import Container
-from pfplab.layers.overrides import RULE_METHODS, overridden
+from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 from pfplab.training.backend import TorchBackend
 from pfplab.training.devices import CPU

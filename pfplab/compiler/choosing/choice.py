@@ -10,7 +10,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.errors import CompileError, InputError, StrategyWarning, user_call, warn_user
 from pfplab.fidelity.measure import TRUSTED, Agreement
-from pfplab.layers.overrides import is_built_in
+from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import Matrix
 from pfplab.network import Network
 from pfplab.network.adaptation import Adaptation

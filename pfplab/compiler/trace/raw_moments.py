@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, fields
 
-from pfplab.backend import Backend, Moments, total
+from pfplab.backend import Backend, Moments
+from pfplab.backend.tensors import total
 from pfplab.distributions.correlated import Correlated
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.layers.linear import Linear

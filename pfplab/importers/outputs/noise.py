@@ -17,8 +17,8 @@ from pfplab.importers.outputs.ranges import are_nonnegative
 from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, Layer
 from pfplab.layers.base import shapes_through
 from pfplab.layers.links import Link, apply_link
-from pfplab.layers.overrides import is_built_in
 from pfplab.layers.shapes.reshape import Reshaping
+from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network
 
 #: Says that the second half of one output tensor is the logarithm of the noise variance.

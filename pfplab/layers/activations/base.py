@@ -8,9 +8,10 @@ from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
-from pfplab.layers.activations.quadrature import Integrals, Plan, integrate, plan_for
-from pfplab.layers.base import Layer, as_input
-from pfplab.layers.overrides import is_older, overridden
+from pfplab.layers.activations.quadrature import Integrals, Quadrature, integrate, quadrature_for
+from pfplab.layers.arguments import as_input
+from pfplab.layers.base import Layer
+from pfplab.layers.subclassing import FORWARD_METHODS, is_older, overridden
 from pfplab.layers.traits import Curve, Structure
 
 
@@ -29,6 +30,9 @@ class Elementwise(Layer):
     def unknown_methods(self) -> frozenset[str]:
         return super().unknown_methods() - {"forward", "moment_rule"}
 
+    def _ahead_of_rule(self) -> frozenset[str]:
+        return frozenset() if self._uses_quadrature else overridden(type(self)) & FORWARD_METHODS
+
     def __call__(self, x: Any) -> Gaussian:
         """Apply the rule to a Gaussian or an array of any shape, which the result keeps."""
         x = as_input(x)
@@ -38,7 +42,7 @@ class Elementwise(Layer):
         return unchecked(out.mean.reshape(x.shape), out.var.reshape(x.shape))
 
     def working_size(self, shape: Shape) -> int:
-        return super().working_size(shape) * (self._checked_plan().size if self._uses_quadrature else 1)
+        return super().working_size(shape) * (self._checked_quadrature().size if self._uses_quadrature else 1)
 
     def moment_rule(self, ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of the function of N(mean, var). By default, within 1e-3 by quadrature."""
@@ -71,18 +75,18 @@ class Elementwise(Layer):
         return type(self).moment_rule is Elementwise.moment_rule
 
     @functools.cached_property
-    def _plan(self) -> Plan:
-        return plan_for(self.forward)
+    def _quadrature(self) -> Quadrature:
+        return quadrature_for(self.forward)
 
-    def _checked_plan(self) -> Plan:
-        """The plan is made once, perhaps in a call that hides warnings. So each use of a poor one warns."""
-        if self._plan.fails_from:
+    def _checked_quadrature(self) -> Quadrature:
+        """The scheme is made once, perhaps in a call that hides warnings. So each use of a poor one warns."""
+        if self._quadrature.fails_from:
             warn_user(
                 f"Quadrature of {type(self).__name__}.forward is off by more than a thousandth for some input "
-                f"variances of {self._plan.fails_from:g} and more. "
+                f"variances of {self._quadrature.fails_from:g} and more. "
                 "Give the layer a moment_rule, and test it with pfp.check_layer."
             )
-        return self._plan
+        return self._quadrature
 
     def _integrate(self, ops: Backend, mean: Tensor, var: Tensor) -> Integrals:
         for name, value in self.parameters().items():
@@ -91,7 +95,7 @@ class Elementwise(Layer):
                     f"{type(self).__name__} needs a moment_rule, because its {name} is a {type(value).__name__}. "
                     "Quadrature of its forward pass covers only the noise of the input."
                 )
-        return integrate(ops, self.forward, self._checked_plan(), mean, var)
+        return integrate(ops, self.forward, self._checked_quadrature(), mean, var)
 
     def _bend(self) -> dict[str, Any]:
         """The `kink` or the `jump` of `Curve`, for a function that is linear on both sides of zero."""

@@ -9,7 +9,7 @@ from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.piecewise import leaky_moments, share_above_zero
-from pfplab.layers.base import as_parameter
+from pfplab.layers.arguments import as_parameter
 from pfplab.layers.traits import Structure
 
 

@@ -1,7 +1,7 @@
 """The moments of any function of one Gaussian, from the function alone.
 
 The range of the Gaussian is cut at the function's kinks, or else where it bends most, and each piece gets a
-Gauss-Legendre rule. `plan_for` finds those places, and the number of nodes, by trying the function once in NumPy.
+Gauss-Legendre rule. `quadrature_for` finds those places, and the number of nodes, by trying the function once in NumPy.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _MEANS, _VARIANCES = np.linspace(-10, 10, 31), (0.03, 0.3, 1, 3, 8, 20, 50)
 _STEP, _MOST_KINKS = 2.0**-8, 4
 
 
-class Plan(NamedTuple):
+class Quadrature(NamedTuple):
     """How to integrate one function.
 
     Attributes
@@ -58,20 +58,20 @@ class Integrals(NamedTuple):
     slope: Tensor
 
 
-def integrate(ops: Backend, function: Function, plan: Plan, mean: Tensor, var: Tensor) -> Integrals:
+def integrate(ops: Backend, function: Function, scheme: Quadrature, mean: Tensor, var: Tensor) -> Integrals:
     """E[f], Var[f] and E[f′] for x ~ N(mean, var).
 
     The change of f is split into its regression on x and a rest, so a straight function is exact. Across a tiny
     variance that change would be mostly rounding, so a wider Gaussian is integrated, and the result is interpolated
     between that and zero variance.
     """
-    narrowest = plan.straight
-    for kink in plan.cuts if plan.has_kinks else ():
-        narrowest = ops.minimum(narrowest, ops.abs(mean - kink) / plan.reach)
+    narrowest = scheme.straight
+    for kink in scheme.cuts if scheme.has_kinks else ():
+        narrowest = ops.minimum(narrowest, ops.abs(mean - kink) / scheme.reach)
     narrowest = ops.maximum(narrowest, 2.0**-13 * ops.abs(mean) + 1e-12)
     wider = ops.maximum(var, narrowest * narrowest)
     std, value = ops.sqrt(wider), function(ops, mean)
-    z, weights = _nodes(ops, plan, mean, std)
+    z, weights = _nodes(ops, scheme, mean, std)
     change = function(ops, mean[..., None] + std[..., None] * z) - value[..., None]
     # Indexing ends the compiled loop, which then stores these three arrays instead of the six products.
     z, weights, change = z[...], weights[...], change[...]
@@ -93,41 +93,43 @@ def _derivative(ops: Backend, function: Function, x: Tensor, step: Tensor) -> Te
     return (8 * near - far) / (12 * step)
 
 
-def _nodes(ops: Backend, plan: Plan, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+def _nodes(ops: Backend, scheme: Quadrature, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
     """The nodes in standard deviations, and their weights up to a factor, on a new last axis."""
-    places, sizes = np.polynomial.legendre.leggauss(plan.nodes)
-    inner = (ops.minimum(ops.maximum((cut - mean) / std, -plan.reach), plan.reach)[..., None] for cut in plan.cuts)
-    pieces = len(plan.cuts) + 1
+    places, sizes = np.polynomial.legendre.leggauss(scheme.nodes)
+    inner = (
+        ops.minimum(ops.maximum((cut - mean) / std, -scheme.reach), scheme.reach)[..., None] for cut in scheme.cuts
+    )
+    pieces = len(scheme.cuts) + 1
     z = width = 0.0
     # Both are linear in the ends of the pieces. An end starts one piece and stops the one before.
     for end, starts, stops in zip(
-        (-plan.reach, *inner, plan.reach), np.eye(pieces + 1, pieces), np.eye(pieces + 1, pieces, -1), strict=True
+        (-scheme.reach, *inner, scheme.reach), np.eye(pieces + 1, pieces), np.eye(pieces + 1, pieces, -1), strict=True
     ):
         z = end * ops.constant(np.kron(starts, (1 - places) / 2) + np.kron(stops, (1 + places) / 2)) + z
         width = end * ops.constant(np.kron(stops - starts, sizes)) + width
     return z, ops.maximum(width, 0.0) * ops.exp(-0.5 * z * z)
 
 
-def plan_for(function: Function) -> Plan:
-    """The cheapest plan that is accurate. If there is none, the finest, with `fails_from`."""
+def quadrature_for(function: Function) -> Quadrature:
+    """The cheapest scheme that is accurate. If there is none, the finest, with `fails_from`."""
     ops = NumpyBackend()
     with np.errstate(all="ignore"):
-        plan = _outline(lambda x: function(ops, x[:, None]).reshape(len(x), -1))
+        scheme = _outline(lambda x: function(ops, x[:, None]).reshape(len(x), -1))
         mean, var = (grid.reshape(-1, 1) for grid in np.meshgrid(_MEANS, _VARIANCES))
         mean = mean + 0 * function(ops, mean)  # a column for each channel, if the function tells them apart
 
         def moments(**changes: Any) -> np.ndarray:
-            return np.array(integrate(ops, function, plan._replace(**changes), mean, var)[:2])
+            return np.array(integrate(ops, function, scheme._replace(**changes), mean, var)[:2])
 
         fine, wide = moments(nodes=160), moments(nodes=160, reach=8)
         allowed = _TOLERANCE * np.maximum(np.abs(fine) / _VARIANCES[-1], 1)
         enough = (count for count in _COUNTS if not (np.abs(moments(nodes=count) - fine) > allowed).any())
-        plan = plan._replace(nodes=next(enough, _COUNTS[-1]))
+        scheme = scheme._replace(nodes=next(enough, _COUNTS[-1]))
         failing = (np.abs(moments() - wide) > 1e-3 * np.maximum(np.abs(wide), 1)).any(axis=(0, 2))
-    return plan._replace(fails_from=float(var[failing].min())) if failing.any() else plan
+    return scheme._replace(fails_from=float(var[failing].min())) if failing.any() else scheme
 
 
-def _outline(function: Callable[[np.ndarray], np.ndarray]) -> Plan:
+def _outline(function: Callable[[np.ndarray], np.ndarray]) -> Quadrature:
     """Where to cut a `function` that gives a column for each channel."""
 
     def differences(x: np.ndarray, order: int) -> np.ndarray:
@@ -148,4 +150,4 @@ def _outline(function: Callable[[np.ndarray], np.ndarray]) -> Plan:
     bend = round(float(x[1:-1][(second / (1 + (x[1:-1] / 10) ** 2)).argmax()]), 1) + 0.0
     smooth = third[np.convolve(spikes, np.ones(7), "same") == 0].max()
     length = _STEP * np.sqrt(first.max() / smooth) if smooth else 1.0
-    return Plan(tuple(sorted(kinks)) or (bend,), bool(kinks), min(float(length), 1.0) / 8, _COUNTS[0])
+    return Quadrature(tuple(sorted(kinks)) or (bend,), bool(kinks), min(float(length), 1.0) / 8, _COUNTS[0])

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, total
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
+from pfplab.backend.tensors import total
 from pfplab.checks import Shape, as_array, as_flag, as_number, frozen
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer, as_parameter
+from pfplab.layers.arguments import as_parameter
+from pfplab.layers.base import Layer
 from pfplab.layers.traits import Gain, Structure
 from pfplab.moments import Accumulator, moments_over
 

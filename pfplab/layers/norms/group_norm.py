@@ -5,11 +5,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from pfplab.backend import Backend, Moments, Tensor, total
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import total
 from pfplab.checks import Shape, as_int, as_number, as_shape
 from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError, warn_user
-from pfplab.layers.base import Layer, as_parameter
+from pfplab.layers.arguments import as_parameter
+from pfplab.layers.base import Layer
 from pfplab.layers.shapes.permute import Permute
 from pfplab.layers.shapes.reshape import Reshape
 from pfplab.layers.traits import Gain, Structure, Symmetric, in_sequence
