@@ -177,10 +177,12 @@ def class_numbers(y: Any, names: Names | None) -> Any:
 
 
 def listed(items: Iterable[Any], quote: bool = False) -> str:
-    """The first few items, for a message. With `quote`, each is in quotes, and a long one is cut short.
-
-    Names may come from a file, so one with a line break or a terminal's control codes is always quoted and escaped.
-    """
+    """The first few items, for a message. With `quote`, each is in quotes, and a long one is cut short."""
     texts = [str(item) for item in items]
-    shown = [repr(text[:40]) if quote else text if text.isprintable() else repr(text) for text in texts[:_MOST_SHOWN]]
+    shown = [repr(text[:40]) if quote else printable(text) for text in texts[:_MOST_SHOWN]]
     return ", ".join(shown) + (f" and {len(texts) - _MOST_SHOWN} more" if len(texts) > _MOST_SHOWN else "")
+
+
+def printable(text: str) -> str:
+    """Text from a file may hold line breaks or a terminal's control codes, and is then quoted and escaped."""
+    return text if text.isprintable() else repr(text)

@@ -18,6 +18,7 @@ from pfplab.importers.paper import MNIST_STATISTICS
 from pfplab.importers.tasks import NOISE_MEANINGS, check_task, with_task
 from pfplab.layers import Normalize
 from pfplab.models.storage import HEADER_KEY
+from pfplab.names import printable
 from pfplab.network import Network, warn_of_dropped_adaptation
 from pfplab.prediction.heads import TASKS
 
@@ -100,7 +101,7 @@ def open_model(
     else:
         net = _for_task(pfplab.load(model), task, std)
         for warning in net.report.warnings_about(net) if net.report else ():
-            typer.echo(f"Warning: {warning if warning.isprintable() else repr(warning)}", err=True)
+            typer.echo(f"Warning: {printable(warning)}", err=True)
     if any(isinstance(layer, Normalize) for layer in net.layers):
         if normalize is not None:
             raise InputError(f"{model} standardises its input itself. Leave out --normalize.")

@@ -1,6 +1,7 @@
 """Networks from the checkpoints of other libraries."""
 
-from pfplab.importers.checkpoint import CONVENTIONS, import_checkpoint
+from pfplab.importers.checkpoint import import_checkpoint
+from pfplab.importers.libraries import CONVENTIONS
 from pfplab.importers.live import from_torch
 from pfplab.importers.report import ImportReport
 

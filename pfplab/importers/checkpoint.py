@@ -1,6 +1,5 @@
 """From a checkpoint file to a network."""
 
-import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,26 +13,19 @@ from pfplab.files.paths import PathLike, as_path
 from pfplab.files.tensor_files import ExtraState, read_tensors
 from pfplab.importers.checkpoints import templates
 from pfplab.importers.checkpoints.architectures import ARCHITECTURES, assemble
-from pfplab.importers.checkpoints.extras import keep_the_model, warn_of_unread
-from pfplab.importers.libraries import flat, state_dicts
-from pfplab.importers.libraries.pyro.files import Layout, assumed_layout, read_list_points, read_store, stored_values
-from pfplab.importers.libraries.pyro.guides import refuse_bare_means
+from pfplab.importers.checkpoints.extras import keep_the_model, read_plain_layers, warn_of_unread
+from pfplab.importers.libraries import CONVENTIONS, LIBRARIES, flat, flipout, read_live
+from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
+from pfplab.importers.libraries.posterior import sampled_names
+from pfplab.importers.libraries.pyro.other_guides import refuse_bare_means
 from pfplab.importers.libraries.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.live import as_stand_ins, convert
-from pfplab.importers.report import issue_warnings, listed, with_report
+from pfplab.importers.report import NOTHING_RANDOM, issue_warnings, with_report
 from pfplab.importers.tasks import check_task, likelihood_warnings, task_for, with_task
-from pfplab.importers.tracing import randomness
 from pfplab.layers import GaussianHead, Normalize
+from pfplab.names import listed
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
-
-#: The names of the ways in which a stored value becomes a variance.
-CONVENTIONS = (*state_dicts.FORMULAS, *flat.FORMULAS)
-
-_NOTHING_RANDOM = (
-    "The file holds no posterior in a known convention, so nothing is random and the network has no model "
-    "uncertainty. pfp.training.train starts a posterior from its weights."
-)
 
 
 def import_checkpoint(
@@ -89,7 +81,7 @@ def import_checkpoint(
     convention = None if convention is None else as_choice(convention, CONVENTIONS, "convention")
     rescale = as_number(rescale, "rescale", minimum=0)
     preprocessing = [] if normalize is None else [_as_normalize(normalize)]
-    reading = Reading(read_tensors(path), convention)
+    reading = Reading(entries=read_tensors(path), asked=convention)
     try:
         if isinstance(architecture, str | Network):
             net = _into_layers(reading, architecture, order, task, noise)
@@ -125,23 +117,22 @@ def import_checkpoint(
 
 
 def _into_layers(reading: Reading, architecture: str | Network, order: Any, task: str | None, noise: Any) -> Network:
-    layout = templates.layout_of(architecture) if isinstance(architecture, Network) else {}
-    _read(reading, functools.partial(assumed_layout, reading, layout))
-    flat.read_flat(reading, {}, (), layout)
+    reading.layout = templates.layout_of(architecture) if isinstance(architecture, Network) else {}
+    _read(reading, ())
     _check(reading, needs_posterior=True)
     task = task_for(task, reading.likelihood)
     if isinstance(architecture, str):
         net = assemble(architecture, reading, order)
     else:
         net = templates.fill_network(architecture, reading, order)
-    _warn_of_local_noise(reading, net, reading.maybe_local)
+    _warn_of_flipout(reading, net, reading.sources)
     if isinstance(head := net.layers[-1], GaussianHead) and head.log_var is not None and task in (None, "regression"):
         task, noise = "regression", _noise_for(head, reading) if noise is None else noise
     else:
         noise = _noise(reading, task, noise)
     net, notes = with_task(net, task, noise)
     reading.notes += notes
-    if reading.likelihood == "heteroscedastic_gaussian" and net.head.name == "regression":
+    if reading.likelihood == HETEROSCEDASTIC and net.head.name == "regression":
         raise InputError("Its likelihood is heteroscedastic. Give the torch module that returns the mean and variance.")
     reading.warnings += likelihood_warnings(net, reading.likelihood)
     return net
@@ -150,29 +141,35 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
 def _into_module(
     reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> Network:
-    from pfplab.importers.checkpoints import filling  # these load torch
-    from pfplab.importers.libraries import posteriors
-    from pfplab.importers.tracing import modules
+    from pfplab.importers.checkpoints.filling import Slots, fill_module  # these load torch
+    from pfplab.importers.tracing.modules import core_of, trial_inputs, working_copy
 
-    module = modules.core_of(module)
-    slots = filling.Slots.of(module, stand_ins)
-    layout = functools.partial(filling.site_layout, module, shape, reading)
-    _read(reading, layout, slots.names, slots.others + slots.unset)
-    flat.read_flat(reading, *filling.parameters_of(module), None)
+    reading.module = module = core_of(module)
+    slots = Slots.of(module, stand_ins)
+    reading.layout = flat.layout_of(dict(module.named_parameters()))
+    reading.other_state = [*map(unwrapped, slots.others + slots.unset)]
+    if sampled_names(module):
+        from pfplab.importers.libraries.pyro import guides, models
+
+        reading.site_layout = lambda: models.site_layout(copy := working_copy(module, {}), trial_inputs(copy, shape))
+    _read(reading, slots.names)
     _check(reading, needs_posterior=bool(slots.sampled) or slots.names.isdisjoint(reading.parameters))
     task = task_for(task, reading.likelihood)
-    module, variances = filling.fill_module(module, slots, reading)
-    fitted = posteriors.read_posterior(module, variances or None)
-    fitted.likelihood, fitted.pyro_params = reading.likelihood, stored_values(reading)
+    filled, variances = fill_module(module, slots, reading)
+    fitted = read_live(filled, variances or None)
+    fitted.likelihood, fitted.pyro_params = reading.likelihood, reading.pyro_params
     if slots.sampled:
-        fitted.take_noise(*filling.check_pyro_sites(module, shape, reading, task == "regression" and noise is None))
-    if fitted.noise is None and noise is None and not fitted.unread:
+        needs_noise = task == "regression" and noise is None
+        fitted.noise, fitted.noise_note = guides.match_file(filled, trial_inputs(filled, shape), reading, needs_noise)
+    if noise is None and not fitted.noise_note:
         fitted.noise = _noise(reading, task, noise)
-    net = convert(module, shape, fitted, task, noise, stand_ins, dropout)
+    net = convert(filled, shape, fitted, task, noise, stand_ins, dropout)
     if not (reading.conventions or is_random(net)):
-        reading.warn(_NOTHING_RANDOM)
-    # A library's own layer shows how it draws.
-    _warn_of_local_noise(reading, net, reading.maybe_local & {*map(unwrapped, variances)})
+        reading.warn(
+            f"The file holds no posterior in a known convention, so {NOTHING_RANDOM} and the network has no model "
+            "uncertainty. pfp.training.train starts a posterior from its weights."
+        )
+    _warn_of_flipout(reading, net, map(unwrapped, variances))  # a library's own layer shows whether it uses Flipout
     return net
 
 
@@ -181,7 +178,7 @@ def _noise(reading: Reading, task: str | None, noise: Any) -> Any:
     if task != "regression" or noise is not None:
         return noise
     if reading.noise is not None:
-        reading.notes.append(flat.noise_note(reading.noise))
+        reading.notes.append(reading.noise_note)
     elif sites := [name for name, value in reading.extras.items() if isinstance(value, Gaussian)]:
         reading.warn(
             f"The file does not record how the model uses {listed(sites)}, so no noise was read from it. "
@@ -200,18 +197,21 @@ def _noise_for(head: GaussianHead, reading: Reading) -> Any:
     return None
 
 
-def _warn_of_local_noise(reading: Reading, net: Network, names: Iterable[str]) -> None:
-    shapes = {reading.parameters[name].shape for name in names if name in reading.parameters}
-    if any(net[path].parameters()["weight"].shape in shapes for path in randomness.shared_weights(net)):
-        reading.warn(randomness.UNRECORDED)
+def _warn_of_flipout(reading: Reading, net: Network, names: Iterable[str]) -> None:
+    doubtful = (name for name in names if name in reading.sources and reading.sources[name].may_be_flipout)
+    shapes = {reading.parameters[name].shape for name in doubtful}
+    if any(net[path].parameters()["weight"].shape in shapes for path in flipout.shared_weights(net)):
+        reading.warn(flipout.UNRECORDED)
 
 
-def _read(reading: Reading, layout: Layout, wanted: Collection[str] = (), others: Collection[str] = ()) -> None:
-    others = [*map(unwrapped, others)]
-    state_dicts.read_sites(reading, others, known_guides=read_store(reading, layout, others))
-    read_list_points(reading)
-    state_dicts.read_points(reading, others)
+def _read(reading: Reading, wanted: Collection[str]) -> None:
+    """Read the parameters of one model. `wanted` are their names, if the architecture has names."""
+    for library in LIBRARIES:
+        library.read_named(reading)
+    read_plain_layers(reading)
     keep_the_model(reading, wanted)
+    for library in LIBRARIES:
+        library.read_flat(reading)
 
 
 def _check(reading: Reading, needs_posterior: bool) -> None:

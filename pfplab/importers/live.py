@@ -1,12 +1,15 @@
 """From a live PyTorch module to a network."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pfplab.checks import as_flag
 from pfplab.errors import InputError, UnavailableError, how_to_install
+from pfplab.importers.libraries import read_live
+from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
+from pfplab.importers.libraries.posterior import Posterior
 from pfplab.importers.outputs.noise import (
     ALEATORIC,
     ASK_FOR_MEANING,
@@ -15,7 +18,7 @@ from pfplab.importers.outputs.noise import (
     constant_deviation,
     with_noise_at_the_mean,
 )
-from pfplab.importers.report import issue_warnings, with_report
+from pfplab.importers.report import NOTHING_RANDOM, issue_warnings, with_report
 from pfplab.importers.tasks import (
     as_logits_of_classes,
     check_task,
@@ -28,11 +31,8 @@ from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
 
 if TYPE_CHECKING:
-    from pfplab.importers.libraries.posteriors import ModulePosterior
     from pfplab.importers.tracing.results import Noise
     from pfplab.importers.tracing.tracer import Trace
-
-_HETEROSCEDASTIC = "heteroscedastic_gaussian"
 
 
 def from_torch(
@@ -80,11 +80,10 @@ def from_torch(
         import torch
     except ImportError as error:
         raise UnavailableError(f"from_torch needs PyTorch.\n{how_to_install('torch')}") from error
-    from pfplab.importers.libraries.pyro.live import as_pyro_runs
 
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"Expected a torch.nn.Module, but got {type(module).__name__}. import_checkpoint reads files.")
-    from pfplab.importers.libraries.posteriors import read_posterior
+    from pfplab.importers.libraries.pyro.param_store import as_pyro_runs
     from pfplab.importers.tracing.modules import core_of
 
     check_task(task := task_for(task, str(getattr(posterior, "likelihood", ""))), noise)
@@ -94,8 +93,9 @@ def from_torch(
         names = {name: inner.get(id(parameter), name) for name, parameter in wrapper.named_parameters()}
         posterior = {names.get(name, name): value for name, value in posterior.items()}
     with as_pyro_runs(module, posterior) as warnings:
-        fitted = read_posterior(module, posterior, needs_noise=task == "regression" and noise is None)
-        return issue_warnings(convert(module, input_shape, fitted, task, noise, layers, dropout, warnings))
+        fitted = read_live(module, posterior, needs_noise=task == "regression" and noise is None)
+        fitted.warnings += warnings
+        return issue_warnings(convert(module, input_shape, fitted, task, noise, layers, dropout))
 
 
 def as_stand_ins(layers: Any) -> Mapping[type, Any]:
@@ -109,12 +109,11 @@ def as_stand_ins(layers: Any) -> Mapping[type, Any]:
 def convert(
     module: Any,
     input_shape: Iterable[int],
-    fitted: "ModulePosterior",
+    fitted: Posterior,
     task: str | None,
     noise: Any,
     stand_ins: Mapping[type, Any],
-    dropout: bool | None = None,
-    warnings: Sequence[str] = (),
+    dropout: bool | None,
 ) -> Network:
     """`from_torch` for a posterior that has been read. Warnings go into the report, and are not issued."""
     from pfplab.importers.tracing.recorder import Choices
@@ -135,7 +134,7 @@ def convert(
         net, on_task, doubts = _with_task(net, traced, fitted, task, noise)
     except InputError as error:
         raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
-    conventions = traced.libraries | ({fitted.convention: fitted.formula} if fitted.convention else {})
+    conventions = traced.libraries | fitted.conventions
     sources = [*conventions, *["Monte-Carlo dropout"] * has_dropout(net)] or ["layers="] * is_random(net)
     lacking = ["It has no known Bayesian layer and no posterior=, so no parameter is random."] * (not sources)
     return with_report(
@@ -147,24 +146,21 @@ def convert(
         conflicts=traced.conflicts,
         notes=[*lacking, *fitted.notes, *traced.notes, *on_task],
         verification=traced.verification,
-        warnings=[*warnings, *traced.warnings, *doubts, *_dropout_warnings(net, dropout, traced.omits_dropout)],
+        warnings=[*fitted.warnings, *traced.warnings, *doubts, *_dropout_warnings(net, dropout, traced.omits_dropout)],
     )
 
 
 def _with_task(
-    net: Network, traced: "Trace", fitted: "ModulePosterior", task: str | None, noise: Any
+    net: Network, traced: "Trace", fitted: Posterior, task: str | None, noise: Any
 ) -> tuple[Network, list[str], list[str]]:
     """`net` with its head, then notes and warnings for the report."""
     if traced.softmax_axis is not None and task not in (None, "classes"):
         raise InputError(f"task={task!r} does not fit a module that ends in log_softmax, which gives classes.")
-    is_heteroscedastic = task == "regression" and fitted.likelihood == _HETEROSCEDASTIC
+    is_heteroscedastic = task == "regression" and fitted.likelihood == HETEROSCEDASTIC
     if is_heteroscedastic and (noise is None or (isinstance(noise, str) and noise == ALEATORIC)):
         noise = "var"
-    if traced.slope is None:
-        fitted.noise, fitted.unread = None, f"The fit's noise is that of {fitted.part}, not of the module's output."
-    elif fitted.part and not np.allclose(traced.slope, 1):
-        fitted.take_noise(fitted.noise * traced.slope, f"The noise was scaled as the output of {fitted.part} is.")
-    noise, notes = _chosen_noise(traced.noise, noise, fitted.noise)
+    fitted_noise, unread = _noise_of_output(fitted, traced.slope)
+    noise, notes = _chosen_noise(traced.noise, noise, fitted_noise)
     if traced.softmax_axis is not None and sum(length > 1 for length in net.output_shape) == 1:
         net, on_task = as_logits_of_classes(net), list[str]()
     elif task is None and traced.has_normal_likelihood:
@@ -179,9 +175,22 @@ def _with_task(
     if is_heteroscedastic and isinstance(noise, str):
         net = with_noise_at_the_mean(net)
         on_task.append("As in laplace-torch, the noise is computed with the mean weights.")
-    unread = f"{fitted.unread} Intervals lack the noise unless noise= gives its standard deviation."
-    doubts = [unread] if noise is None and fitted.unread else []
+    remedy = "Intervals lack the noise unless noise= gives its standard deviation."
+    doubts = [f"{unread} {remedy}"] if noise is None and unread else []
     return net, notes + on_task, doubts + likelihood_warnings(net, fitted.likelihood)
+
+
+def _noise_of_output(fitted: Posterior, slope: np.ndarray | None) -> tuple[Any, str]:
+    """The posterior's noise in the units of the module's output, or else None and why it is unknown."""
+    if fitted.noise is None:
+        return None, fitted.noise_note
+    fitted.notes += [fitted.noise_note] * bool(fitted.noise_note)
+    if slope is None:
+        return None, f"The fit's noise is that of {fitted.noisy_part}, not of the module's output."
+    if np.allclose(slope, 1):
+        return fitted.noise, ""
+    fitted.notes.append(f"The noise was scaled as the output of {fitted.noisy_part} is.")
+    return fitted.noise * slope, ""
 
 
 def _chosen_noise(own: "Noise | None", given: Any, fitted: Any) -> tuple[Any, list[str]]:
@@ -195,7 +204,7 @@ def _chosen_noise(own: "Noise | None", given: Any, fitted: Any) -> tuple[Any, li
     if given is not None and not word:
         raise InputError(f"It computes its noise itself, so noise takes no number. {ASK_FOR_MEANING}")
     meaning = word if word in MEANINGS else own.meaning
-    if own.is_certain and meaning != own.meaning:
+    if own.of_normal and meaning != own.meaning:
         raise InputError(f"Its noise is the scale of a Normal, a standard deviation. Leave out noise={word!r}.")
     if not meaning:
         otherwise = " If it is no noise, give a number, such as noise=0.1." * (own.constant is not None)
@@ -212,7 +221,7 @@ def _dropout_warnings(net: Network, asked: bool | None, omitted: bool) -> list[s
         return []
     if omitted:
         return [
-            "Dropout was left out, so nothing is random and the network has no model uncertainty. "
+            f"Dropout was left out, so {NOTHING_RANDOM} and the network has no model uncertainty. "
             "For Monte-Carlo dropout, import it with dropout=True."
         ]
-    return ["dropout=True found no dropout that runs in the module's modes, so nothing is random."] * bool(asked)
+    return [f"dropout=True found no dropout that runs in the module's modes, so {NOTHING_RANDOM}."] * bool(asked)

@@ -9,6 +9,7 @@ import numpy as np
 from pfplab.backend import Parameter
 from pfplab.distributions.base import Distribution, varies
 from pfplab.errors import warn_user
+from pfplab.names import listed, printable
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
 from pfplab.results.base import TabularResult
@@ -16,8 +17,8 @@ from pfplab.results.base import TabularResult
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_SHOWN = 12
-_NOTHING_RANDOM = "nothing is random"
+#: A warning with these words stops being repeated once the network has been made random, as by training.
+NOTHING_RANDOM = "nothing is random"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -66,7 +67,7 @@ class ImportReport(TabularResult):
 
     def warnings_about(self, net: Network) -> list[str]:
         """The `warnings`, to be repeated about `net`, which may have been trained or changed since."""
-        standing = [warning for warning in self.warnings if not (_NOTHING_RANDOM in warning and is_random(net))]
+        standing = [warning for warning in self.warnings if not (NOTHING_RANDOM in warning and is_random(net))]
         return [f"From the import: {warning}" for warning in standing]
 
     def _heading(self) -> list[str]:
@@ -76,7 +77,7 @@ class ImportReport(TabularResult):
     def _formatted(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame({"Median std": self.median_std}).rename(index=_printable)
+        return pd.DataFrame({"Median std": self.median_std}).rename(index=printable)
 
     def _notes(self) -> list[str]:
         verified = "not verified: there was no module to run"
@@ -117,16 +118,5 @@ def issue_warnings(net: Network) -> Network:
     return net
 
 
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - _MOST_SHOWN} more" if len(names) > _MOST_SHOWN else ""
-    return ", ".join(map(_printable, names[:_MOST_SHOWN])) + more
-
-
 def _titled(title: str, lines: Sequence[str]) -> list[str]:
-    return [f"{title}: {_printable(line)}" for line in lines]
-
-
-def _printable(text: str) -> str:
-    """Names come from a file, and may hold line breaks or a terminal's control codes."""
-    return text if text.isprintable() else repr(text)
+    return [f"{title}: {printable(line)}" for line in lines]

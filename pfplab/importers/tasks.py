@@ -7,9 +7,9 @@ import numpy as np
 
 from pfplab.checks import as_array, as_choice
 from pfplab.errors import InputError
+from pfplab.importers.outputs.bounds import are_nonnegative
 from pfplab.importers.outputs.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
 from pfplab.importers.outputs.probabilities import gives_probabilities, with_sigmoid_last
-from pfplab.importers.outputs.ranges import are_nonnegative
 from pfplab.layers import (
     AvgPool1d,
     AvgPool2d,

@@ -71,7 +71,7 @@ def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:
     bare = [name for name, weights in layers.items() if "bias" not in weights]
     if 0 < len(bare) < len(layers):
         reading.warn(f"The checkpoint has no bias for {', '.join(bare)}, so none is added there.")
-    if reading.optional:
+    if any(source.is_optional for source in reading.sources.values()):
         reading.warn(
             "blitz stores a dense layer's bias even with bias=False. Every bias was taken as used; "
             "if one was not, give a Network or the torch module as the architecture."

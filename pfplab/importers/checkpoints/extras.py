@@ -1,4 +1,4 @@
-"""Tell a checkpoint's model from what was saved beside it: a second copy, a loss's weights, a noise site."""
+"""A checkpoint's plain layers, and the extras saved beside its model: a second copy, a loss's weights, a noise site."""
 
 import itertools
 import re
@@ -7,11 +7,22 @@ from collections.abc import Collection
 
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.libraries.reading import ROLES, Reading, unwrapped
-from pfplab.importers.report import listed
+from pfplab.importers.libraries.reading import ROLES, Reading, ends_in, unwrapped
+from pfplab.names import listed
 
 # Noise, priors, and a plain copy of a random parameter.
 _BOOKKEEPING = re.compile(r"(^|[._])(eps|prior)|(^|\.)(weight|bias)$")
+
+
+def read_plain_layers(reading: Reading) -> None:
+    """Read the weights, biases and running statistics that no library has taken, and a module's other state."""
+    random, keys = set(reading.parameters), reading.unread()
+    wrapped = {unwrapped(key) for key in keys if unwrapped(key) != key}  # of "model.mask" and "mask", the first counts
+    for key in (key for key in keys if unwrapped(key) not in random and key not in wrapped):
+        if reading.is_other_state(key):
+            reading.add(key, reading.take_as_stored(key))
+        elif ends_in(key, *ROLES) and reading.rank(key):
+            reading.add(key, reading.take(key))
 
 
 def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
@@ -41,11 +52,12 @@ def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
         reading.notes.append(f"No layer has {listed(sites)}. Sites such as the noise are no part of the network.")
     for name in extras:
         reading.set_aside(name)
-    reading.rename(inside)
+    reading.parameters = {inside.get(name, name): value for name, value in reading.parameters.items()}
+    reading.sources = {inside.get(name, name): source for name, source in reading.sources.items()}
 
 
 def warn_of_unread(reading: Reading) -> None:
-    """A matrix may be a layer wherever it lies. In the model's own state dict, a vector may be a mask."""
+    """Warn of any unread matrix, which may be a layer, and of vectors in the model's state dict, which may be masks."""
     home = _home(reading)
     unread = (key for key in reading.unread() if not _BOOKKEEPING.search(key))
     if unknown := [key for key in unread if reading.rank(key) > (home is None or not key.startswith(home))]:
@@ -56,7 +68,7 @@ def warn_of_unread(reading: Reading) -> None:
 
 def _home(reading: Reading) -> str | None:
     """What the keys of all layers start with, if they lie in a state dict. Pyro's keys hold a site's name later."""
-    layers = [(source.rpartition(".")[0], keys) for source, keys in reading.sources.values() if source.endswith(ROLES)]
+    layers = [(s.name.rpartition(".")[0], s.keys) for s in reading.sources.values() if s.name.endswith(ROLES)]
     paths = [layer.split(".")[:-1] for layer, keys in layers if any(key.startswith(layer) for key in keys)]
     shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*paths, strict=False))
     return "".join(f"{names[0]}." for names in shared) if paths else None
@@ -87,7 +99,7 @@ def _is_copy(name: str, originals: Collection[str]) -> bool:
 
 
 def _is_lone_vector(reading: Reading, name: str) -> bool:
-    """As the class weights of a loss are."""
+    """Whether it is a deterministic vector and the only parameter of its layer, as a loss's class weights are."""
     layer, value = name.rpartition(".")[0], reading.parameters[name]
     is_alone = sum(other.rpartition(".")[0] == layer for other in reading.parameters) == 1
     return is_alone and len(value.shape) == 1 and not isinstance(value, Gaussian)

@@ -10,19 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution, mean_of
 from pfplab.distributions.correlated import Correlated
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.inert_pickle import Instance, is_replaced
 from pfplab.files.tensor_files import EXTRA_STATE, ExtraState
-from pfplab.importers.libraries.bayesian_layers import as_numpy
-from pfplab.importers.libraries.posteriors import sampled_names
-from pfplab.importers.libraries.pyro.files import assumed_layout, stored_values
-from pfplab.importers.libraries.reading import EXP, ROLES, Reading, unwrapped
-from pfplab.importers.libraries.state_dicts import FORMULAS, Site, find_sites
-from pfplab.importers.tracing.modules import trial_inputs, working_copy
+from pfplab.importers.libraries import laplace, pyro
+from pfplab.importers.libraries.bayesian_layers import find_pairs
+from pfplab.importers.libraries.posterior import as_numpy, sampled_names
+from pfplab.importers.libraries.reading import ROLES, KeyPair, Reading, ends_in, unwrapped
+from pfplab.importers.tracing.modules import working_copy
 
 # What a Bayesian layer keeps beside its posterior: its last noise, its prior, and a bias that is switched off.
 _LAYER_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior|mu|rho|sigma)([._]|$)")
@@ -33,7 +31,7 @@ class Slots(NamedTuple):
 
     Attributes
     ----------
-    sites : list of Site
+    pairs : list of KeyPair
         The parameters of Bayesian layers.
     points : list of str
         The weights, biases and running statistics of plain layers.
@@ -45,7 +43,7 @@ class Slots(NamedTuple):
         The weights and biases that are a ``PyroSample``.
     """
 
-    sites: list[Site]
+    pairs: list[KeyPair]
     points: list[str]
     others: list[str]
     unset: list[str]
@@ -57,62 +55,41 @@ class Slots(NamedTuple):
         state, parts = module.state_dict(), module.named_modules()
         own = tuple(f"{name}.".lstrip(".") for name, part in parts if isinstance(part, tuple(stand_ins)))
         known = dict.fromkeys(key for key in state if not key.startswith(own) and _has_axes(state[key]))
-        sites = [site for site in find_sites(known) if not _is_switched_off(module, site.name)]
+        pairs = [pair for pair, _ in find_pairs(known) if not _is_switched_off(module, pair.name)]
         points = [key for key in state if key.rpartition(".")[2] in ROLES]
-        bayesian = tuple(site.name.removesuffix(site.name.rpartition(".")[2]) for site in sites)
+        bayesian = tuple(pair.name.removesuffix(pair.name.rpartition(".")[2]) for pair in pairs)
 
         def is_other(key: str) -> bool:
             owner, _, name = key.rpartition(".")
             if name == EXTRA_STATE:
                 return type(module.get_submodule(owner)).set_extra_state is not torch.nn.Module.set_extra_state
             fields = (key.removeprefix(layer) for layer in bayesian if key.startswith(layer))
-            is_posterior = any(key in site.means + site.scales for site in sites)
+            is_posterior = any(key in pair.means + pair.scales for pair in pairs)
             is_bookkeeping = name == "num_batches_tracked" or any(map(_LAYER_BOOKKEEPING.search, fields))
             return not (name in ROLES or is_posterior or is_bookkeeping)
 
         buffers = [f"{name}.{field}".lstrip(".") for name, part in module.named_modules() for field in part._buffers]
         unset = [key for key in buffers if key not in state and is_other(key)]
         sampled = [name for name in sampled_names(module) if name.endswith(("weight", "bias"))]
-        return cls(sites, points, [*filter(is_other, state)], unset, sampled)
+        return cls(pairs, points, [*filter(is_other, state)], unset, sampled)
 
     @property
     def names(self) -> set[str]:
-        sites = (site.name for site in self.sites)
-        return {*map(unwrapped, (*sites, *self.points, *self.others, *self.unset, *self.sampled))}
+        pairs = (pair.name for pair in self.pairs)
+        return {*map(unwrapped, (*pairs, *self.points, *self.others, *self.unset, *self.sampled))}
 
 
 def _has_axes(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
-def parameters_of(module: Any) -> tuple[dict[str, np.ndarray], set[str]]:
-    """Each parameter in order, and the names of those that are frozen."""
-    found = {unwrapped(name): parameter for name, parameter in module.named_parameters()}
-    frozen = {name for name, parameter in found.items() if not parameter.requires_grad}
-    return {name: parameter.detach().cpu().float().numpy() for name, parameter in found.items()}, frozen
-
-
-def site_layout(module: Any, shape: Shape, reading: Reading) -> dict[str, Shape]:
-    """The shapes of the sites that a flat Pyro guide holds, in order."""
-    if sampled := sampled_names(module):
-        from pfplab.importers.libraries.pyro.models import of_module
-
-        module = working_copy(module, {})
-        with (model := of_module(module, trial_inputs(module, shape), {})).running():
-            sites = model.sites({})
-        *names, last = sites
-        names += [last] * last.endswith(tuple(sampled))  # any other last site is the likelihood
-        return {name: tuple(sites[name]["value"].shape) for name in names}
-    return assumed_layout(reading, {name: tuple(value.shape) for name, value in module.named_parameters()})
-
-
 def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[str, Any]]:
     """A copy of `module` with the state that was read, and the posterior of its plain layers. Its modes are kept."""
     module = working_copy(module, {})
-    state, (sites, points, others, unset, sampled) = module.state_dict(), slots
+    state, (pairs, points, others, unset, sampled) = module.state_dict(), slots
     left, variances = dict(reading.parameters), dict[str, Any]()
-    for name, values in stored_values(reading).items():  # a PyroParam, which the store names without the suffix
-        for key in (key for key in others if f".{name}_unconstrained".endswith(f".{key}")):
+    for name, values in (reading.pyro_params or {}).items():  # a PyroParam, which the store names without the suffix
+        for key in (key for key in others if ends_in(f"{name}_unconstrained", key)):
             left.pop(unwrapped(name), None)
             left[unwrapped(key)] = values
 
@@ -128,16 +105,16 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
         for key in keys:
             state[key].copy_(_as_tensor(values))
 
-    for site in sites:
-        value = take(site.name, site.means[0])
+    for pair in pairs:
+        value = take(pair.name, pair.means[0])
         if isinstance(value, Correlated):
-            raise InputError(f"Its {site.name!r} is correlated, but the module's is not. Give it a plain layer there.")
+            raise InputError(f"Its {pair.name!r} is correlated, but the module's is not. Give it a plain layer there.")
         if not isinstance(value, Gaussian):
-            raise InputError(f"It has no posterior for {site.name!r}, which is random in the module.")
-        write(site.means, value.mean)
-        write(site.scales, _stored_scale(value, FORMULAS[site.candidates[0]]))
+            raise InputError(f"It has no posterior for {pair.name!r}, which is random in the module.")
+        write(pair.means, value.mean)
+        write(pair.scales, next(iter(pair.conventions.values())).stored(value.var))
     # These store a posterior apart from its model, and may cover only a part of it.
-    partial = reading.conventions.keys() & {"pyro", "pyro-exp", "published", "std", "laplace", "laplace-ef"}
+    partial = reading.conventions.keys() & {*pyro.LIBRARY.conventions, "std", *laplace.LIBRARY.conventions}
     lacking = [key for key in points + others if partial and unwrapped(key) not in left]
     if lacking:
         reading.warn(f"The file lacks {', '.join(lacking)}. The module's own values were taken, so it must be trained.")
@@ -156,9 +133,7 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
         value = take(name)
         variances[name] = value if isinstance(value, Distribution) else Gaussian(value, 0.0)
     for name in left:
-        if name not in reading.optional:
-            raise InputError(f"Its {name!r} has no place in the module. Give the architecture that was trained.")
-        reading.drop(name)
+        reading.drop(name, f"Its {name!r} has no place in the module. Give the architecture that was trained.")
     return module, variances
 
 
@@ -185,38 +160,6 @@ def _set_extra_state(module: Any, key: str, stored: ExtraState) -> None:
         raise InputError(f"The module's set_extra_state fails on its {key!r}: {error!r}. {remedy}") from error
 
 
-def check_pyro_sites(module: Any, shape: Shape, reading: Reading, needs_noise: bool) -> tuple[Any, str]:
-    """Hold the file to the sites of a ``PyroModule``. Gives its likelihood's noise if that is needed, and a note."""
-    from pfplab.importers.libraries.pyro import models as pyro_models
-    from pfplab.importers.libraries.pyro.noise import likelihood_noise
-
-    stored = stored_values(reading)
-    model, guide = pyro_models.of_module(module, trial_inputs(module, shape), stored), {}
-    found = reading.extras | {source: reading.parameters.get(name) for name, (source, _) in reading.sources.items()}
-    with model.running():
-        sites = model.sites({})
-    for name, site in sites.items():
-        value = next((value for key, value in found.items() if f".{key}".endswith(f".{name}")), None)
-        if name.endswith(("weight", "bias")) and value is not None:
-            if value.shape != tuple(site["value"].shape):
-                raise InputError(
-                    f"Its {name!r} has shape {value.shape}, but the module's has {tuple(site['value'].shape)}."
-                )
-            pyro_models.check_is_real(name, site["fn"].support)
-        if value is None:  # AutoDelta keeps a constrained site's value under its own constraint
-            value = next((value for key, value in stored.items() if key.endswith(f".{name}")), None)
-        if value is not None:
-            parts = (value.mean, value.std) if isinstance(value, Distribution) else (value, 0 * value)
-            mean, std = (torch.tensor(np.array(part)).to(site["value"]) for part in parts)
-            guide[name] = pyro_models.Site(mean, std, site["fn"].support)
-    return likelihood_noise(model, guide) if needs_noise else (None, "")
-
-
 def _is_switched_off(module: Any, name: str) -> bool:
     layer, _, role = name.rpartition(".")
     return role == "bias" and getattr(module.get_submodule(layer), "bias", None) is False
-
-
-def _stored_scale(value: Gaussian, formula: str) -> np.ndarray:
-    std = np.maximum(np.sqrt(value.var.astype(np.float64)), 1e-30)
-    return np.log(std) if formula == EXP else std + np.log(-np.expm1(-std))

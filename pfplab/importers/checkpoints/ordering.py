@@ -7,7 +7,7 @@ from typing import Any
 
 from pfplab.backend import Parameter
 from pfplab.errors import InputError
-from pfplab.importers.libraries.reading import ROLES, natural
+from pfplab.importers.libraries.reading import ROLES
 
 #: A layer's "weight", "bias" and running statistics, as far as it has them.
 Weights = dict[str, Parameter]
@@ -22,7 +22,7 @@ def group_by_layer(parameters: dict[str, Parameter], keeps_order: bool, order: A
             raise InputError(f"Its parameter {name!r} of shape {parameters[name].shape} is no '.weight' or '.bias'.")
         layers.setdefault(layer, {})[role] = parameters[name]
     if order is None:
-        order = list(layers) if keeps_order else sorted(layers, key=natural)
+        order = list(layers) if keeps_order else sorted(layers, key=_natural)
     elif not isinstance(order, list | tuple) or sorted(map(str, order)) != sorted(layers):
         raise InputError(f"order must list each of its layers once, {list(layers)[:40]}, but is {order!r}.")
     return {str(name): layers[str(name)] for name in order}
@@ -36,8 +36,13 @@ def check_order_is_certain(groups: Iterable[Sequence[str]], keeps_order: bool) -
     for group in groups:
         for first, second in itertools.pairwise(group):
             numbered = re.sub(r"\d+", "0", first) == re.sub(r"\d+", "0", second)
-            if natural(first) > natural(second) or not (numbered or keeps_order):
+            if _natural(first) > _natural(second) or not (numbered or keeps_order):
                 raise InputError(
                     f"{first!r} and {second!r} would fit either way, so their order is uncertain. List all layers "
                     "in the order of their use with order=[...], or give the torch module as the architecture."
                 )
+
+
+def _natural(name: str) -> str:
+    """A sort key that puts fc2 before fc10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

@@ -7,6 +7,7 @@ import numpy as np
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.checkpoints.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.libraries import laplace
 from pfplab.importers.libraries.reading import STATISTICS, Reading
 from pfplab.layers import BatchNorm, GaussianHead, Layer
 from pfplab.network import Network, Path
@@ -22,7 +23,7 @@ def fill_network(net: Network, reading: Reading, order: Any = None) -> Network:
     layers = group_by_layer(reading.parameters, reading.keeps_order, order)
     places = {path: slots for path, layer in net.walk() if (slots := _slots(layer))}
     own = {_name(path): path for path in places}
-    if reading.conventions.keys() & {"laplace", "laplace-ef"} and reading.parameters.keys() == layout_of(net).keys():
+    if reading.conventions.keys() & laplace.LIBRARY.conventions and reading.parameters.keys() == layout_of(net).keys():
         names = {path: name for name, path in own.items() if name in layers}  # a flat vector was cut to fit `net`
     else:
         names = _pair(places, layers, reading.keeps_order, is_given=order is not None)
@@ -78,9 +79,7 @@ def _fields(layer: Layer, name: str, weights: Weights, reading: Reading) -> Weig
     slots, kind = _slots(layer), type(layer).__name__
     for role in sorted(weights.keys() - slots.keys()):
         key = f"{name}.{role}" if name else role
-        if key not in reading.optional:
-            raise InputError(f"It has {key!r}, but the network's {kind} there has no {role}.")
-        reading.drop(key)
+        reading.drop(key, f"It has {key!r}, but the network's {kind} there has no {role}.")
     for role, own in slots.items():
         if role in weights:
             continue

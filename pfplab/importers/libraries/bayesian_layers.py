@@ -1,109 +1,134 @@
-"""The live layers of Bayesian libraries. They are known by their classes' names, so no library is imported."""
+"""The libraries whose layers store a mean and a scale. A row describes both the live layers and their state dicts.
+
+Live layers are known by the names of their classes, so no library is imported.
+"""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from pfplab.checks import as_array
 from pfplab.errors import InputError
-from pfplab.importers.libraries.reading import EXP, SOFTPLUS, STATISTICS, VARIANCES, stored_gaussian
+from pfplab.importers.libraries.posterior import as_numpy
+from pfplab.importers.libraries.reading import STATISTICS, KeyPair, Library, Reading, unwrapped
+from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, Scale
 from pfplab.layers import BatchNorm, Conv1d, Conv2d, Dense, Layer
 
 
-def as_numpy(tensor: torch.Tensor) -> np.ndarray:
-    """A copy on the CPU, in at least single precision."""
-    return tensor.detach().to("cpu", torch.float64 if tensor.dtype == torch.float64 else torch.float32).numpy().copy()
-
-
-def _prefixed(module: Any, field: str) -> tuple[Any, Any]:
-    stored = "kernel" if field == "weight" and hasattr(module, "mu_kernel") else field
-    return getattr(module, f"mu_{stored}"), getattr(module, f"rho_{stored}")
-
-
-def _suffixed(module: Any, field: str) -> tuple[Any, Any]:
-    return getattr(module, f"{field}_mu"), getattr(module, f"{field}_log_sigma")
-
-
-def _in_sampler(module: Any, field: str) -> tuple[Any, Any]:
-    sampler = getattr(module, f"{field}_sampler", None)
-    absent = sampler is None or (field == "bias" and not getattr(module, "bias", True))
-    return (None, None) if absent else (sampler.mu, sampler.rho)  # type: ignore[union-attr]
-
-
 @dataclasses.dataclass(frozen=True)
-class Library:
-    """Which layers a library has, and how they store a mean and a scale u."""
+class LayerLibrary:
+    """One library of layers. In the names of attributes and keys, {} stands for "bias" or one of the `weights`."""
 
     name: str
-    kinds: dict[str, type[Layer]]
-    stored: Callable[[Any, str], tuple[Any, Any]]
-    unfrozen: dict[str, Any]  # the attributes of a layer that is not frozen
-    formula: str = SOFTPLUS
+    scale: Scale
+    #: Where a layer keeps its mean and its scale. Of several copies, it samples the first.
+    means: tuple[str, ...]
+    scales: tuple[str, ...]
+    #: Any of these keys tells it from the libraries below it in the table.
+    marks: tuple[str, ...]
+    #: Without any of these keys the layer may be hand-written, and the user must name the convention.
+    proofs: tuple[str, ...] = ()
+    #: Further conventions that the user may name for these keys.
+    alternatives: Mapping[str, Scale] = dataclasses.field(default_factory=dict)
+    weights: tuple[str, ...] = ("weight",)
+    #: Its package, the classes of its layers, and the attributes of a layer that is not frozen.
+    package: str = ""
+    layers: Mapping[str, type[Layer]] = dataclasses.field(default_factory=dict)
+    unfrozen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    #: Its keys are the same with Flipout or local reparameterisation.
+    hides_flipout: bool = False
+    #: A dense layer stores a bias even with bias=False.
+    stores_idle_bias: bool = False
 
 
-_LIBRARIES = {
-    "bayesian_torch": Library(
+_KINDS: dict[str, type[Layer]] = {"Linear": Dense, "Conv1d": Conv1d, "Conv2d": Conv2d}
+_TABLE = (
+    LayerLibrary(
         "bayesian-torch",
-        {
-            "LinearReparameterization": Dense,
-            "LinearFlipout": Dense,
-            "Conv1dReparameterization": Conv1d,
-            "Conv1dFlipout": Conv1d,
-            "Conv2dReparameterization": Conv2d,
-            "Conv2dFlipout": Conv2d,
-        },
-        _prefixed,
-        {},
+        SOFTPLUS,
+        means=("mu_{}",),
+        scales=("rho_{}",),
+        marks=("mu_{}", "rho_{}"),
+        weights=("weight", "kernel"),
+        package="bayesian_torch",
+        layers={kind + end: _KINDS[kind] for kind in _KINDS for end in ("Reparameterization", "Flipout")},
+        hides_flipout=True,
     ),
-    "blitz": Library(
-        "blitz",
-        {"BayesianLinear": Dense, "BayesianConv1d": Conv1d, "BayesianConv2d": Conv2d},
-        _in_sampler,
-        {"freeze": False},
+    LayerLibrary(
+        "pytorch-bayesiancnn",
+        SOFTPLUS,
+        means=("{}_mu",),
+        scales=("{}_rho",),
+        marks=("W_rho",),
+        alternatives={"blitz": SOFTPLUS},
+        weights=("W",),
+        hides_flipout=True,
     ),
-    "torchbnn": Library(
+    LayerLibrary(
         "torchbnn",
-        {"BayesLinear": Dense, "BayesConv2d": Conv2d, "BayesBatchNorm2d": BatchNorm},
-        _suffixed,
-        {"weight_eps": None, "bias_eps": None},
-        EXP,
+        LOG_STD,
+        means=("{}_mu",),
+        scales=("{}_log_sigma",),
+        marks=("{}_log_sigma",),
+        package="torchbnn",
+        layers={"BayesLinear": Dense, "BayesConv2d": Conv2d, "BayesBatchNorm2d": BatchNorm},
+        unfrozen={"weight_eps": None, "bias_eps": None},
     ),
-    "torch_uncertainty": Library(
+    LayerLibrary(
+        "blitz",
+        SOFTPLUS,
+        means=("{}_sampler.mu", "{}_mu"),
+        scales=("{}_sampler.rho", "{}_rho"),
+        marks=("{}_rho", "{}_sampler.eps_w"),
+        proofs=("{}_sampler.rho", "{}_sampler.eps_w"),
+        package="blitz",
+        layers={"BayesianLinear": Dense, "BayesianConv1d": Conv1d, "BayesianConv2d": Conv2d},
+        unfrozen={"freeze": False},
+        stores_idle_bias=True,
+    ),
+    LayerLibrary(
         "torch-uncertainty",
-        {"BayesLinear": Dense, "BayesConv1d": Conv1d, "BayesConv2d": Conv2d},
-        _in_sampler,
-        {"frozen": False},
+        SOFTPLUS,  # although it calls the value sigma
+        means=("{}_sampler.mu", "{}_mu"),
+        scales=("{}_sampler.rho", "{}_sigma"),
+        marks=(),  # it takes the keys that no other library marks
+        proofs=("{}_sampler.rho",),
+        alternatives={"std": STD},
+        package="torch_uncertainty",
+        layers={"BayesLinear": Dense, "BayesConv1d": Conv1d, "BayesConv2d": Conv2d},
+        unfrozen={"frozen": False},
     ),
-}
+)
+# Each name under which a library keeps a mean or a scale, with what stands for {} in it.
+_FIELDS = {at.format(word): word for row in _TABLE for at in row.means + row.scales for word in (*row.weights, "bias")}
+LAYER_KEY = re.compile(rf"(.*\.|)({'|'.join(map(re.escape, _FIELDS))})")
 
 
-def recognise(module: torch.nn.Module) -> tuple[Library, type[Layer]] | None:
-    """The library of a Bayesian layer and its pfplab layer class. A subclass with its own ``forward`` is unknown."""
+def recognise(module: Any) -> tuple[LayerLibrary, type[Layer]] | None:
+    """The library of a live layer, and its class in pfplab. A subclass with its own ``forward`` is unknown."""
     for cls in type(module).__mro__:
-        library = _LIBRARIES.get(cls.__module__.partition(".")[0])
-        if library and cls.__name__ in library.kinds:
-            return library, library.kinds[cls.__name__]
+        for library in _TABLE:
+            if cls.__module__.partition(".")[0] == library.package and cls.__name__ in library.layers:
+                return library, library.layers[cls.__name__]
         if "forward" in vars(cls):
             break
     return None
 
 
-def is_flipout(module: torch.nn.Module) -> bool:
-    """Whether a recognised layer multiplies its noise by random signs."""
-    return any(cls.__name__.endswith("Flipout") for cls in type(module).__mro__)
-
-
-def translate(module: Any, name: str, library: Library, kind: type[Layer]) -> Layer:
-    """The pfplab layer for a recognised Bayesian layer."""
+def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) -> Layer:
+    """The pfplab layer for a recognised live layer."""
     fields: dict[str, Any] = {}
-    for field in ("weight", "bias"):
-        mean, scale = library.stored(module, field)
-        if mean is not None:
-            mean = as_array(as_numpy(mean), f"The mean of {name}'s {field}")
-            fields[field] = stored_gaussian(mean, as_numpy(scale), VARIANCES[library.formula], f"{name}.{field}")
+    for field in ("weight", "bias") if getattr(module, "bias", True) else ("weight",):
+        means, scales = _copies(module, library, field)
+        if means:
+            mean = as_array(means[0][1], f"The mean of {name}'s {field}")
+            fields[field] = library.scale.gaussian(mean, scales[0][1], f"{name}.{field}")
     if kind in (Conv1d, Conv2d):
         if getattr(module, "padding_mode", "zeros") != "zeros":
             raise InputError(f"padding_mode={module.padding_mode!r} is not supported, only 'zeros'")
@@ -111,25 +136,58 @@ def translate(module: Any, name: str, library: Library, kind: type[Layer]) -> La
     if kind is BatchNorm:
         if module.running_mean is None:
             raise InputError("it has no running statistics, so its output depends on the rest of the batch")
-        fields |= {key: as_numpy(getattr(module, key)) for key in STATISTICS}
-        fields["eps"] = module.eps
+        fields |= {key: as_numpy(getattr(module, key)) for key in STATISTICS} | {"eps": module.eps}
     return kind(**fields)
 
 
-def conflicts(module: Any, name: str) -> list[str]:
-    """Where a layer's own copy of a parameter differs from its sampler's."""
-    found = []
-    for field in ("weight", "bias"):
-        for own, used in (("mu", "mu"), ("rho", "rho"), ("sigma", "rho")):
-            pair = (
-                getattr(module, f"{field}_{own}", None),
-                getattr(getattr(module, f"{field}_sampler", None), used, None),
-            )
-            if pair[0] is not None and pair[1] is not None and not torch.equal(pair[0], pair[1]):
-                found.append(f"{name}.{field}_{own} differs from {name}.{field}_sampler.{used}, which was taken")
-    return found
+def conflicts(module: Any, name: str, library: LayerLibrary) -> Iterator[str]:
+    """Where a live layer's copies of a value differ."""
+    for copies in (*_copies(module, library, "weight"), *_copies(module, library, "bias")):
+        for (first, taken), (copy, value) in itertools.pairwise(copies):
+            if not np.array_equal(taken, value):
+                yield f"{name}.{copy} differs from {name}.{first}, which was taken"
 
 
-def is_a(value: Any, package: str, name: str) -> bool:
-    """Whether `value` is an instance of the class `name` in `package`, which need not be installed."""
-    return any((cls.__module__.partition(".")[0], cls.__name__) == (package, name) for cls in type(value).__mro__)
+def _copies(module: Any, library: LayerLibrary, field: str) -> Iterator[list[tuple[str, np.ndarray]]]:
+    """The names and values under which a live layer keeps the mean of its weight or bias, and then its scale."""
+    for names in (library.means, library.scales):
+        paths = [name.format(word) for name in names for word in (library.weights if field == "weight" else [field])]
+        values = (functools.reduce(lambda at, step: getattr(at, step, None), path.split("."), module) for path in paths)
+        yield [(path, as_numpy(value)) for path, value in zip(paths, values, strict=True) if value is not None]
+
+
+def find_pairs(keys: Collection[str]) -> Iterator[tuple[KeyPair, LayerLibrary]]:
+    """The random parameters among the `keys` of a state dict, in their order."""
+    seen: set[str] = set()
+    for key in keys:
+        if key not in seen and (match := LAYER_KEY.fullmatch(key)):
+            pair, library = _pair(keys, match[1], _FIELDS[match[2]])
+            seen.update(pair.means, pair.scales)
+            yield pair.among(keys, key), library
+
+
+def _pair(keys: Collection[str], layer: str, word: str) -> tuple[KeyPair, LayerLibrary]:
+    def has_any(names: tuple[str, ...]) -> bool:
+        return any(layer + name.format(word) in keys for name in names)
+
+    library = next(row for row in _TABLE if not row.marks or has_any(row.marks))
+    means, scales = ([layer + name.format(word) for name in names] for names in (library.means, library.scales))
+    name, conventions = "weight" if word in library.weights else word, {library.name: library.scale}
+    is_certain = not library.proofs or has_any(library.proofs)
+    return KeyPair(layer + name, means, scales, {**conventions, **library.alternatives}, is_certain), library
+
+
+def _read_named(reading: Reading) -> None:
+    keys = [key for key in reading.unread() if not reading.is_other_state(key)]
+    layers = {key: match[1] for key in keys if (match := LAYER_KEY.fullmatch(key))}
+    counts = Counter(layers.values())
+    # A setting such as a prior's "weight_sigma" is one number, or a vector that is the only key of its "layer".
+    keys = [key for key in keys if key not in layers or reading.rank(key) > (counts[layers[key]] == 1)]
+    for pair, library in find_pairs(dict.fromkeys(keys)):
+        source = reading.add_pair(pair)
+        source.may_be_flipout = library.hides_flipout or not pair.is_certain
+        weight = reading.parameters.get(unwrapped(pair.name).removesuffix("bias") + "weight")
+        source.is_optional = library.stores_idle_bias and weight is not None and len(weight.shape) == 2
+
+
+LIBRARY = Library([name for row in _TABLE for name in (row.name, *row.alternatives)], read_named=_read_named)

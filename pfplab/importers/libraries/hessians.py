@@ -1,4 +1,7 @@
-"""A last layer's posterior from the Kronecker-factored or the full Hessian of a Laplace fit."""
+"""A last layer's posterior from the Kronecker-factored or the full Hessian of a Laplace fit.
+
+The `means` are those of the layer's weight and then any bias, under their names in the module.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,13 +11,8 @@ import numpy as np
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
-from pfplab.importers.report import listed
-
-#: What to do about a fit whose correlations reach beyond one layer.
-REMEDY = "Fit with hessian_structure='diag', or with subset_of_weights='last_layer' and 'kron' or 'full'."
-
-#: A layer's weight and any bias, in that order, under their names in the module.
-Means = Mapping[str, np.ndarray]
+from pfplab.importers.libraries.flat import Arrays
+from pfplab.names import listed
 
 _NOT_POSITIVE = "The posterior precision is not positive definite and finite. Raise the fit's prior_precision."
 
@@ -35,12 +33,12 @@ class Factor(NamedTuple):
 
 
 def note(parameters: Mapping[str, Distribution]) -> str:
-    """What the report says of them."""
+    """The report's note on correlated parameters."""
     kinds = listed([f"{name} ({type(value).__name__})" for name, value in parameters.items()])
     return f"The correlations of {kinds} are kept. covariance='diagonal' gives only the outputs' variances."
 
 
-def from_full(means: Means, precision: np.ndarray) -> dict[str, Distribution]:
+def from_full(means: Arrays, precision: np.ndarray) -> dict[str, Distribution]:
     """With a precision L·Lᵀ over the weight and the bias together, the rows of L⁻¹ are the factors."""
     from scipy.linalg import cholesky, lapack  # slow to import
 
@@ -58,7 +56,7 @@ def from_full(means: Means, precision: np.ndarray) -> dict[str, Distribution]:
 
 
 def from_kronecker(
-    means: Means, blocks: Sequence[Sequence[Factor]], priors: np.ndarray, damping: bool
+    means: Arrays, blocks: Sequence[Sequence[Factor]], priors: np.ndarray, damping: bool
 ) -> dict[str, Distribution]:
     """The weight and the bias are independent, each with a block of factors and one of the `priors`, or the only one.
 
@@ -93,7 +91,7 @@ def _inverse(precision: np.ndarray) -> np.ndarray:
     return 1 / precision
 
 
-def _check_layer(means: Means) -> None:
+def _check_layer(means: Arrays) -> None:
     found = [(name.rpartition(".")[2], mean.ndim) for name, mean in means.items()]
     if found not in ([("weight", 2)], [("weight", 2), ("bias", 1)]):
         raise InputError(

@@ -1,62 +1,95 @@
-"""The state of one import: a checkpoint's entries, and the parameters that were made of them so far."""
+"""A checkpoint while it is read: its entries, and the parameters that the libraries have made of them so far."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfplab.backend import Parameter
-from pfplab.checks import as_array
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import FormatError
+from pfplab.checks import Shape, as_array
+from pfplab.errors import FormatError, InputError
 from pfplab.files.inert_pickle import Instance
 from pfplab.files.tensor_files import ExtraState
+from pfplab.importers.libraries.posterior import Posterior
+from pfplab.importers.libraries.scales import Scale
 
 STATISTICS = ("running_mean", "running_var")
 #: What a plain layer stores.
 ROLES = ("weight", "bias", *STATISTICS)
 
-SOFTPLUS, EXP, LOG_VARIANCE, STD = "softplus(u)²", "exp(2u)", "exp(u)", "u²"
-VARIANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    SOFTPLUS: lambda stored: np.logaddexp(0, stored) ** 2,
-    EXP: lambda stored: np.exp(2 * stored),
-    LOG_VARIANCE: np.exp,
-    STD: np.square,
-}
+#: The shape of each parameter, in order.
+Layout = dict[str, Shape]
+
 _WRAPPERS = re.compile(r"^(?:(?:(?!ema|swa)\w*state_dict|model_state|state|model|module|net|network|_orig_mod)\.)+")
 
 
+class Library(NamedTuple):
+    """A library's `conventions`, and its readers. Each reader does nothing with what is another library's."""
+
+    conventions: Collection[str]
+    #: Takes a module, what was given as its ``posterior=``, and whether a regressor's noise is needed.
+    read_live: Callable[[Any, Any, bool], Posterior | None] = lambda *_: None
+    #: Reads the entries of a file whose keys name their parameters.
+    read_named: Callable[["Reading"], None] = lambda _: None
+    #: Reads a file's flat vector over all parameters. It runs once the model's own parameters have been read.
+    read_flat: Callable[["Reading"], None] = lambda _: None
+
+
+class KeyPair(NamedTuple):
+    """The keys of a random parameter's mean and scale. Where a value has copies, the library samples the first."""
+
+    name: str
+    means: list[str]
+    scales: list[str]
+    #: The conventions that spell keys this way. With `is_certain`, the keys show that it is the first of them.
+    conventions: Mapping[str, Scale]
+    is_certain: bool
+
+    def among(self, keys: Collection[str], found: str) -> "KeyPair":
+        """The pair with only those of its keys that exist, as the key that was `found` does."""
+        means, scales = ([key for key in own if key in keys] for own in (self.means, self.scales))
+        if not (means and scales):
+            lacking = (self.scales if means else self.means)[-1]
+            raise FormatError(f"It has {found!r} but not {lacking!r}, so it follows no known convention.")
+        return self._replace(means=means, scales=scales)
+
+
 @dataclass
-class Reading:
-    """Each convention's reader takes the `entries` that it knows, and adds to `parameters`."""
+class Source:
+    """A parameter's `name` in the file, and the `keys` that it was read from."""
+
+    name: str
+    keys: Sequence[str]
+    #: The library stores it whether or not its layer uses it.
+    is_optional: bool = False
+    #: Its layer may use Flipout or local reparameterisation.
+    may_be_flipout: bool = False
+
+
+@dataclass(kw_only=True)
+class Reading(Posterior):
+    """Each library takes the `entries` that it knows, and adds to the `parameters`, buffers included."""
 
     entries: dict[str, Any]
     #: The convention that the user named.
     asked: str | None = None
-    #: Weights, biases and running statistics, under names such as "fc1.weight", and any other state of a module.
-    parameters: dict[str, Any] = field(default_factory=dict)
-    #: The formula of each convention that was used.
-    conventions: dict[str, str] = field(default_factory=dict)
+    #: The architecture, if it is a torch module.
+    module: Any = None
+    #: The architecture's parameters. A named architecture has none of its own.
+    layout: Layout = field(default_factory=dict)
+    #: Runs a module that has ``PyroSample`` attributes, to find the shapes of its sites.
+    site_layout: Callable[[], Layout] | None = None
+    #: The names of a module's state beside its weights, such as masks, whose keys may look like a library's.
+    other_state: Collection[str] = ()
     used: set[str] = field(default_factory=set)
-    #: The keys of parameters that a library stores whether or not its layer uses them.
-    optional: dict[str, list[str]] = field(default_factory=dict)
     conflicts: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    #: The random parameters that may belong to a Flipout or local-reparameterisation layer.
-    maybe_local: set[str] = field(default_factory=set)
-    #: Each parameter's name as the file has it, and the keys that it was read from.
-    sources: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
     #: What was read but is no part of the model's layers, by its name in the file.
     extras: dict[str, Parameter] = field(default_factory=dict)
     #: The keys of the extras.
     aside: set[str] = field(default_factory=set)
-    #: A regressor's noise, as a standard deviation, where the file records it.
-    noise: float | np.ndarray | None = None
-    #: The name of a Laplace fit's likelihood.
-    likelihood: str = ""
 
     @property
     def keeps_order(self) -> bool:
@@ -74,6 +107,9 @@ class Reading:
         """The keys of the tensors that were neither used nor set aside."""
         return [key for key in self.tensors() if key not in self.used and key not in self.aside]
 
+    def is_other_state(self, key: str) -> bool:
+        return ends_in(key, *self.other_state)
+
     def rank(self, key: str) -> int:
         """The number of a tensor's axes. An extra state, or a tensor that could not be read, counts as a vector."""
         return getattr(self.entries[key], "ndim", 1)
@@ -86,56 +122,59 @@ class Reading:
         """The value under `key`. A buffer may hold truth values, indices or infinity."""
         if key not in self.entries:
             raise FormatError(f"It lacks {key!r}. Save the whole state.")
-        if isinstance(value := self.entries[key], Instance) or (
-            isinstance(value, np.ndarray) and value.dtype.kind == "U"
-        ):
+        value = self.entries[key]
+        if isinstance(value, Instance) or (isinstance(value, np.ndarray) and value.dtype.kind == "U"):
             raise FormatError(f"{key!r} is no dense tensor of real numbers. Convert it with .to_dense().float().")
         self.used.add(key)
         return value
 
-    def add(self, name: str, value: Parameter, keys: Sequence[str] = ()) -> None:
+    def add(self, name: str, value: Parameter, keys: Sequence[str] = ()) -> Source:
         """Add a parameter that was read from `keys`, or else from its own name."""
         own = unwrapped(name)
         if own in self.parameters:
             raise FormatError(f"It describes {own!r} twice. Save one model in a file.")
-        self.parameters[own], self.sources[own] = value, (name, list(keys or [name]))
+        self.parameters[own], self.sources[own] = value, Source(name, keys or [name])
+        return self.sources[own]
+
+    def add_pair(self, pair: KeyPair) -> Source:
+        """Add the Gaussian of a mean and a scale. In a mix of libraries, the user's convention is for unclear keys."""
+        if not (pair.is_certain or self.asked in pair.conventions):
+            choices = " or ".join(f"{name!r} for {scale.formula}" for name, scale in pair.conventions.items())
+            raise InputError(
+                f"The key {pair.scales[0]!r} does not show how its value u becomes a variance. "
+                f"Name the convention: {choices}. For another formula, give pfp.from_torch a mapping of variances."
+            )
+        convention = str(self.asked) if self.asked in pair.conventions else next(iter(pair.conventions))
+        scale = pair.conventions[convention]
+        self.conventions[convention] = scale.formula
+        gaussian = scale.gaussian(self.take(pair.means[0]), self.take(pair.scales[0]), pair.scales[0])
+        self.used.update(pair.means, pair.scales)
+        self.conflicts += [
+            f"{copy} differs from {first}, which the library samples and was taken."
+            for first, *copies in (pair.means, pair.scales)
+            for copy in copies
+            if not np.array_equal(self.entries[first], self.entries[copy])
+        ]
+        return self.add(pair.name, gaussian, pair.means + pair.scales)
 
     def wrapper(self, name: str) -> str:
         """The usual keys, such as "state_dict.", under which a parameter lay."""
-        found = _WRAPPERS.match(self.sources[name][0].replace("$$$", "."))
+        found = _WRAPPERS.match(self.sources[name].name.replace("$$$", "."))
         return found[0] if found else ""
 
     def set_aside(self, name: str) -> None:
         """Move a parameter to the `extras`."""
-        source, keys = self.sources.pop(name)
-        self.extras[source] = self.parameters.pop(name)
-        self.optional.pop(name, None)
-        self.maybe_local.discard(name)
-        self.used -= set(keys)
-        self.aside |= set(keys)
+        source = self.sources.pop(name)
+        self.extras[source.name] = self.parameters.pop(name)
+        self.used -= set(source.keys)
+        self.aside |= set(source.keys)
 
-    def rename(self, names: dict[str, str]) -> None:
-        """Give some parameters new `names`."""
-        self.maybe_local = {names.get(name, name) for name in self.maybe_local}
-        for table in (self.parameters, self.optional, self.sources):
-            renamed: dict[str, Any] = {names.get(name, name): value for name, value in table.items()}
-            table.clear()
-            table.update(renamed)
-
-    def add_gaussian(self, name: str, mean_key: str, scale_key: str, formula: str) -> None:
-        mean, scale = self.take(mean_key), self.take(scale_key)
-        if formula == STD and (scale < 0).any():
-            raise FormatError(f"{scale_key!r} has negative entries, so it is no standard deviation.")
-        self.add(name, stored_gaussian(mean, scale, VARIANCES[formula], scale_key), (mean_key, scale_key))
-
-    def warn(self, note: str) -> None:
-        """Add a note that is also issued as a Python warning."""
-        self.warnings.append(note)
-
-    def drop(self, name: str) -> None:
-        """Leave out an optional parameter."""
+    def drop(self, name: str, refusal: str) -> None:
+        """Leave out a parameter that the architecture lacks. Unless it is optional, raise the `refusal`."""
+        if name not in self.sources or not self.sources[name].is_optional:
+            raise InputError(refusal)
         del self.parameters[name]
-        self.used -= set(self.optional[name])
+        self.used -= set(self.sources.pop(name).keys)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -143,15 +182,6 @@ def _is_tensor(value: Any) -> bool:
     if isinstance(value, Instance):
         return "._rebuild" in value.name or "._reconstruct" in value.name
     return isinstance(value, np.ndarray | ExtraState)
-
-
-def stored_gaussian(mean: np.ndarray, scale: np.ndarray, variance: Callable[..., np.ndarray], key: str) -> Gaussian:
-    """The Gaussian whose variance is ``variance(scale)``, computed in float64. Errors name the scale's `key`."""
-    if scale.shape != mean.shape:
-        raise FormatError(f"{key!r} has shape {scale.shape}, but its mean has shape {mean.shape}.")
-    with np.errstate(over="ignore"):
-        var = variance(scale.astype(np.float64)).astype(mean.dtype)
-    return Gaussian(mean, as_array(var, f"The variance from {key!r}"))
 
 
 def unwrapped(name: str) -> str:
@@ -162,6 +192,6 @@ def unwrapped(name: str) -> str:
     return _WRAPPERS.sub("", name.replace("$$$", ".")).replace("._orig_mod.", ".")
 
 
-def natural(name: str) -> str:
-    """A sort key that puts fc2 before fc10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+def ends_in(key: str, *names: str) -> bool:
+    """Whether `key` is one of the dotted `names`, under any prefix."""
+    return f".{key}".endswith(tuple(f".{name}" for name in names))

@@ -13,7 +13,7 @@ from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
-from pfplab.importers.outputs.ranges import are_nonnegative
+from pfplab.importers.outputs.bounds import are_nonnegative
 from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, Layer
 from pfplab.layers.base import shapes_through
 from pfplab.layers.links import Link, apply_link

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logit
 
-from pfplab.importers.outputs.ranges import output_range
+from pfplab.importers.outputs.bounds import output_range
 from pfplab.layers import Concat, Hardtanh, Layer, Permute, Sigmoid, Slice
 from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.network import Network

@@ -13,7 +13,8 @@ import torch
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.libraries.bayesian_layers import is_a, recognise
+from pfplab.importers.libraries.bayesian_layers import recognise
+from pfplab.importers.libraries.posterior import is_a
 from pfplab.importers.tracing.calls import tensors_in
 
 
@@ -103,7 +104,7 @@ def running_plainly(module: torch.nn.Module, params: Mapping[str, Any] | None) -
     if "torch._dynamo" in sys.modules:  # it is slow to import, and nothing is compiled without it
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     if pyro := sys.modules.get("pyro"):
-        from pfplab.importers.libraries.pyro.draws import TrainedParams
+        from pfplab.importers.libraries.pyro.models import TrainedParams
 
         stack.enter_context(TrainedParams(module, params))
         stack.enter_context(pyro.validation_enabled(False))

@@ -12,13 +12,15 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.libraries.bayesian_layers import as_numpy, recognise, translate
+from pfplab.importers.libraries.bayesian_layers import recognise, translate
+from pfplab.importers.libraries.posterior import as_numpy
+from pfplab.importers.returned import ReturnedTensor
 from pfplab.importers.tracing import operations
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.graph import Node
 from pfplab.importers.tracing.modules import around_forwards
 from pfplab.importers.tracing.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, UNSUPPORTED
-from pfplab.importers.tracing.results import Result, results_of
+from pfplab.importers.tracing.results import run_module
 from pfplab.importers.tracing.tape import Tape, shares_memory
 from pfplab.layers import Dropout, Dropout1d, Dropout2d, Layer
 
@@ -63,7 +65,7 @@ class Recorder(TorchFunctionMode):
     ----------
     choices : Choices
     tape : Tape
-    results : list of Result
+    results : list of ReturnedTensor
     names : mapping
         The name of each parameter and buffer, also after it was broadcast.
     omitted_dropouts : set of Node
@@ -88,11 +90,11 @@ class Recorder(TorchFunctionMode):
         self.tape.record(x, Node("the input", has_input=True))
         self.results = self._run(module, x)
 
-    def _run(self, module: torch.nn.Module, x: torch.Tensor) -> list[Result]:
+    def _run(self, module: torch.nn.Module, x: torch.Tensor) -> list[ReturnedTensor]:
         _check_takes_one_input(module)
         try:
             with around_forwards(module, self._around), self:
-                return results_of(module, x, seed=0)
+                return run_module(module, x, seed=0)
         except InputError:
             raise
         except Exception as error:

@@ -1,19 +1,18 @@
-"""What a module returns, and which of it is the output and which a regressor's noise. Importing this loads torch."""
+"""Which of a module's results is its output, and which a regressor's noise. Importing this loads torch."""
 
 import contextlib
-import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.distributions import Distribution, Normal
+from torch.distributions import Distribution
 
 from pfplab.errors import InputError
-from pfplab.importers.libraries.bayesian_layers import as_numpy
+from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.outputs.noise import MEANINGS, meaning_of
-from pfplab.importers.returned import entrywise
+from pfplab.importers.returned import ReturnedTensor, returned_tensors
 from pfplab.importers.tracing.graph import Node
 from pfplab.importers.tracing.operations import IDENTITIES, REPEATS, RESHAPES
 from pfplab.importers.tracing.tape import Tape
@@ -25,57 +24,29 @@ _OTHER_UNITS = (
 )
 
 
-class Result(NamedTuple):
-    """A tensor that a module gives."""
-
-    tensor: torch.Tensor
-    #: What its key or field says that it is, or "unknown". None in a plain tuple, where the mean comes first.
-    meaning: str | None = None
-    #: True for the parameters of a Normal.
-    is_certain: bool = False
-    #: False for the parameters of a Pyro model's likelihood, where the model returns something else.
-    is_returned: bool = True
-
-
 class Noise(NamedTuple):
     """A regressor's second result: its `meaning` where that is known, and its values if they are `constant`."""
 
     meaning: str | None
-    is_certain: bool = False
+    of_normal: bool = False
     constant: np.ndarray | None = None
 
 
-def results_of(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[Result]:
+def run_module(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[ReturnedTensor]:
     """Run `module`, and leave PyTorch's random generator as it was."""
-    with torch.no_grad(), torch.random.fork_rng([]), watching_draws() as draws:
+    draws: list[tuple[Any, Any]] = []
+    with torch.no_grad(), torch.random.fork_rng([]), contextlib.ExitStack() as stack:
+        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        Distribution.set_default_validate_args(False)  # validation would read the values of tensors
+        if "pyro" in sys.modules:
+            from pfplab.importers.libraries.pyro.models import Draws
+
+            stack.enter_context(Draws(draws))
         torch.default_generator.manual_seed(seed)
-        returned = module(x)
-        if draws and (returned is None or returned is draws[-1][0]):  # a Pyro model that ends in its likelihood
-            returned, draws = draws[-1][1], []
-        if isinstance(returned, Distribution) and not isinstance(entrywise(returned), Normal):
-            raise InputError(
-                f"It ends in a {type(entrywise(returned)).__name__} distribution. "
-                "Let it return the logits or the mean that it makes that from."
-            )
-        likelihood = [result._replace(is_returned=False) for _, each in draws[-1:] for result in _flattened(each)]
-        return [*_flattened(returned), *likelihood]
+        return returned_tensors(module(x), draws)
 
 
-def _flattened(value: Any, name: str = "") -> Iterator[Result]:
-    if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
-        value = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
-    if isinstance(value, torch.Tensor):
-        yield Result(value, meaning_of(name))
-    elif isinstance(value, Distribution) and isinstance(normal := entrywise(value), Normal):
-        yield from (Result(normal.loc, "mean", True), Result(normal.scale, "std", True))
-    elif isinstance(value, Mapping):
-        found = [result for key, entry in value.items() for result in _flattened(entry, str(key))]
-        yield from (result._replace(meaning=result.meaning or "unknown") for result in found)
-    elif isinstance(value, list | tuple):
-        yield from (result for entry in value for result in _flattened(entry))
-
-
-def choose_outputs(results: Sequence[Result], tape: Tape, regression: bool) -> list[int]:
+def choose_outputs(results: Sequence[ReturnedTensor], tape: Tape, regression: bool) -> list[int]:
     """The position of the output among `results`, and then that of any noise that depends on the input."""
     varying = [at for at, each in enumerate(results) if tape.depends_on_input(each.tensor) and each.tensor.ndim]
     returned = [at for at in varying if results[at].is_returned]
@@ -84,7 +55,7 @@ def choose_outputs(results: Sequence[Result], tape: Tape, regression: bool) -> l
         return [at for at in returned if results[at].meaning in meanings]
 
     if not regression:
-        if any(results[at].is_certain for at in returned):
+        if any(results[at].of_normal for at in returned):
             raise InputError("It ends in a Normal distribution. Give task='regression'.")
         return _only(named("logits") or returned, " For a mean and its noise, give task='regression'.")
     if len(named("mean")) == len(named(*MEANINGS)) == 1:
@@ -113,18 +84,18 @@ def _only(positions: list[int], for_a_pair: str) -> list[int]:
     return positions
 
 
-def varying_noise(mean: Result, noise: Result, results: Sequence[Result], tape: Tape) -> Noise:
+def varying_noise(mean: ReturnedTensor, noise: ReturnedTensor, results: Sequence[ReturnedTensor], tape: Tape) -> Noise:
     """What a `noise` that depends on the input means: by a Normal that has it, its key, or its layer's name."""
-    of_normals = {(each.meaning, _source(tape, each)) for each in results if each.is_certain}
+    of_normals = {(each.meaning, _source(tape, each)) for each in results if each.of_normal}
     if ("std", _source(tape, noise)) in of_normals:
         if ("mean", _source(tape, mean)) not in of_normals:
             raise InputError(_OTHER_UNITS)
-        return Noise("std", is_certain=True)
+        return Noise("std", of_normal=True)
     meaning = noise.meaning if noise.meaning in MEANINGS else _meaning_by_layer(tape, noise)
     return Noise(meaning if meaning in MEANINGS else None)
 
 
-def _meaning_by_layer(tape: Tape, result: Result) -> str | None:
+def _meaning_by_layer(tape: Tape, result: ReturnedTensor) -> str | None:
     """What the name of the layer says whose output `result` is, but for a clamp."""
     source = _source(tape, result)
     while source and source.operation.startswith(("clamp", "hardtanh")):
@@ -134,7 +105,7 @@ def _meaning_by_layer(tape: Tape, result: Result) -> str | None:
     return None if meaning in ("std", "var") else meaning  # its own output can be negative, so it is neither
 
 
-def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) -> Noise | None:
+def constant_noise(constants: Sequence[tuple[ReturnedTensor, str]], mean: torch.Tensor) -> Noise | None:
     """The noise among results that do not depend on the input, each with the name that it has as a parameter."""
     meanings = [meaning_of(name.rpartition(".")[2]) if result.meaning in (None, "unknown") else result.meaning
                 for result, name in constants]  # fmt: skip
@@ -147,26 +118,12 @@ def constant_noise(constants: Sequence[tuple[Result, str]], mean: torch.Tensor) 
         values = torch.broadcast_tensors(values, mean)[0]
     values = values.reshape(len(mean), -1)[0] if values.numel() == mean.numel() else values
     meaning = meanings[at] if meanings[at] in MEANINGS else None
-    return Noise(meaning, constants[at][0].is_certain, np.ravel(as_numpy(values)))
+    return Noise(meaning, constants[at][0].of_normal, np.ravel(as_numpy(values)))
 
 
-def _source(tape: Tape, result: Result) -> Node | None:
+def _source(tape: Tape, result: ReturnedTensor) -> Node | None:
     """The node that computed a result's values, before any change of its shape."""
     node = tape.producer(result.tensor)
     while node and node.inputs and node.operation in _KEEP_VALUES:
         node = node.inputs[0]
     return node
-
-
-@contextlib.contextmanager
-def watching_draws() -> Iterator[list[tuple[Any, Any]]]:
-    """Gives a list that fills with Pyro's draws and their distributions. None reads its arguments to validate them."""
-    draws: list[tuple[Any, Any]] = []
-    with contextlib.ExitStack() as stack:
-        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
-        Distribution.set_default_validate_args(False)
-        if "pyro" in sys.modules:
-            from pfplab.importers.libraries.pyro.draws import Draws
-
-            stack.enter_context(Draws(draws))
-        yield draws

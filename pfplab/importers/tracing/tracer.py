@@ -12,10 +12,10 @@ import torch
 from pfplab.checks import Shape, as_shape
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.libraries.bayesian_layers import conflicts, is_flipout, recognise
-from pfplab.importers.libraries.posteriors import ModulePosterior
+from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
+from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights
+from pfplab.importers.libraries.posterior import Posterior
 from pfplab.importers.outputs.noise import Formula
-from pfplab.importers.report import listed
 from pfplab.importers.returned import affine_slope
 from pfplab.importers.tracing.graph import Node, ancestry, nest
 from pfplab.importers.tracing.modules import (
@@ -27,11 +27,11 @@ from pfplab.importers.tracing.modules import (
     working_copy,
 )
 from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
-from pfplab.importers.tracing.randomness import flipout_warning, shared_weights
 from pfplab.importers.tracing.recorder import MOVES_BATCH, NO_LAYER, NOISY, Choices, Recorder
-from pfplab.importers.tracing.results import Noise, choose_outputs, constant_noise, results_of, varying_noise
+from pfplab.importers.tracing.results import Noise, choose_outputs, constant_noise, run_module, varying_noise
 from pfplab.importers.tracing.verification import check_dropout, verify
 from pfplab.layers import Concat, Dropout, Flatten
+from pfplab.names import listed
 from pfplab.network import Network, Path
 from pfplab.network.randomness import has_dropout
 
@@ -62,7 +62,7 @@ class Trace:
 
 
 @torch.inference_mode(False)
-def trace(module: Any, input_shape: Any, choices: Choices, dropout: bool | None, fitted: ModulePosterior) -> Trace:
+def trace(module: Any, input_shape: Any, choices: Choices, dropout: bool | None, fitted: Posterior) -> Trace:
     """Trace a copy of `module`, with the means of the posterior that was `fitted`."""
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError(f"Expected a torch.nn.Module that is not scripted, but got {type(module).__name__}.")
@@ -108,7 +108,7 @@ def _record(
     return recorder
 
 
-def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, fitted: ModulePosterior) -> Trace:
+def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, fitted: Posterior) -> Trace:
     outputs = choose_outputs(recorder.results, recorder.tape, recorder.choices.regression)
     nodes = _nodes(recorder, outputs)
     softmax = _final_log_softmax(nodes)
@@ -151,17 +151,17 @@ def _read(module: torch.nn.Module, shape: Shape, recorder: Recorder, fitted: Mod
     return Trace(
         net,
         names,
-        {library.name: library.formula for _, library in bayesian.values()},
+        {library.name: library.scale.formula for _, library in bayesian.values()},
         unused,
-        [conflict for name, (part, _) in bayesian.items() for conflict in conflicts(part, name)],
+        [conflict for name, (part, library) in bayesian.items() for conflict in conflicts(part, name, library)],
         notes,
         verification,
         [flipout_warning(flipout)] if flipout else [],
         omits_dropout,
         _noise(module, shape, recorder, outputs, unused) if recorder.choices.regression else None,
         axis,
-        any(each.is_certain and recorder.tape.depends_on_input(each.tensor) for each in recorder.results),
-        _slope(module, shape, fitted.part, outputs[0]) if fitted.part else np.ones(1),
+        any(each.of_normal and recorder.tape.depends_on_input(each.tensor) for each in recorder.results),
+        _slope(module, shape, fitted.noisy_part, outputs[0]) if fitted.noisy_part else np.ones(1),
     )
 
 
@@ -241,7 +241,7 @@ def _noise(
     changed = copy_of(module)
     for name, parameter in changed.named_parameters():
         parameter.data = parameter.data if name in unused else 0.5 * parameter.data + 0.25
-    again = results_of(changed, trial_inputs(module, shape), seed=1)
+    again = run_module(changed, trial_inputs(module, shape), seed=1)
     steady = [results[at] for at in constants if torch.equal(results[at].tensor, again[at].tensor)]
     named = [(each, recorder.names.get(each.tensor, "")) for each in steady]
     # A lone zero without a name is the KL term of a model that has none.
@@ -260,6 +260,6 @@ def _slope(module: torch.nn.Module, shape: Shape, part: str, output: int) -> np.
         return result
 
     with around_forwards(module, replace):
-        found = torch.cat([results_of(module, trial_inputs(module, shape), 0)[output].tensor for _ in range(8)])
+        found = torch.cat([run_module(module, trial_inputs(module, shape), 0)[output].tensor for _ in range(8)])
     inner, outer = (each.reshape(len(each), -1) for each in (torch.cat(given), found))
     return affine_slope(inner, outer) if inner.shape == outer.shape else None

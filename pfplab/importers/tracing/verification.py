@@ -14,11 +14,12 @@ from pfplab.backend import NumpyBackend, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.importers.libraries.bayesian_layers import as_numpy, recognise
+from pfplab.importers.libraries.bayesian_layers import recognise
+from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.modules import around_forwards, dtype_of
 from pfplab.importers.tracing.recorder import Recorder
-from pfplab.importers.tracing.results import results_of
+from pfplab.importers.tracing.results import run_module
 from pfplab.layers import Dropout, Layer
 from pfplab.network import Network, run_forward
 from pfplab.network.structure import walk
@@ -52,7 +53,7 @@ def verify(
     fixed = _FixedNoise(with_noise, recorder.choices.forced, stand_ins)
     try:
         with around_forwards(module, fixed.around), fixed:
-            results = results_of(module, torch.tensor(x), seed=1)
+            results = run_module(module, torch.tensor(x), seed=1)
         parts = np.broadcast_arrays(*(as_numpy(results[at].tensor).reshape(len(x), -1) for at in outputs))
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"It runs on one batch, but fails on another of {len(x)} examples: {error}") from error
@@ -96,7 +97,7 @@ def check_dropout(part: Module, layer: Dropout, shape: Shape, name: str) -> None
     size, was_training = math.prod(shape), part.training
     rows, count = max(1, min(32, _MASK_ENTRIES // size)), max(16, min(_DROPOUT_DRAWS, (1 << 22) // size))
     part.train()
-    theirs = np.array([as_numpy(results_of(part, torch.ones(rows, *shape), seed)[0].tensor) for seed in range(count)])
+    theirs = np.array([as_numpy(run_module(part, torch.ones(rows, *shape), seed)[0].tensor) for seed in range(count)])
     part.train(was_training)
     ours = np.asarray(sample(Network([layer], shape), np.ones(shape), n=count * rows, progress=False))
     if theirs.shape[2:] == shape:  # the rows of one call may share a mask, so each call counts once

@@ -1,78 +1,98 @@
-"""Which Pyro guide wrote a file. Several keep ``locs`` and ``scales`` as AutoNormal does, and mean something else."""
+"""A guide's sites, live or from a file, matched to those of the model. Importing this loads Pyro."""
 
-import re
-from collections.abc import Collection
+from typing import Any
 
-from pfplab.errors import FormatError, InputError
+import numpy as np
+import pyro
+import torch
+from torch.distributions import constraints
 
-GUIDE_KEY = re.compile(r"(?:(.*?)\.)?(locs|scales)\.(.+)")
-
-_REMEDY = "Train with AutoNormal or AutoDiagonalNormal."
-_CORRELATED = "a guide with correlations"
-_FLOW = "AutoIAFNormal or another AutoNormalizingFlow, whose posterior is not normal"
-# What a guide keeps beside its "locs".
-_BESIDE_LOCS = {
-    "prec_sqrts": f"AutoGaussian, {_CORRELATED}",
-    "weights": "AutoHierarchicalNormalMessenger, whose means depend on the prior's",
-    **dict.fromkeys(("scale_trils", "deps", "conds"), f"AutoStructured, {_CORRELATED}"),
-}
-# What a guide keeps beside its flat "loc". A buffer of a model's own has no suffix.
-_BESIDE_LOC = {
-    ("scale_tril_unconstrained",): f"AutoMultivariateNormal, {_CORRELATED}",
-    ("scale", "scale_tril"): f"AutoMultivariateNormal or AutoLaplaceApproximation, {_CORRELATED}",
-    ("scale", "cov_factor"): f"AutoLowRankMultivariateNormal, {_CORRELATED}",
-    ("scale_unconstrained", "cov_factor"): f"AutoLowRankMultivariateNormal, {_CORRELATED}",
-}
-# A param store starts its keys with the guide's class.
-_BY_CLASS = {
-    "AutoStructured": "AutoStructured, which keeps its sites flat",
-    "AutoLaplaceApproximation": "AutoLaplaceApproximation, which stores no variances",
-    "AutoMultivariateNormal": f"AutoMultivariateNormal, {_CORRELATED}",
-    "AutoDiscreteParallel": "AutoDiscreteParallel, whose sites are discrete",
-}
+from pfplab.distributions.base import Distribution
+from pfplab.errors import InputError
+from pfplab.importers.libraries.posterior import Posterior, is_a, live_gaussian, sampled_names
+from pfplab.importers.libraries.pyro.models import Model, Site
+from pfplab.importers.libraries.pyro.noise import likelihood_noise
+from pfplab.importers.libraries.reading import Reading, ends_in
 
 
-def refuse_other_guides(keys: Collection[str]) -> None:
-    """Refuse the `keys` of a file's tensors if they show a guide that is not diagonal and normal."""
-    owners = {key[: match.start(2)] for key in keys if (match := GUIDE_KEY.fullmatch(key)) and match[2] == "locs"}
-    for key in keys:
-        if guide := _beside_locs(key, owners) or _flat_guide(key, keys) or _BY_CLASS.get(key.partition(".")[0]):
-            raise FormatError(f"{key!r} is of {guide}. {_REMEDY}")
+def read_guide(module: torch.nn.Module, guide: Any, needs_noise: bool) -> Posterior:
+    """The posterior that a live `guide` gives the parameters of `module`."""
+    with pyro.get_param_store().scope():  # so that reading changes neither the guide nor the store
+        sites = _live_sites(guide)
+    shapes: dict[str, Any] = {name: parameter.shape for name, parameter in module.named_parameters()}
+    shapes |= dict.fromkeys(sampled_names(module))
+    dotted = {site.replace("$$$", "."): site for site in sites}
+    # Sites may carry the name of a model that encloses the module.
+    prefixes = {site.removesuffix(name) for site in dotted for name in shapes if ends_in(site, name)}
+    matches = [{name: dotted[prefix + name] for name in shapes if prefix + name in dotted} for prefix in prefixes]
+    best = [match for match in matches if len(match) == max(map(len, matches))]
+    if len(best) != 1:
+        raise InputError(
+            f"The guide's sites ({', '.join(sites)}) do not match the module's parameters ({', '.join(shapes)}) in "
+            "exactly one way. Name the sites after the parameters, or give {parameter name: Gaussian}."
+        )
+    # A module may hold its noise as a PyroSample too, and that is no parameter of a layer.
+    taken = {
+        name: site for name, site in best[0].items() if shapes[name] is not None or name.endswith(("weight", "bias"))
+    }
+    found = Posterior(conventions={"pyro": "scale²"}, unused=[site for site in sites if site not in taken.values()])
+    for name, site in taken.items():
+        mean, std, support = sites[site]
+        _check_is_real(site, support)
+        if shapes[name] not in (None, mean.shape):
+            raise InputError(f"The site {site} has shape {tuple(mean.shape)}, but {name} has {tuple(shapes[name])}.")
+        found.parameters[name] = live_gaussian(name, mean, std**2)
+    if needs_noise:  # the model runs on the data of the guide's first run
+        given, store = guide.prototype_trace.nodes["_INPUT"], pyro.get_param_store()
+        params = {name: value.detach().clone() for name, value in store.named_parameters()}
+        model = Model(guide.model, module, given["args"], given["kwargs"], params, taken)
+        found.noise, found.noise_note = likelihood_noise(model, sites)
+    return found
 
 
-def _beside_locs(key: str, owners: Collection[str]) -> str | None:
-    parts = (key.removeprefix(owner).partition(".") for owner in owners if key.startswith(owner))
-    return next((_BESIDE_LOCS[field] for field, _, site in parts if site and field in _BESIDE_LOCS), None)
+def _live_sites(guide: Any) -> dict[str, Site]:
+    if guide.prototype_trace is None and not is_a(guide, "pyro", "AutoCallable"):
+        raise InputError(f"The {type(guide).__name__} guide has never run. Train it first.")
+    if is_a(guide, "pyro", "AutoGuideList"):
+        return {name: site for part in guide for name, site in _live_sites(part).items()}
+    methods = (getattr(type(guide), method, None) for method in ("forward", "get_posterior"))
+    is_unchanged = all(method is None or method.__module__.startswith("pyro.") for method in methods)
+    if not (is_unchanged and is_a(guide, "pyro", "AutoNormal", "AutoDiagonalNormal", "AutoDelta")):
+        raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
+    supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
+    if is_a(guide, "pyro", "AutoNormal"):
+        return {name: Site._make((*guide._get_loc_and_scale(name), support)) for name, support in supports.items()}
+    if is_a(guide, "pyro", "AutoDiagonalNormal"):
+        pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
+        return {site["name"]: Site(loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
+    return {name: Site(value, 0 * value, constraints.real) for name, value in guide.median().items()}
 
 
-def _flat_guide(key: str, keys: Collection[str]) -> str | None:
-    name = key.rpartition(".")[2]
-    if name != "loc":
-        return _FLOW if name == "_prototype_tensor" else None
-    owner = key.removesuffix(name)
-    if owner.startswith("AutoGuideList.") and not GUIDE_KEY.fullmatch(key) and f"{owner}scale" not in keys:
-        return _BY_CLASS["AutoLaplaceApproximation"]
-    return next((guide for fields, guide in _BESIDE_LOC.items() if all(owner + f in keys for f in fields)), None)
+def match_file(module: torch.nn.Module, x: torch.Tensor, reading: Reading, needs_noise: bool) -> tuple[Any, str]:
+    """Check a file's guide against the sites of a ``PyroModule``. Gives any noise that is needed, and a note on it."""
+    stored = reading.pyro_params or {}
+    model, guide = Model(module, module, (x,), {}, stored, {}), {}
+    found = reading.extras | {source.name: reading.parameters[name] for name, source in reading.sources.items()}
+    with model.running():
+        sites = model.sites({})
+    for name, site in sites.items():
+        value, shape = next((value for key, value in found.items() if ends_in(key, name)), None), site["value"].shape
+        if name.endswith(("weight", "bias")) and value is not None:
+            if value.shape != shape:
+                raise InputError(f"Its {name!r} has shape {value.shape}, but the module's has {tuple(shape)}.")
+            _check_is_real(name, site["fn"].support)
+        if value is None:  # AutoDelta keeps a constrained site's value under its own constraint
+            value = next((value for key, value in stored.items() if key.endswith(f".{name}")), None)
+        if value is not None:
+            parts = (value.mean, value.std) if isinstance(value, Distribution) else (value, 0 * value)
+            mean, std = (torch.tensor(np.array(part)).to(site["value"]) for part in parts)
+            guide[name] = Site(mean, std, site["fn"].support)
+    return likelihood_noise(model, guide) if needs_noise else (None, "")
 
 
-def refuse_bare_means(keys: Collection[str]) -> None:
-    """Name the guide of a state dict that has no posterior, if its `keys` show one."""
-    for key in keys:
-        if key.endswith(".weight_unconstrained"):
-            raise FormatError(
-                f"{key!r} is of an AutoDelta guide, whose state dict does not record its constraints. "
-                "Save the param store, with pyro.get_param_store().save(path)."
-            )
-        if key.rpartition(".")[2] == "loc" and key.removesuffix("loc") + "scale" not in keys:
-            raise FormatError(f"{key!r} has no scale, as in {_BY_CLASS['AutoLaplaceApproximation']}. {_REMEDY}")
-
-
-def which_guide(key: str, is_store: bool) -> InputError:
-    """The question for the user where a file could be of several guides."""
-    own = "'pyro' for AutoNormal" + " before Pyro 1.7" * is_store
-    older = "" if is_store else " and for AutoNormal before Pyro 1.7"
-    return InputError(
-        f"{key!r} does not show which guide wrote it: AutoNormal, AutoNormalMessenger and AutoRegressiveMessenger "
-        f"use the same keys for different posteriors. Name the convention: {own}, or 'pyro-exp' for "
-        f"AutoNormalMessenger{older}. AutoRegressiveMessenger cannot be imported, as its scales multiply the prior's."
-    )
+def _check_is_real(name: str, support: Any) -> None:
+    """Refuse a weight with a constrained support, since a bijection then transforms the guide's normal."""
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    if support is not constraints.real:
+        raise InputError(f"The site {name} is constrained to {support}, so its posterior is not Gaussian.")

@@ -1,4 +1,4 @@
-"""What only running a Pyro model shows: its sites, and what its module returns. Importing this loads Pyro."""
+"""Running a Pyro model, to find its sites, its draws and its module's output. Importing this loads Pyro."""
 
 import contextlib
 import warnings
@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import pyro
 import torch
 from pyro import poutine
-from torch.distributions import Distribution, constraints
-from torch.utils._pytree import tree_leaves
 
 from pfplab.errors import InputError
-from pfplab.importers.libraries.pyro.draws import is_draw
-from pfplab.importers.returned import entrywise
+from pfplab.importers.libraries.posterior import sampled_names
+from pfplab.importers.libraries.reading import Layout
+from pfplab.importers.returned import entrywise, returned_tensors
 
 
 class Site(NamedTuple):
@@ -103,12 +102,10 @@ class Model(NamedTuple):
                 given[f"{self.module.get_submodule(owner)._pyro_name}.{field}".lstrip(".")] = given[site]
         x = x.to(next(iter(weights.values()), x))
         trace = _trace(torch.func.functional_call, given, self.module, weights, (x,))
-        draws = {id(site["value"]): site["fn"] for site in _draws(trace).values()}
-        result = trace.nodes["_RETURN"]["value"]
-        # The import reads a draw as its distribution, and a model that returns nothing as its last draw.
-        leaves = [*draws.values()][-1:] if result is None else [draws.get(id(v), v) for v in tree_leaves(result)]
-        means = (getattr(entrywise(leaf), "loc", None) if isinstance(leaf, Distribution) else leaf for leaf in leaves)
-        return [m.reshape(len(x), -1) for m in means if isinstance(m, torch.Tensor) and m.numel() % len(x) == 0]
+        draws = [(site["value"], site["fn"]) for site in _draws(trace).values()]
+        found = returned_tensors(trace.nodes["_RETURN"]["value"], draws)
+        means = (each.tensor for each in found if each.is_returned and not (each.of_normal and each.meaning == "std"))
+        return [mean.reshape(len(x), -1) for mean in means if mean.numel() % len(x) == 0]
 
 
 def _trace(function: Callable[..., Any], given: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -118,28 +115,59 @@ def _trace(function: Callable[..., Any], given: Mapping[str, Any], /, *args: Any
 
 def _draws(trace: Any) -> dict[str, Any]:
     sites = {name: node for name, node in trace.nodes.items() if node["type"] == "sample"}
-    return {name: site for name, site in sites.items() if is_draw(site) and not poutine.util.site_is_subsample(site)}
+    return {name: site for name, site in sites.items() if _is_draw(site) and not poutine.util.site_is_subsample(site)}
 
 
 def _first_tensor(args: Any, kwargs: Mapping[str, Any]) -> Any:
     return next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor) and value.ndim), None)
 
 
-def of_module(module: torch.nn.Module, x: torch.Tensor, params: Mapping[str, Any]) -> Model:
-    """A module as the model, on the inputs `x`."""
-    return Model(module, module, (x,), {}, params, {})
+def site_layout(module: torch.nn.Module, x: torch.Tensor) -> Layout:
+    """The shapes of the sites that a flat guide of a ``PyroModule`` holds, in order."""
+    with (model := Model(module, module, (x,), {}, {}, {})).running():
+        sites = model.sites({})
+    *names, last = sites
+    names += [last] * last.endswith(tuple(sampled_names(module)))  # any other last site is the likelihood
+    return {name: tuple(sites[name]["value"].shape) for name in names}
 
 
-def of_guide(module: torch.nn.Module, guide: Any, site_of: Mapping[str, str]) -> Model:
-    """The model of a guide that has run, on the data of its first run."""
-    given, store = guide.prototype_trace.nodes["_INPUT"], pyro.get_param_store()
-    params = {name: value.detach().clone() for name, value in store.named_parameters()}
-    return Model(guide.model, module, given["args"], given["kwargs"], params, site_of)
+class Draws(poutine.messenger.Messenger):
+    """While active, adds each value that a model draws to `found`, with its distribution."""
+
+    def __init__(self, found: list[tuple[Any, Any]]) -> None:
+        super().__init__()
+        self.found = found
+
+    def _pyro_post_sample(self, site: Any) -> None:
+        if _is_draw(site):
+            self.found.append((site["value"], site["fn"]))
 
 
-def check_is_real(name: str, support: Any) -> None:
-    """Refuse a weight whose posterior a bijection has bent."""
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
-    if support is not constraints.real:
-        raise InputError(f"The site {name} is constrained to {support}, so its posterior is not Gaussian.")
+class TrainedParams(poutine.messenger.Messenger):
+    """While active, a ``pyro.param`` that is no attribute of `module` has its trained value, whatever the store holds.
+
+    That is its unconstrained value among a file's `params`, or without a file the value that the store has now.
+    """
+
+    def __init__(self, module: torch.nn.Module, params: Mapping[str, Any] | None) -> None:
+        super().__init__()
+        self._params, self._stored = params, {name: value.detach() for name, value in pyro.get_param_store().items()}
+        parts = [part for part in module.modules() if isinstance(part, pyro.nn.PyroModule)]
+        fields = ((part, field) for part in parts for field in (*part._parameters, *part._pyro_params))
+        self._own = {f"{part._pyro_name}.{field}".lstrip(".") for part, field in fields}
+
+    def _pyro_param(self, site: Any) -> None:
+        if (name := site["name"]) in self._own or "$$$" in name:  # pyro.module names its parameters so
+            return
+        if self._params is None:
+            site["value"] = self._stored[name].cpu() if name in self._stored else None
+        elif name in self._params:
+            constrain = torch.distributions.transform_to(site["kwargs"]["constraint"])
+            site["value"] = constrain(torch.tensor(self._params[name]))
+        else:
+            raise InputError(f"The file lacks its pyro.param {name!r}. Save pyro.get_param_store(), which holds it.")
+
+
+def _is_draw(site: Any) -> bool:
+    """``pyro.deterministic`` and ``pyro.factor`` make sample sites too."""
+    return not (site["infer"].get("_deterministic") or isinstance(site["fn"], pyro.distributions.Unit))

@@ -8,8 +8,8 @@ import torch
 from torch.distributions import Normal, biject_to
 
 from pfplab.importers.libraries.pyro.models import Model, Site
-from pfplab.importers.report import listed
 from pfplab.importers.returned import affine_slope, entrywise
+from pfplab.names import listed
 
 _PROBES = 8
 _MAX_LATENTS = 4096

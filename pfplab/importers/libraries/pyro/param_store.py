@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pfplab.importers.report import listed
+from pfplab.names import listed
 
 
 class _Stale(NamedTuple):

@@ -1,10 +1,11 @@
-"""Checks that an imported network is random in the same way as its source, and the warnings if it is not."""
+"""Warnings about Flipout, which gives each position of a convolution its own noise. pfplab draws whole weights."""
 
 import math
+from typing import Any
 
 from pfplab.distributions.base import Distribution
-from pfplab.importers.report import listed
 from pfplab.layers.linear import Linear
+from pfplab.names import listed
 from pfplab.network import Network, Path, layer_inputs
 
 _CONSEQUENCE = (
@@ -18,6 +19,11 @@ UNRECORDED = (
     f"position its own noise. If they do, note that {_CONSEQUENCE} "
     "Give the trained module as the architecture to settle it."
 )
+
+
+def is_flipout(module: Any) -> bool:
+    """Whether a library's live layer multiplies its noise by random signs."""
+    return any(cls.__name__.endswith("Flipout") for cls in type(module).__mro__)
 
 
 def flipout_warning(names: list[str]) -> str:
