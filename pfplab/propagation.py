@@ -9,7 +9,6 @@ import numpy as np
 from pfplab.backend import Backend, Moments, NumpyBackend
 from pfplab.checks import check_size
 from pfplab.chunks import chunks
-from pfplab.covariance import COVARIANCES as COVARIANCES
 from pfplab.covariance import mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
@@ -73,11 +72,6 @@ def head_of_pass(net: Network, covariance: str, uncertain: bool = False) -> Head
         return head
     logits = Network(head.layers, net.input_shape)
     return replace(head, scale_share=net.adaptation.scale_share if net.adaptation else default_scale_share(logits))
-
-
-def has_covariance(net: Network, covariance: str, uncertain: bool = False) -> bool:
-    """Whether the pass gives a covariance between the outputs."""
-    return mode_for(covariance, net, uncertain).has_covariance(net)
 
 
 def run_moments(ops: Backend, layers: Sequence[Layer], x: Moments, covariance: str = "diagonal") -> Moments:

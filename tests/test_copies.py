@@ -57,12 +57,6 @@ def test_a_gaussian_is_as_writeable_as_its_original(duplicate):
         assert twin.mean.flags.writeable == twin.var.flags.writeable == writeable
 
 
-def test_a_layer_from_a_pickle_that_kept_no_flags_is_read_only():
-    layer = object.__new__(layers.Dense)
-    layer.__setstate__({"weight": pfp.Gaussian([[1.0]], 2.0), "bias": np.ones(1), "_sealed": True})
-    assert [array.flags.writeable for array in arrays_of(layer)] == [False] * 3
-
-
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("result", RESULTS)

@@ -1,5 +1,1 @@
 """Monte-Carlo sampling. It uses nothing but the ordinary forward pass."""
-
-from pfplab.sampling.draws import sample
-
-__all__ = ["sample"]

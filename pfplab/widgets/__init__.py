@@ -1,6 +1,6 @@
 """Interactive figures for notebooks."""
 
-from pfplab.widgets.explorer import Explorer, explore
+from pfplab.widgets.explorer.widget import Explorer, explore
 from pfplab.widgets.live import LiveFigure
 from pfplab.widgets.picker import pick_image
 from pfplab.widgets.repairs import explore_repairs

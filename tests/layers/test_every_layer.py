@@ -14,10 +14,10 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.analysis.speed.onnx_twin import onnx_session
 from pfplab.backend import Moments
-from pfplab.covariance import COVARIANCES
+from pfplab.covariance import COVARIANCES, mode_for
 from pfplab.distributions import Distribution
 from pfplab.network import run_forward
-from pfplab.propagation import has_covariance, run_moments
+from pfplab.propagation import run_moments
 from pfplab.training.backend import TorchBackend
 from tests.layers.examples import EXAMPLES
 from tests.support import (
@@ -122,7 +122,7 @@ def test_every_mode_gives_a_valid_gaussian_for_each_example_alone(example, x, co
     net = correlated(example)
     out, single = pfp.propagate(net, x, covariance), pfp.propagate(net, x[1:], covariance)
     pfp.Gaussian(out.mean, out.var, out.cov)  # refuses what is no covariance
-    assert (out.cov is not None) == has_covariance(net, covariance)
+    assert (out.cov is not None) == mode_for(covariance, net).has_covariance(net)
     for name in ("mean", "var") if out.cov is None else ("mean", "var", "cov"):
         assert_allclose(getattr(single, name), getattr(out[1:], name), atol=1e-12)
     assert pfp.propagate(net, x[:0], covariance).shape == (0, 3)

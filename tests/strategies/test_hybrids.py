@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit
 
 import pfplab as pfp
+from pfplab.covariance import COVARIANCES
 from pfplab.layers import AvgPool2d, Conv2d, Dense, Dropout, Flatten, ReLU, Residual, Softmax
-from pfplab.propagation import COVARIANCES
 from pfplab.sampling.noise import METHODS
 from pfplab.strategies import hybrids
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.plots.dashboard import mosaic
+from pfplab.plots.dashboard.tiles import mosaic
 from pfplab.sampling.noise import Noise
 from pfplab.widgets.explorer import experiment
 from pfplab.widgets.explorer.edits import Edit, apply

@@ -7,9 +7,11 @@ import numpy as np
 
 from pfplab.distributions.gaussian import unchecked
 from pfplab.fidelity.measure import TRUSTED
-from pfplab.plots.dashboard import Canvas, InputPanel, LayerMaps, OutputPanels, OverviewPanel
-from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, wrapped
-from pfplab.plots.dashboard.outputs import PINNED
+from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, Canvas, wrapped
+from pfplab.plots.dashboard.example import InputPanel
+from pfplab.plots.dashboard.maps import LayerMaps
+from pfplab.plots.dashboard.outputs import PINNED, OutputPanels
+from pfplab.plots.dashboard.overview import OverviewPanel
 from pfplab.plots.theme import PFP, SAMPLING
 from pfplab.widgets.explorer.experiment import Experiment, Readout, Settings
 from pfplab.widgets.explorer.survey import Survey
