@@ -20,7 +20,7 @@ from pfplab.compiler.codegen.build import _lower, build, scheduled_module
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan import records
-from pfplab.compiler.plan.program import Call, Program
+from pfplab.compiler.plan.program import KernelCall, Program
 from pfplab.compiler.plan.records import Trial
 from pfplab.compiler.plan.stages import Contraction
 from pfplab.compiler.target import SSE, Cpu
@@ -224,7 +224,7 @@ def test_the_kernels_are_those_that_stored_trials_were_measured_with():
     plain = Contraction(window=Window((2, 2)), input_size=(3, 5), **sizes, **layout)
     code = ""
     for kernel in (plain, replace(plain, joint=True, squares=True), replace(plain, half=True, slides=True)):
-        program = Program(Options(target=SSE), {}, {}, 1, ((Call(kernel, (), "", ()),),), 0, 0)
+        program = Program(Options(target=SSE), {}, {}, 1, ((KernelCall(kernel, (), "", ()),),), 0, 0)
         code += _lower(scheduled_module(program))["pfp_contraction_0"].script()
     assert hashlib.sha256(code.encode()).hexdigest()[:16] == "d2385c4259106eba"
 
