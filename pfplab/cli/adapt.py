@@ -7,18 +7,18 @@ import typer
 
 import pfplab
 from pfplab.cli import data_options as own
-from pfplab.cli.model_options import Architecture, Convention, Model, Noise, Preprocessing, Rescale, Task, open_model
+from pfplab.cli import model_options as opt
 from pfplab.cli.report import Seed
 
 
 def adapt(
-    model: Model,
+    model: opt.Model,
     inputs: Annotated[str, typer.Argument(help=f"About 32 inputs like those that the model will get: {own.FORMATS}.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("adapted.safetensors"),
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    rescale: Rescale = 1.0,
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    rescale: opt.Rescale = 1.0,
     draws: Annotated[int, typer.Option(min=2, help="The draws to fit on.")] = 256,
     seed: Seed = 0,
     ignore: own.Ignore = None,
@@ -26,12 +26,12 @@ def adapt(
     divide_by: own.DivideBy = 1.0,
     decimal: own.Decimal = None,
     header: own.Header = None,
-    task: Task = None,
-    noise: Noise = None,
+    task: opt.Task = None,
+    noise: opt.Noise = None,
 ) -> None:
     """Find the cheapest way to predict like sampling, from a few unlabelled inputs, and save the model."""
     out = own.output_path(out, model, inputs)
-    net = open_model(model, architecture, normalize, convention, rescale, task, noise)
+    net = opt.open_model(model, architecture, normalize, convention, rescale, task, noise)
     data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
     adapted = pfplab.adapt(net, data.x, n=draws, seed=seed)
     typer.echo(adapted.adaptation)

@@ -8,18 +8,18 @@ import typer
 
 import pfplab
 from pfplab.analysis.speed.methods import METHODS
+from pfplab.cli import model_options as opt
 from pfplab.cli.board_options import Key, Rpc, Target, Timeout, Tracker, open_board
-from pfplab.cli.model_options import Architecture, Convention, Covariance, Model, Preprocessing, Tuned, open_model
 from pfplab.cli.report import save_figure, writable_folder
 from pfplab.errors import InputError
 
 
 def bench(
-    model: Model = "lenet5",
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    covariance: Covariance = "auto",
+    model: opt.Model = "lenet5",
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    covariance: opt.Covariance = "auto",
     batch_sizes: Annotated[str, typer.Option(help="The batch sizes, with commas between them.")] = "1,10,100",
     draws: Annotated[str, typer.Option(help="The numbers of draws for the methods that sample.")] = "10,30,100",
     methods: Annotated[
@@ -35,7 +35,7 @@ def bench(
     key: Key = "",
     target: Target = None,
     timeout: Timeout = 10,
-    tuned: Tuned = True,
+    tuned: opt.Tuned = True,
 ) -> None:
     """Time PFP beside the deterministic twin, sampling and other runtimes.
 
@@ -46,7 +46,7 @@ def bench(
     board = open_board(rpc, tracker, key, target, timeout)
     if board and (ablation or threads > 1):
         raise InputError("A board is timed on one thread and without --ablation. Leave out --threads and --ablation.")
-    net, out = open_model(model, architecture, normalize, convention, rescale=1), writable_folder(out)
+    net, out = opt.open_model(model, architecture, normalize, convention, rescale=1), writable_folder(out)
     common: dict[str, Any] = {"batch_sizes": sizes, "covariance": covariance, "seconds": seconds}
     named: dict[str, Any] = {"name": Path(model).name, "tuned": tuned}
 
@@ -61,13 +61,11 @@ def bench(
     if profile:
         settings: dict[str, Any] = {"batch_size": sizes[0], "unscheduled": True, "seconds": seconds}
         if board:
-            result = replace(result, profile=board.profile(net, covariance=covariance, **settings))
+            found = board.profile(net, covariance=covariance, **settings)
         else:
-            result = replace(
-                result,
-                profile=pfplab.profile(pfplab.compile(net, covariance, tuned=tuned, strategy="pass"), **settings),
-            )
-        _show(result.profile, out / "profile.png")
+            found = pfplab.profile(pfplab.compile(net, covariance, tuned=tuned, strategy="pass"), **settings)
+        _show(found, out / "profile.png")
+        result = replace(result, profile=found)
         result.save(out / "bench.json")
     if ablation:
         result = replace(result, ablation=pfplab.ablation(net, threads=max(threads, 2), **common))

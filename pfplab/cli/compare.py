@@ -6,37 +6,25 @@ from typing import Annotated, Any
 import typer
 
 from pfplab.cli import data_options as own
-from pfplab.cli.model_options import (
-    DEFAULT_DATA,
-    Architecture,
-    Convention,
-    Covariance,
-    Model,
-    Noise,
-    Preprocessing,
-    Rescale,
-    Task,
-    data_of,
-    open_model,
-)
+from pfplab.cli import model_options as opt
 from pfplab.cli.report import DRAWS, IMAGES, Draws, Out, Seed, report, report_on_files, report_on_regression_set
 from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
 from pfplab.errors import InputError
 
 
 def compare(
-    model: Model,
+    model: opt.Model,
     inputs: Annotated[str | None, typer.Argument(help=f"Your own inputs: {own.FORMATS}.")] = None,
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    rescale: Rescale = 1.0,
-    covariance: Covariance = "auto",
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    rescale: opt.Rescale = 1.0,
+    covariance: opt.Covariance = "auto",
     data: Annotated[
         str | None,
         typer.Option(
             help=f"What the model has learnt: mnist, fashion-mnist, {', '.join(REGRESSION_SETS)}.",
-            show_default=DEFAULT_DATA,
+            show_default=opt.DEFAULT_DATA,
         ),
     ] = None,
     split: Annotated[
@@ -63,15 +51,15 @@ def compare(
     decimal: own.Decimal = None,
     header: own.Header = None,
     latency: Annotated[bool, typer.Option(help="Time both methods, for up to about three seconds.")] = True,
-    task: Task = None,
-    noise: Noise = None,
+    task: opt.Task = None,
+    noise: opt.Noise = None,
 ) -> None:
     """Compare PFP with sampling on a model of your choice.
 
     Without INPUTS, the model classifies MNIST or Fashion-MNIST, and the other is the unfamiliar data. A regressor
     takes --data sine or a UCI set. A checkpoint needs --architecture and --normalize.
     """
-    net = open_model(model, architecture, normalize, convention, rescale, task, noise)
+    net = opt.open_model(model, architecture, normalize, convention, rescale, task, noise)
     title = model if rescale == 1 else f"{model} with variances times {rescale:g}"
     options: dict[str, Any] = {"seed": seed, "covariance": covariance, "latency": latency}
     if inputs is not None:
@@ -85,7 +73,7 @@ def compare(
         return
     if any((labels, target, unfamiliar, ignore, classes, resize, decimal, divide_by != 1, header is not None)):
         raise InputError("These options describe your own data. Name them too: pfplab compare MODEL INPUTS.")
-    data = data_of(model, data)
+    data = opt.data_of(model, data)
     if fold is not None and data not in UCI_SETS:
         raise InputError(f"Only the UCI sets have folds, and {data} is not one. Leave out --fold.")
     if fold is None and data in UCI_SETS:

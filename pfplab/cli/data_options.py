@@ -85,7 +85,6 @@ def with_classes(net: Network, text: str | None) -> Network:
         return net
     named = with_class_names(net, [name.strip() for name in text.split(",")])
     if net.class_names not in (None, named.class_names):
-        typer.echo(
-            f"Note: --classes renames the model's classes {listed(net.class_names or (), quote=True)}.", err=True
-        )
+        old = listed(net.class_names or (), quote=True)
+        typer.echo(f"Note: --classes renames the model's classes {old}.", err=True)
     return named

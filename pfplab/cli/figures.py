@@ -9,7 +9,7 @@ import typer
 
 from pfplab.checks import as_choice
 from pfplab.cli import data_options as own
-from pfplab.cli.model_options import Architecture, Convention, Covariance, Preprocessing, Rescale, open_model
+from pfplab.cli import model_options as opt
 from pfplab.datasets import ScaleWarning
 from pfplab.datasets.images import IMAGE_SETS
 from pfplab.errors import InputError
@@ -27,7 +27,7 @@ def figures(
     quick: Annotated[bool, typer.Option("--quick", help="Use few examples and draws.")] = False,
     out: Annotated[Path, typer.Option(help="The folder for the files.")] = Path("pfplab-figures"),
     width: Annotated[float, typer.Option(help="Of each figure, in inches: from 3.3 to 7.")] = WIDTH,
-    covariance: Covariance = "auto",
+    covariance: opt.Covariance = "auto",
     seed: Annotated[int, typer.Option(min=0, help="Decides the samples of the data and the draws.")] = 0,
     refresh: Annotated[bool, typer.Option("--refresh", help="Compute cached tables again, for new timings.")] = False,
     download: Annotated[bool, typer.Option("--download", help="Fetch data and checkpoints not at hand.")] = False,
@@ -39,10 +39,10 @@ def figures(
         list[str] | None,
         typer.Option(help="A name, a saved model or a checkpoint. Repeat it for more.", show_default="lenet5, mlp"),
     ] = None,
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    rescale: Rescale = 1.0,
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    rescale: opt.Rescale = 1.0,
     data: Annotated[
         str | None, typer.Option(help=f"The familiar inputs: {', '.join(IMAGE_SETS)}, or {own.FORMATS}.")
     ] = None,
@@ -78,7 +78,7 @@ def figures(
     for title, name in titled(model or (list(PAPER_MODELS) if paper else ["lenet5", "mlp"])).items():
         check_available(name, download)
         shown = title if rescale == 1 else f"{title} (variances × {rescale:g})"
-        models[shown] = open_model(name, architecture, normalize, convention, rescale)
+        models[shown] = opt.open_model(name, architecture, normalize, convention, rescale)
     net = own.with_classes(max(models.values(), key=lambda net: len(net.names)), classes)
     read = own.Reader(net, ignore, resize, divide_by, decimal, header)
     for role, path in paths.items():

@@ -8,19 +8,7 @@ import typer
 
 import pfplab
 from pfplab.cli import data_options as own
-from pfplab.cli.model_options import (
-    Architecture,
-    Convention,
-    Covariance,
-    FixedDraws,
-    Model,
-    Noise,
-    Preprocessing,
-    Rescale,
-    Strategy,
-    Task,
-    open_model,
-)
+from pfplab.cli import model_options as opt
 from pfplab.errors import warn_of_nothing_random
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
@@ -29,28 +17,28 @@ from pfplab.prediction import RegressionPrediction
 
 
 def predict(
-    model: Model,
+    model: opt.Model,
     inputs: Annotated[str, typer.Argument(help=f"The inputs: {own.FORMATS}.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    rescale: Rescale = 1.0,
-    covariance: Covariance = "auto",
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    rescale: opt.Rescale = 1.0,
+    covariance: opt.Covariance = "auto",
     ignore: own.Ignore = None,
     classes: own.Classes = None,
     resize: own.Resize = False,
     divide_by: own.DivideBy = 1.0,
     decimal: own.Decimal = None,
     header: own.Header = None,
-    task: Task = None,
-    noise: Noise = None,
-    strategy: Strategy = "auto",
-    draws: FixedDraws = None,
+    task: opt.Task = None,
+    noise: opt.Noise = None,
+    strategy: opt.Strategy = "auto",
+    draws: opt.FixedDraws = None,
 ) -> None:
     """Write each input's prediction and its uncertainty to a CSV file."""
     out = own.output_path(out, model, inputs)
-    net = own.with_classes(open_model(model, architecture, normalize, convention, rescale, task, noise), classes)
+    net = own.with_classes(opt.open_model(model, architecture, normalize, convention, rescale, task, noise), classes)
     data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
     if is_certain(net):
         warn_of_nothing_random()

@@ -5,20 +5,20 @@ from typing import Annotated
 import typer
 
 import pfplab
+from pfplab.cli import model_options as opt
 from pfplab.cli.board_options import Key, Rpc, Target, Timeout, Tracker, open_board
-from pfplab.cli.model_options import Architecture, Convention, Covariance, Model, Preprocessing, open_model
 from pfplab.compiler.options import DTYPES
 
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def tune(
-    model: Model,
+    model: opt.Model,
     seconds: Annotated[float, typer.Option(help="The time budget. 0 only reports what is stored.")] = 60,
-    architecture: Architecture = None,
-    normalize: Preprocessing = None,
-    convention: Convention = None,
-    covariance: Covariance = "auto",
+    architecture: opt.Architecture = None,
+    normalize: opt.Preprocessing = None,
+    convention: opt.Convention = None,
+    covariance: opt.Covariance = "auto",
     dtype: Annotated[str, typer.Option(help=f"The type to compile in: {' or '.join(DTYPES)}.")] = "float32",
     seed: Annotated[int, typer.Option(help="Decides the random draws of the search.")] = 0,
     rpc: Rpc = None,
@@ -33,7 +33,7 @@ def tune(
     trial, and the same command carries on.
     """
     board = open_board(rpc, tracker, key, target, timeout)
-    net = open_model(model, architecture, normalize, convention, 1.0)
+    net = opt.open_model(model, architecture, normalize, convention, 1.0)
     result = (board.tune if board else pfplab.tune)(net, seconds, covariance=covariance, dtype=dtype, seed=seed)
     typer.echo(result)
     if result.interrupted:
