@@ -24,14 +24,14 @@ _KEPT_BYTES = 1 << 29
 _MOST_DRAWS_AT_ONCE = 1024
 
 
-def compile_draws(net: Network, threads: int) -> "Draws":
+def compile_draws(net: Network, threads: int) -> "CompiledDraws":
     """`DrawnNoise` if all randomness is local, since that is quicker, and otherwise `DrawnWeights`."""
     random = [layer for _, layer in net.walk() if is_random(layer)]
     local = random and all(isinstance(layer, LocalLinear) for layer in random)
     return DrawnNoise(net, threads) if local else DrawnWeights(net, threads)
 
 
-class Draws(ABC):
+class CompiledDraws(ABC):
     """The compiled form of `pfplab.sampling.draws.fill_draws`.
 
     It keeps the random numbers that it drew last, if they fit 512 MiB. They serve that run and any shorter one.
@@ -66,7 +66,7 @@ class Draws(ABC):
     def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None: ...
 
 
-class DrawnWeights(Draws):
+class DrawnWeights(CompiledDraws):
     """Each draw has its own weights, and runs over the whole batch."""
 
     def __init__(self, net: Network, threads: int) -> None:
@@ -82,7 +82,7 @@ class DrawnWeights(Draws):
         self._kernel.repeat(drawn[0], as_operand(x, _OPTIONS.dtype), out)
 
 
-class DrawnNoise(Draws):
+class DrawnNoise(CompiledDraws):
     """All draws have the same weights and take their noise as inputs, so they are the rows of one batch."""
 
     def __init__(self, net: Network, threads: int) -> None:

@@ -72,8 +72,7 @@ def compile(
     laid_out = channels_last(net) if as_choice(layout, ("NCHW", "NHWC"), "layout") == "NHWC" else as_network(net)
     if not isinstance(schedule, Schedule | None):
         raise InputError(f"schedule must be a pfp.Schedule, such as pfp.Schedule.none(), but is {schedule!r}.")
-    options = Options(as_precision(dtype), schedule or Schedule())
-    options = replace(options, tuned=as_flag(tuned, "tuned"))
+    options = Options(as_precision(dtype), schedule or Schedule(), tuned=as_flag(tuned, "tuned"))
     covariance, threads = as_mode(covariance), as_int(threads, "threads")
     return CompiledModel(laid_out, covariance, threads, options, choose(net, covariance, strategy, n, seed))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_choice, as_int, check_size
-from pfplab.compiler.draws import Draws, compile_draws
+from pfplab.compiler.draws import CompiledDraws, compile_draws
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.network import Network, as_inputs, as_network
@@ -18,7 +18,7 @@ from pfplab.sampling.local import reparameterised
 from pfplab.sampling.noise import INPUT_SITE, METHODS, Noise
 
 # What this process compiled last as an executor's worker, under the key of the sampler that asked for it.
-_worker_draws: dict[str, Draws] = {}
+_worker_draws: dict[str, CompiledDraws] = {}
 _worker_lock = threading.Lock()
 
 
@@ -85,7 +85,7 @@ class CompiledSampler:
         return f"CompiledSampler({self.net.input_shape} -> {self.net.output_shape}, {settings})"
 
 
-def _fill(draws: Draws, noise: Noise, x: Any, out: np.ndarray, progress: bool = False, first: int = 0) -> None:
+def _fill(draws: CompiledDraws, noise: Noise, x: Any, out: np.ndarray, progress: bool = False, first: int = 0) -> None:
     if isinstance(x, Gaussian):
         draws.fill(noise, lambda part: noise.values(INPUT_SITE, part, x), out, progress, first=first)
     else:

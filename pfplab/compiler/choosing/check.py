@@ -48,20 +48,20 @@ _DECIDING_CODE = (
 )
 
 
-class Finding(NamedTuple):
+class PassCheck(NamedTuple):
     """Whether the pass `holds`, and why, as a clause."""
 
     holds: bool
     reason: str
 
 
-def check_pass(net: Network) -> Finding:
-    """The finding for a network that has a task and is not adapted. It is cached on disk."""
+def check_pass(net: Network) -> PassCheck:
+    """The check of a network that has a task and is not adapted. It is cached on disk."""
     if is_exact(net.body):
-        return Finding(True, "the pass is exact")
+        return PassCheck(True, "the pass is exact")
     path = cache_dir("choices") / f"{digest(net, source_digest(*_DECIDING_CODE))[:32]}.json"
     with suppress(OSError, ValueError, TypeError):
-        return Finding(**json.loads(path.read_bytes()))
+        return PassCheck(**json.loads(path.read_bytes()))
     with busy("Checking the pass against sampling"), warnings.catch_warnings(action="ignore"):
         found = _check(giving_logits(net))
     with suppress(UnavailableError), atomic_write(path) as temporary:  # the kernels' cache will warn
@@ -75,18 +75,18 @@ def with_default_fit(net: Network) -> Network:
     return with_adaptation(net, replace(default_fit(net.body), scale_share=share))
 
 
-def _check(net: Network) -> Finding:
+def _check(net: Network) -> PassCheck:
     try:
         with np.errstate(all="ignore"):
             return _measure(net)
     except MemoryError:  # that says nothing of the network, so it must not be cached
         raise
     except Exception as error:  # a user's layer may refuse the inputs in any way, and any network may overflow
-        return Finding(False, f"the pass could not be checked on synthetic inputs ({type(error).__name__})")
+        return PassCheck(False, f"the pass could not be checked on synthetic inputs ({type(error).__name__})")
 
 
-def _measure(net: Network) -> Finding:
-    kinds, too_large = synthetic_inputs(net, _INPUTS), Finding(False, "the pass cannot be checked within a minute")
+def _measure(net: Network) -> PassCheck:
+    kinds, too_large = synthetic_inputs(net, _INPUTS), PassCheck(False, "the pass cannot be checked within a minute")
     x, (once, each) = np.concatenate(list(kinds.values())), FixedDraws(net.body, DRAWS, 0).work
     if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_MINUTE) > 1:
         return too_large
@@ -97,7 +97,7 @@ def _measure(net: Network) -> Finding:
     results = {name: propagate(net, inputs) for name, inputs in kinds.items()}
     widest = max(np.median(result.std) for result in results.values())
     if has_dropout(net) and net.head.name != "regression" and widest > _WIDEST_DROPOUT:
-        return Finding(False, "dropout makes the logits vary too widely for the pass to be checked without data")
+        return PassCheck(False, "dropout makes the logits vary too widely for the pass to be checked without data")
 
     draws, scores = np.split(long_run(net.body, x, _DRAWS, seed=0), len(kinds), axis=1), []
     is_mild = net.head.name != "regression" and widest < _MILD_NOISE
@@ -106,9 +106,9 @@ def _measure(net: Network) -> Finding:
         scores.append(Yardstick(net.head.draws(some)).measure(result))
         bar = _FAIRLY if is_mild or name in EXTREME_KINDS else _CLEARLY
         if faults := (bar._replace(ratio=_RATIO_IF_DEEP) if is_deep else bar).faults(scores[-1]):
-            return Finding(False, f"the pass was checked on {name}, where {' and '.join(faults)}")
+            return PassCheck(False, f"the pass was checked on {name}, where {' and '.join(faults)}")
     worth, ratios = min(_DRAWS // 4, *(each.worth for each in scores)), [each.ratio for each in scores]
-    return Finding(
+    return PassCheck(
         True,
         f"on synthetic inputs the pass is worth at least {worth:.0f} draws, "
         f"with an information ratio of {min(ratios):.2f} to {max(ratios):.2f}",

@@ -1,7 +1,7 @@
 """A program of fixed draws: what comes before the noise runs once, then each draw, then what sums them up."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,6 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import ALIGNMENT, Address, DrawLoop, KernelCall, Program, aligned_bytes, assemble
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.trace.graph import Node, in_order, users_of
-from pfplab.errors import InputError
 
 Lowered = tuple[Program, np.ndarray]
 
@@ -53,8 +52,6 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
     for name, shape in (first.outputs | last.inputs).items():
         starts[name], end = end, end + round_up(math.prod(shape) * itemsize, ALIGNMENT)
     workspace_bytes = end + max(part.workspace_bytes for part in parts)
-    if max(workspace_bytes, weights.size) >= 1 << 31:
-        raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
 
     def moved(part: Program, weights_start: int, between: Iterable[str]) -> list[tuple[KernelCall, ...]]:
         def move(address: Address) -> Address:
@@ -65,7 +62,7 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
             shift = {"weights": weights_start, "workspace": end}.get(address.base, 0)
             return replace(address, offset=address.offset + shift)
 
-        return _with_addresses(part, move)
+        return [tuple(replace(c, addresses=tuple(map(move, c.addresses))) for c in calls) for calls in part.segments]
 
     segments = moved(first, 0, first.outputs), moved(each, each_start, starts), moved(last, last_start, last.inputs)
     loop = DrawLoop(range(len(segments[0]), len(segments[0]) + len(segments[1])), n, each.chunk)
@@ -73,10 +70,3 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
     joined = tuple(segment for some in segments for segment in some)
     program = Program(first.options, first.inputs, last.outputs, 1, joined, workspace_bytes, weights.size, traces, loop)
     return program, weights
-
-
-def _with_addresses(program: Program, move: Callable[[Address], Address]) -> list[tuple[KernelCall, ...]]:
-    return [
-        tuple(replace(call, addresses=tuple(map(move, call.addresses))) for call in segment)
-        for segment in program.segments
-    ]

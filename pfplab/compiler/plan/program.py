@@ -83,6 +83,10 @@ class Program:
     traces: tuple[tuple[Contraction, str], ...] = ()
     loop: DrawLoop | None = None
 
+    def __post_init__(self) -> None:
+        if max(self.workspace_bytes, self.weight_bytes) >= 1 << 31:
+            raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
+
     @property
     def dtype(self) -> str:
         return self.options.dtype
@@ -125,8 +129,6 @@ def assemble(
         rows = _place_weights(own, dtype, places)
         places |= {buffer: Address("weights", weights.size + places[buffer].offset, rows.shape[1]) for buffer in own}
         weights = np.hstack([weights, rows.reshape(1, -1)])
-    if max(workspace_bytes, weights.shape[1]) >= 1 << 31:
-        raise InputError("A compiled network's weights and its working memory must each stay under 2 GiB.")
 
     def address(buffer: Buffer, offset: int) -> Address:
         start = Address(buffer.port, 0, buffer.size * itemsize) if buffer.port else places[buffer]

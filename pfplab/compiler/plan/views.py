@@ -99,11 +99,6 @@ def parts_of(exprs: Iterable[Expr]) -> list[View | Apply]:
     return list(done)
 
 
-def views_of(exprs: Iterable[Expr]) -> list[View]:
-    """The views that `exprs` read."""
-    return [part for part in parts_of(exprs) if isinstance(part, View)]
-
-
 def map_views(exprs: Sequence[Expr], change: Callable[[View], View]) -> list[Expr]:
     """`exprs` with every view changed."""
     new: dict[Expr, Expr] = {}
@@ -119,10 +114,9 @@ def reindex(expr: Expr, how: Callable[[np.ndarray], np.ndarray]) -> Expr:
 
 def layout_of(exprs: Iterable[Expr], rank: int) -> list[int]:
     """The order in memory of the largest view that `exprs` read, preferring activations to constants."""
-    views = views_of(exprs)
-    if not views:
-        return list(range(rank))
-    return max(
-        views,
-        key=lambda v: (v.buffer.values is None, math.prod(n for n, s in zip(v.shape, v.strides, strict=True) if s)),
-    ).order
+
+    def size(view: View) -> int:
+        return math.prod(length for length, stride in zip(view.shape, view.strides, strict=True) if stride)
+
+    views = [part for part in parts_of(exprs) if isinstance(part, View)]
+    return max(views, key=lambda view: (view.buffer.values is None, size(view))).order if views else list(range(rank))

@@ -24,7 +24,7 @@ _DIGEST_BYTES = 32
 _building = threading.Lock()
 
 
-class Library(NamedTuple):
+class EntryPoints(NamedTuple):
     """The entry points that `codegen.driver` describes. They take addresses as integers."""
 
     run: Callable[..., None]
@@ -33,7 +33,7 @@ class Library(NamedTuple):
     bind: Callable[..., Callable[[], None]]
 
 
-def load(program: Program, cached: bool = True) -> Library:
+def load(program: Program, cached: bool = True) -> EntryPoints:
     """The compiled program. It needs TVM only if the cache has none that loads, or if no C compiler links it."""
     key = hashlib.sha256(repr((program, _code_version())).encode()).hexdigest()[:32]
     pointers, folder = 2 + len(program.inputs) + len(program.outputs), cache_dir("kernels")
@@ -100,7 +100,7 @@ def _llvm_ir(program: Program) -> bytes:
 
 
 @functools.cache
-def _open_shared(code: bytes, pointers: int) -> Library:
+def _open_shared(code: bytes, pointers: int) -> EntryPoints:
     # A private copy, because a change to a loaded file would crash the interpreter.
     with scratch() as folder:
         (folder / "kernel.so").write_bytes(code)
@@ -119,17 +119,17 @@ def _open_shared(code: bytes, pointers: int) -> Library:
         unchecked = library["pfp_run"]  # a fresh function without argtypes converts nothing
         return functools.partial(unchecked, *map(ctypes.c_void_p, args[:-1]), ctypes.c_int64(args[-1]))
 
-    return Library(run, repeat, bind)
+    return EntryPoints(run, repeat, bind)
 
 
 @functools.cache
-def _open_llvm(code: bytes) -> Library:
+def _open_llvm(code: bytes) -> EntryPoints:
     import tvm
 
     with scratch() as folder:
         (folder / "kernel.ll").write_bytes(code)
         repeat = tvm.runtime.load_module(str(folder / "kernel.ll"))["pfp_packed"]
-    return Library(
+    return EntryPoints(
         lambda *args: repeat(*args, 1, 0, 0), repeat, lambda *args: functools.partial(repeat, *args, 1, 0, 0)
     )
 

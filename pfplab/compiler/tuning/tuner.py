@@ -63,7 +63,7 @@ def tune_on(
     import pandas as pd
 
     options = Options(precision, target=runner.cpu)
-    program, _ = lower_moments(as_network(net).body, covariance, options)
+    program, _ = lower_moments(net.body, covariance, options)
     layers: dict[Contraction, dict[str, None]] = {}
     examples: dict[Contraction, int] = {}
     for call in program.calls:

@@ -3,12 +3,11 @@
 import math
 import unicodedata
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from pfplab.figures.computing.intervals import Estimate
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _GREEK = {letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"}
 _MATH = _GREEK | {"λ": "lambda"}  # which Unicode spells "lamda"
@@ -61,13 +60,12 @@ def rounded(estimate: Estimate) -> tuple[str, str]:
     return texts[0], f"[{texts[1]}, {texts[2]}]"
 
 
-def tabular(table: "pd.DataFrame", formats: Mapping[str, str] | None = None, group: str | None = None) -> str:
+def tabular(table: pd.DataFrame, formats: Mapping[str, str] | None = None, group: str | None = None) -> str:
     """A booktabs table without the index. Text is escaped, and an `Estimate` is shown with its interval.
 
     `formats` maps columns to specifications such as ".3f". The values of the column `group` become headings.
     A column's title may have several lines.
     """
-    import pandas as pd
 
     def cell(name: str, value: Any) -> tuple[str, str]:
         if isinstance(value, Estimate):
@@ -103,7 +101,7 @@ def tabular(table: "pd.DataFrame", formats: Mapping[str, str] | None = None, gro
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def examples_note(table: "pd.DataFrame") -> str:
+def examples_note(table: pd.DataFrame) -> str:
     """The note beneath a table of scores, which says how many examples they were measured on."""
     if "examples" not in table:  # as in a table of release 0.1
         return ""

@@ -12,11 +12,13 @@ from pfplab import plots
 from pfplab.figures.computing import quality
 from pfplab.figures.computing.data import NotApplicableError
 from pfplab.figures.computing.intervals import Estimate
+from pfplab.figures.computing.models import TITLES
 from pfplab.figures.computing.quality import LABELS, scored_sets, scores
 from pfplab.figures.computing.study import Study
 from pfplab.figures.drawing.latex import examples_note, tabular, with_note
 from pfplab.figures.drawing.looks import of_pass
 from pfplab.figures.drawing.page import Page
+from pfplab.importers.paper import PAPER_MODELS
 from pfplab.network import Network
 from pfplab.plots.theme import PFP, SAMPLING
 
@@ -25,7 +27,6 @@ _EXAMPLES = 1000
 _PUBLISHED_FACTOR = 0.7
 _QUICK_FACTORS = (0.01, 0.1, 0.3, _PUBLISHED_FACTOR, 1.0, 3.0)
 _FACTORS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, _PUBLISHED_FACTOR, 1.0, 1.5, 2.0, 3.0)
-_CHECKPOINTS = {"paper-lenet5": "Paper's LeNet-5", "paper-mlp": "Paper's MLP"}
 _DECLARED, _PUBLISHED = "as declared", "as published, exp(u)"
 _UNSCALED = "PFP, no factor"
 _OTHER_READING = {"marker": "o", "mfc": "white", "ms": 3.5, "ls": ":"}  # the same method, and so the same colour
@@ -115,7 +116,7 @@ def _models(study: Study) -> Iterator[tuple[str, dict[str, Network]]]:
     """The first model, and the paper's checkpoints where they are available and were trained on the study's data."""
     papers = {}
     if study.data(n=_EXAMPLES).name == "MNIST" and study.net.input_shape == (1, 28, 28):
-        for name, title in _CHECKPOINTS.items():
+        for name in PAPER_MODELS:
             with suppress(NotApplicableError):
-                papers[title] = {_DECLARED: study.paper(name), _PUBLISHED: study.paper(name, "published")}
+                papers[TITLES[name]] = {_DECLARED: study.paper(name), _PUBLISHED: study.paper(name, "published")}
     yield from ({study.model: {_DECLARED: study.net}} | papers).items()

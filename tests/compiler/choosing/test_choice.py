@@ -113,7 +113,7 @@ def test_the_choice_is_cached_by_content_and_a_damaged_entry_is_made_again(tmp_p
     first = check.check_pass(small_cnn())
     (entry,) = (tmp_path / "choices").iterdir()
     with monkeypatch.context() as patch:
-        patch.setattr(check, "_check", lambda net: check.Finding(True, "checked again"))
+        patch.setattr(check, "_check", lambda net: check.PassCheck(True, "checked again"))
         assert check.check_pass(small_cnn()) == first
         assert check.check_pass(small_cnn().rescale(0.5)).reason == "checked again"
     entry.write_bytes(entry.read_bytes()[:-9])
