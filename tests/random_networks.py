@@ -11,7 +11,7 @@ import numpy as np
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.adapting.places import bends, places_of, short_starts, shortcuts_before
+from pfplab.analysis.adapting.places import nonlinear_layers, places_of, short_starts, shortcuts_before
 from pfplab.layers.adapted import Correction
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import with_adaptation
@@ -47,7 +47,7 @@ def with_random_fit(net, seed):
     rng, body = np.random.default_rng(seed), net.body
     places, starts = places_of(body), short_starts(body)
     start = int(rng.choice(starts or range(len(body.layers) + 1)))
-    shapes, factors = bends(places), None
+    shapes, factors = nonlinear_layers(places), None
     if starts and rng.integers(4):
         shapes[start,] = body.shapes[start]
         factors = rng.uniform(-0.5, 0.5, (*body.shapes[start], 3))

@@ -31,6 +31,11 @@ def total(*terms: Tensor | None) -> Tensor | None:
     return sum(present[1:], present[0]) if present else None
 
 
+def outer(x: Tensor) -> Tensor:
+    """Each example's vector times its transpose."""
+    return x[:, :, None] * x[:, None, :]
+
+
 def product_variance(x: Moments, weight: Moments, product: Callable[..., Tensor] = operator.mul) -> Tensor | None:
     """V·(m² + v) + M²·v: the exact variance of a product of independent x ~ (m, v) and weight ~ (M, V).
 

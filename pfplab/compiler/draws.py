@@ -13,9 +13,10 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import assemble
 from pfplab.compiler.runtime.kernel import Kernel, Pass, as_operand
 from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
+from pfplab.layers.base import has_distributions
 from pfplab.network import Network, run_forward
 from pfplab.sampling.draws import Inputs, draw_ranges, draws_at_once
-from pfplab.sampling.local import LocalLinear, is_random
+from pfplab.sampling.local import LocalLinear
 from pfplab.sampling.noise import Noise
 from pfplab.sampling.sites import NoiseSites, Site
 
@@ -26,7 +27,7 @@ _MOST_DRAWS_AT_ONCE = 1024
 
 def compile_draws(net: Network, threads: int) -> "CompiledDraws":
     """`DrawnNoise` if all randomness is local, since that is quicker, and otherwise `DrawnWeights`."""
-    random = [layer for _, layer in net.walk() if is_random(layer)]
+    random = [layer for _, layer in net.walk() if has_distributions(layer)]
     local = random and all(isinstance(layer, LocalLinear) for layer in random)
     return DrawnNoise(net, threads) if local else DrawnWeights(net, threads)
 

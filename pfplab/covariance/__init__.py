@@ -1,6 +1,6 @@
 """The ways to carry covariance through a pass, one module for each value of ``covariance=``.
 
-Every mode has the members of `Mode`. It knows a layer only by its trait, from `pfplab.layers.traits`.
+Every mode has the members of `Mode`. It knows a layer only by its moment rule and its `Linearisation`.
 """
 
 from collections.abc import Sequence

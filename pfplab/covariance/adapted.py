@@ -9,10 +9,13 @@ from pfplab.covariance import shared
 from pfplab.covariance.auto import swept_from
 from pfplab.covariance.sweep import Sweep
 from pfplab.layers import Layer
-from pfplab.layers.adapted import Boxed
+from pfplab.layers.adapted import WindowAveragedConv
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.rewrites import dropout_last
+
+# The term of a convolution's variance that each kind of shortcut averages over the window.
+_AVERAGED_TERMS = {"own": "weight", "passed": "input"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,10 @@ def with_stand_ins(layers: Sequence[Layer], fit: Adaptation, prefix: Path = ()) 
     result = correction_at(0)
     for position, layer in enumerate(layers):
         path = (*prefix, position)
-        own, passed, pool = ((path, kind) in fit.shortcuts for kind in ("own", "passed", "pool"))
+        terms = frozenset(term for kind, term in _AVERAGED_TERMS.items() if (path, kind) in fit.shortcuts)
         if branches := {name: with_stand_ins(branch, fit, (*path, name)) for name, branch in layer.branches().items()}:
             layer = layer.with_branches(branches)
-        result.insert(len(result) - pool, Boxed(layer, own, passed) if own or passed else layer)
+        pools_first = (path, "pool") in fit.shortcuts
+        result.insert(len(result) - pools_first, WindowAveragedConv(layer, terms) if terms else layer)
         result += correction_at(position + 1)
     return tuple(result)

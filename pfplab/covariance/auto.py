@@ -2,7 +2,8 @@
 
 The network is tried in NumPy on a few fixed inputs. The shortest sweep that gives nearly the output variances of the
 whole one is taken, so the choice depends on the layers, their means and their variances, and on nothing else.
-Correlated weights are widest for inputs unlike the data, which those are. Such a network is swept from its first noise.
+A network with correlated weights is swept from its first random layer, since such weights are widest for inputs
+unlike the data, as the trial's inputs are.
 """
 
 import math
@@ -13,26 +14,21 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Moments, NumpyBackend
-from pfplab.checks import Shape
 from pfplab.covariance import diagonal, output
-from pfplab.covariance.sweep import Sweep, correlated_inputs, record
+from pfplab.covariance.sweep import Sweep
+from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work
+from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
-from pfplab.layers import Layer
-from pfplab.layers.traits import Gain, LinearMap, Matrix, Structure, Weights
-from pfplab.network import Network, chunk_rows, layer_inputs
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.network import Network
 from pfplab.network.memory import is_first_time, once_for_each_network
 from pfplab.network.rewrites import dropout_last
-from pfplab.network.synthetic import smooth_noise
 
 # A sweep that takes no more than the first is always made, and one that takes more than the second never is. Each
 # is a multiple of the diagonal pass's work, or a number of multiply-adds if that is more.
 _CHEAP, _AFFORDABLE = (0.15, 2e5), (32, 1e6)
 # A sweep suffices if its variances are within this factor of the whole sweep's, and loses much beyond that one.
 _ENOUGH, _MUCH = 1.06, 1.43
-# The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
-# more chunks of the ordinary pass, than this.
-_TRIAL_WORK, _TRIAL_CHUNKS = 1e9, 16
-_MOST_INPUTS, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 8, 10, 3
 
 
 @dataclass(frozen=True)
@@ -97,26 +93,26 @@ def _remedy(net: Network) -> str:
 
 def _choose(net: Network, uncertain: bool) -> Reach:
     shapes, count, outputs = net.shapes, len(net.layers), math.prod(net.output_shape)
-    traits = [layer.known_structure(shape) for layer, shape in zip(net.layers, shapes, strict=False)]
-    if not any(map(_mixes, traits)):
+    structures = [layer.known_structure(shape) for layer, shape in zip(net.layers, shapes, strict=False)]
+    if not any(map(_mixes, structures)):
         return Reach(count, 1.0)
-    works = [_work(layer, shape, outputs) for layer, shape in zip(net.layers, shapes, strict=False)]
+    works = [forward_and_backward_work(layer, shape, outputs) for layer, shape in zip(net.layers, shapes, strict=False)]
     of_pass = 3 * sum(forward for forward, _ in works)
     # The cost of starting at each layer. A last matrix, as in "output", counts as free.
     costs = np.cumsum([0, *(backward for _, backward in reversed(works))])[::-1].astype(float)
-    costs = np.maximum(costs - (costs[count - 1] if count and isinstance(traits[-1], Matrix) else 0), 0)
+    costs = np.maximum(costs - (costs[count - 1] if _is_matrix(structures[-1]) else 0), 0)
     cheap, most = (max(share * of_pass, least) for share, least in (_CHEAP, _AFFORDABLE))
     affordable = [i for i in range(count + 1) if costs[i] <= most] if outputs**2 <= most else [count]
     if uncertain and affordable[0] == 0:
         return Reach(0, 1.0)
 
-    starts = [i for i in affordable if i == count or _mixes(traits[i])]
+    starts = [i for i in affordable if i == count or _mixes(structures[i])]
     start = min(i for i in starts if costs[i] <= cheap)
     try:
         if correlated_inputs(net.layers, net.input_shape):
             first = _first_noise(net, uncertain)
-            return Reach(max(first, starts[0]), 1.0, any(map(_mixes, traits[first : min(starts[0], count - 1)])))
-        trial = _Trial(net, traits, uncertain, of_pass)
+            return Reach(max(first, starts[0]), 1.0, any(map(_mixes, structures[first : min(starts[0], count - 1)])))
+        trial = SweepTrial(net, structures, uncertain, of_pass)
     except Exception:  # a user's layer may refuse the trial's inputs in any way, and then nothing is known
         return Reach(starts[0], 1.0)
     if trial.whole is None:
@@ -140,73 +136,10 @@ def _first_noise(net: Network, uncertain: bool) -> int:
     return len(net.layers)
 
 
-class _Trial:
-    """The variances of a few directions of the outputs, on fixed inputs, by where the sweep starts."""
-
-    def __init__(self, net: Network, traits: list[Structure | None], uncertain: bool, work: float) -> None:
-        random, self._layers, self._ops = np.random.RandomState(0), net.layers, NumpyBackend()  # its stream is frozen
-        # Layers that only standardise or rearrange the input are skipped, so that the inputs have the right scale.
-        first = next((i for i, trait in enumerate(traits) if not _prepares(trait)), len(traits))
-        sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
-        count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
-        most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
-        x = smooth_noise(random, count, net.shapes[first])
-        self._inputs = [Moments(x, np.full(x.shape, 0.01) if uncertain else None)] * (first + 1)
-        for layer in net.layers[first:]:
-            self._inputs.append(diagonal.run(self._ops, [layer], self._inputs[-1]))
-        self._first, self._directions = first, _trial_directions(random, count, most, net.output_shape)
-        self.whole = self._variances(first) if self._inputs[-1].var is not None else None
-        if self.whole is not None and not np.isfinite(self.whole).all():
-            raise InputError("The trial's inputs lie outside of some layer's domain.")
-
-    def share(self, start: int) -> float:
-        """The variance from `start` over the whole sweep's: the mean for the outputs or for their differences."""
-        assert self.whole is not None
-        ratios = (self.whole if start <= self._first else self._variances(start)) / self.whole
-        logs = [np.log(row[usable]).mean() for row in ratios if (usable := (row > 0) & np.isfinite(row)).any()]
-        return math.exp(max(logs, key=abs, default=0.0))
-
-    def _variances(self, start: int) -> np.ndarray:
-        """As (2, inputs): summed over all outputs, and over their differences, which are all that a softmax sees."""
-        tape, directions = record(self._ops, self._layers[start:], self._inputs[start]), self._directions
-        parts = [
-            tape.covariance(self._ops, directions),
-            None if tape.fresh is None else self._ops.gram(directions, tape.fresh),
-        ]
-        cov = sum((part for part in parts if part is not None), np.zeros((len(tape.x.mean), 1, 1)))
-        each = np.einsum("bii->bi", cov)
-        return np.array([each.sum(axis=1), each[:, 1:].sum(axis=1)])
-
-
-def _trial_directions(random: np.random.RandomState, count: int, most: int, shape: Shape) -> np.ndarray:
-    """For each input, the mean of the outputs and then their differences: all, or a random projection of them."""
-    from scipy.linalg import helmert  # slow to import
-
-    if (outputs := math.prod(shape)) <= most:
-        return helmert(outputs, full=True).reshape(1, outputs, *shape)
-    signs = random.choice([-1.0, 1.0], (count, most - 1, outputs))
-    differences = (signs - signs.mean(axis=2, keepdims=True)) / math.sqrt(most - 1)
-    return np.concatenate([np.full((count, 1, outputs), outputs**-0.5), differences], 1).reshape(count, most, *shape)
-
-
-def _work(layer: Layer, shape: Shape, outputs: int) -> tuple[int, int]:
-    """The multiply-adds of the ordinary forward pass through `layer`, and of the sweep for `outputs` outputs."""
-    forward = backward = 0
-    for inner, before in layer_inputs([layer], shape):
-        structure, after = inner.known_structure(before), inner.output_shape(before)
-        products = math.prod(after) * (math.prod(structure.weight.shape[1:]) if isinstance(structure, Weights) else 1)
-        forward += products
-        backward += outputs * products
-        if isinstance(structure, Weights):
-            shared = math.prod(structure.weight.shape) if structure.is_shared(after) else 0
-            backward += outputs * (products * bool(shared) + outputs * (shared + math.prod(before)))
-    return forward, backward
-
-
-def _mixes(trait: Structure | None) -> bool:
+def _mixes(structure: Structure | None) -> bool:
     """Whether starting before a layer can differ from starting after it."""
-    return not isinstance(trait, Gain) or trait.shared is not None
+    return structure is None or not structure.entrywise or structure.most_factors > 0
 
 
-def _prepares(trait: Structure | None) -> bool:
-    return (isinstance(trait, Gain) and not trait.noisy) or (isinstance(trait, LinearMap) and not trait.pools)
+def _is_matrix(last: Structure | None) -> bool:
+    return last is not None and last.weight is not None and len(last.weight.shape) == 2

@@ -41,15 +41,6 @@ class Factored:
         shared = None if self.factors is None else ops.sum(self.factors * self.factors, (1,))
         return Moments(self.mean, total(self.independent(), shared))
 
-    def scaled(self, gain: Tensor, mean: Tensor) -> "Factored":
-        """With all noise times a `gain` that has a batch axis, and a new `mean`."""
-        return Factored(
-            mean,
-            None if self.rest is None else gain * gain * self.rest,
-            None if self.factors is None else self.factors * gain[:, None],
-            {depth: gain * noise for depth, noise in self.entering.items()},
-        )
-
 
 class Slots:
     """Hands out the slots of one pass, so that different sources of noise stay uncorrelated.

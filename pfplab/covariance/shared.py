@@ -6,30 +6,19 @@ the rest of the pass is that of `full`.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.matrices import check_width, with_covariance
 from pfplab.backend.tensors import total
-from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, check_size
 from pfplab.covariance import full
 from pfplab.covariance.factors import MOST_FACTORS, Factored, Slots, with_slots
-from pfplab.covariance.kernels import convolve, independent_variance
-from pfplab.covariance.maxima import max_pool
-from pfplab.covariance.structures import warn_of_lost_covariance, warn_of_unshared_noise
+from pfplab.covariance.structures import point_at, rule_alone, warn_of_ties, warn_of_unshared_noise
 from pfplab.layers import Layer
-from pfplab.layers.subclassing import is_built_in
-from pfplab.layers.traits import (
-    Branches,
-    Convolution,
-    CorrelatedMatrix,
-    Gain,
-    LinearMap,
-    Matrix,
-    Symmetric,
-    WindowMaximum,
-)
+from pfplab.layers.traits.linearisation import Linearisation, Structure
 from pfplab.network import Network, layer_inputs
 
 has_covariance = full.has_covariance
@@ -39,9 +28,10 @@ takes_covariance = True
 
 def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
     """The pass, which starts from `x.cov` if there is one."""
+    warn_of_ties(layers)
     shape, start, slots = tuple(x.mean.shape[1:]), Factored(x.mean, x.var), Slots()
     if len(shape) == 1:
-        return full.run(ops, layers, x)
+        return full.continue_from(ops, layers, x)
     for split, layer in enumerate(layers):
         if full.mixes(layer, shape):
             return _hand_over(ops, _carry(ops, layers[:split], start, slots), layers[split:], slots)
@@ -52,11 +42,10 @@ def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
 def working_size(net: Network) -> int:
     size, slots = full.working_size(net), 0
     for layer, shape in layer_inputs(net.layers, net.input_shape):
-        structure = layer.known_structure(shape)
-        sources = 2 if isinstance(structure, Gain) and structure.shared else isinstance(structure, Convolution)
-        slots = min(MOST_FACTORS, slots + sources * math.prod(layer.output_shape(shape)[:1]))
-        width = layer.output_shape(shape)[0] if full.mixes(layer, shape) else 0
-        width = max(width, shape[0]) if isinstance(structure, CorrelatedMatrix) else width
+        structure, after = layer.known_structure(shape), layer.output_shape(shape)
+        slots = min(MOST_FACTORS, slots + (structure.most_factors if structure else 0) * math.prod(after[:1]))
+        width = after[0] if full.mixes(layer, shape) else 0
+        width = max(width, shape[0]) if structure and structure.has_joint_noise else width
         size = max(size, slots * max(layer.working_size(shape), width * width))
     check_size((size,), "One example's shared noise", remedy="Pass covariance='full' or 'output'.")
     return size
@@ -64,115 +53,91 @@ def working_size(net: Network) -> int:
 
 def _hand_over(ops: Backend, x: Factored, layers: Sequence[Layer], slots: Slots) -> Moments:
     """Convert the factors to a covariance matrix, then run `full`. Behind a first matrix the covariance is smaller."""
-    first, independent, shape = layers[0], x.independent(), tuple(x.mean.shape[1:])
-    structure = first.known_structure(shape)
-    # The noise of correlated weights depends on the covariance before them.
-    matrix = None if isinstance(structure, CorrelatedMatrix) else full.as_matrix(structure, shape)
-    taken = matrix is not None or len(shape) != 1
+    first, shape = layers[0], tuple(x.mean.shape[1:])
+    structure: Any = first.known_structure(shape)
+    is_matrix = not (structure.routes or structure.has_joint_noise)  # joint noise depends on the covariance before it
+    taken = is_matrix or len(shape) != 1
     out = _carry(ops, [first], x, slots) if taken else x
-    moments = out.marginal(ops)
+    moments, passed = out.marginal(ops), None
     if moments.var is not None:
-        full.check_width(moments.mean.shape[1])
-        cov = total(
-            matrix.covariance(ops, Moments(x.mean, independent), moments.var)
-            if matrix and independent is not None
-            else None,
-            None if out.factors is None else ops.sum(out.factors[..., None] * out.factors[:, :, None], (1,)),
-        )
-        moments = Moments(moments.mean, moments.var, None if cov is None else full.with_diagonal(ops, cov, moments.var))
-    return full.run(ops, layers[taken:], moments)
+        check_width(moments.mean.shape[1])
+    if is_matrix and (rest := Moments(x.mean, x.independent())).var is not None:
+        passed = full.passed_covariance(ops, structure.linearised(point_at(ops, first, structure, [rest], False)), rest)
+    shared = None if out.factors is None else ops.sum(out.factors[..., None] * out.factors[:, :, None], (1,))
+    return full.continue_from(ops, layers[taken:], with_covariance(ops, moments, total(passed, shared)))
 
 
 def _carry(ops: Backend, layers: Sequence[Layer], x: Factored, slots: Slots, depth: int = 0) -> Factored:
     waiting = list(layers)
     while waiting:
-        layer, shape = waiting.pop(0), tuple(x.mean.shape[1:])
+        layer, has_factors = waiting.pop(0), x.factors is not None
+        structure = layer.known_structure(tuple(x.mean.shape[1:]))
         ops.enter(layer)
-        structure = layer.known_structure(shape)
         warn_of_unshared_noise(layer, structure, Moments(x.mean))
-        match structure:
-            case Convolution():
-                x = convolve(ops, layer, structure, _take_pools(waiting, layer.output_shape(shape)), x, slots)
-            case Branches():
-                x = _branches(ops, structure, x, slots, depth)
-            case Gain():
-                x = _entrywise(ops, layer, structure, x, slots)
-            case WindowMaximum() if x.factors is not None:
-                x = max_pool(ops, structure.window, x)
-            case CorrelatedMatrix():  # in a container that takes images
-                x = _independent(ops, layer, x)
-                warn_of_lost_covariance(layer, structure)
-            case Matrix() if x.factors is not None:
-                own, factors = layer.moments(ops, Moments(x.mean)), ops.dense(x.factors, structure.read(ops).mean)
-                x = Factored(own.mean, total(own.var, independent_variance(ops, structure, x)), factors)
-            case LinearMap() if x.factors is not None:
-                out = layer.moments(ops, Moments(x.mean, x.independent()))
-                x = Factored(out.mean, out.var, each_direction(ops, functools.partial(structure.apply, ops), x.factors))
-            case Symmetric() if x.factors is not None:
-                before, rest = x.marginal(ops), x.independent()
-                rest = None if rest is None else structure.passed(ops, before, rest)
-                x = Factored(layer.moments(ops, before).mean, rest, structure.apply(ops, before, x.factors))
-            case _:
-                is_correlated, x = x.factors is not None, _independent(ops, layer, x)
-                if is_correlated or (structure is None and x.rest is not None and not is_built_in(type(layer))):
-                    warn_of_lost_covariance(layer, structure)
+        if structure and structure.factored_rule and has_factors:
+            rest = ops.abs(0 * x.mean) if (var := x.independent()) is None else var
+            x = Factored(*structure.factored_rule(ops, x.mean, rest, x.factors))
+        elif structure and _is_followed(structure, has_factors):
+            x = _linearly(ops, layer, structure, x, waiting, slots, depth)
+        else:
+            out = rule_alone(ops, layer, x.marginal(ops), has_factors or bool(structure and structure.has_joint_noise))
+            x = Factored(out.mean, out.var)
     return x
 
 
-def _take_pools(waiting: list[Layer], shape: Shape) -> list[Layer]:
-    """Remove and return the leading layers that pool linearly."""
-    pools = []
-    while waiting and isinstance(structure := waiting[0].known_structure(shape), LinearMap) and structure.pools:
-        pools.append(waiting.pop(0))
-        shape = pools[-1].output_shape(shape)
-    return pools
+def _is_followed(structure: Structure, has_factors: bool) -> bool:
+    """Whether the linearisation carries more than the layer's rule does."""
+    needed = has_factors or structure.entrywise or structure.most_factors or structure.routes
+    return bool(needed) and structure.pushes and not structure.has_joint_noise
 
 
-def _independent(ops: Backend, layer: Layer, x: Factored) -> Factored:
-    """The layer's own rule, which keeps each entry's variance and forgets what entries share."""
-    out = layer.moments(ops, x.marginal(ops))
-    return Factored(out.mean, out.var)
-
-
-def _entrywise(ops: Backend, layer: Layer, trait: Gain, x: Factored, slots: Slots) -> Factored:
-    """The expected slope passes all noise on. What else the rule finds is independent, or shared by a channel."""
-    before = x.marginal(ops)
-    out = layer.moments(ops, before)
-    if out.var is None:
-        return Factored(out.mean)
-    if before.var is None:
-        x, added = Factored(out.mean), out.var
-    else:
-        gain = trait.at(ops, before)
-        x, added = x.scaled(gain, out.mean), out.var - gain * gain * before.var
+def _linearly(
+    ops: Backend, layer: Layer, structure: Structure, x: Factored, waiting: list[Layer], slots: Slots, depth: int
+) -> Factored:
+    """Push the noise of `x` through `layer`, and add the layer's own. It may also run the first layers `waiting`."""
+    inputs = [x]
+    if structure.routes:
+        entering = x.entering if x.rest is None else {**x.entering, depth: ops.sqrt(x.rest)}
+        start = Factored(x.mean, None, x.factors, entering)
+        inputs = [_carry(ops, route, start, slots, depth + 1) for route in structure.routes]
+    point = point_at(ops, layer, structure, [each.marginal(ops) for each in inputs], structure.most_factors > 0)
+    if structure.entrywise and point.out.var is None:
+        return Factored(point.out.mean)
+    linear = structure.linearised(point)
+    x = _pushed(ops, linear, inputs, structure.mean(point), depth)
+    if not (linear.factors and point.shares):
+        return x
+    # Pooling the new noise before it is cut down to factors loses less of it.
+    pools, maps = _take_pools(waiting, tuple(x.mean.shape[1:]))
+    new = linear.factors(lambda values: functools.reduce(lambda each, pool: pool(ops, each), maps, values))
+    x = _carry(ops, pools, x, slots, depth)
     factors = x.factors
-    for new in trait.shared(ops, before) if trait.shared else ():
-        factors, added = slots.add(ops, factors, new, trait.across_channels), added - new * new
-    return Factored(x.mean, total(x.rest, ops.maximum(added, 0.0)), factors, x.entering)
+    for effect in new.effects:
+        factors = slots.add(ops, factors, effect, new.across_channels)
+    return replace(x, rest=total(x.rest, new.rest), factors=factors)
 
 
-def _branches(ops: Backend, branches: Branches, x: Factored, slots: Slots, depth: int) -> Factored:
-    entering = x.entering if x.rest is None else {**x.entering, depth: ops.sqrt(x.rest)}
-    outs = [
-        _carry(ops, route, Factored(x.mean, None, x.factors, entering), slots, depth + 1) for route in branches.routes
-    ]
+def _pushed(ops: Backend, linear: Linearisation, inputs: list[Factored], mean: Tensor, depth: int) -> Factored:
+    """The output with the noise of the `inputs`, and with the layer's independent noise."""
+    factors = None
+    if count := max(0 if x.factors is None else x.factors.shape[1] for x in inputs):
+        filled = (0 * x.mean[:, None] if x.factors is None else x.factors for x in inputs)
+        factors = linear.push(*(with_slots(ops, each, count) for each in filled))
+    if linear.slopes is None:
+        return Factored(mean, linear.independent(*(x.independent() for x in inputs)), factors)
+    entering: dict[int, Tensor] = {}
+    for slope, x in zip(linear.slopes, inputs, strict=True):
+        entering |= {key: total(entering.get(key), noise * slope) for key, noise in x.entering.items()}
+    own = entering.pop(depth, None)  # the branches that agreed on this noise end here
+    rest = total(linear.independent(*(x.rest for x in inputs)), None if own is None else own * own)
+    return Factored(mean, rest, factors, entering)
 
-    def merged(parts: list[Any], power: int = 1) -> Tensor | None:
-        if all(part is None for part in parts):
-            return None
-        filled = [ops.abs(0 * out.mean) if part is None else part for out, part in zip(outs, parts, strict=True)]
-        return branches.merge(ops, filled, power)
 
-    mean, factors = merged([out.mean for out in outs]), None
-    if count := max(0 if out.factors is None else out.factors.shape[1] for out in outs):
-        parts = (0 * out.mean[:, None] if out.factors is None else out.factors for out in outs)
-        factors = each_direction(
-            ops, lambda *each: branches.merge(ops, each), *(with_slots(ops, p, count) for p in parts)
-        )
-    if not branches.keeps_places:
-        return Factored(mean, merged([out.independent() for out in outs], 2), factors)
-    joined = {key: noise for key in entering if (noise := merged([out.entering.get(key) for out in outs])) is not None}
-    own = joined.pop(depth, None)
-    return Factored(
-        mean, total(merged([out.rest for out in outs], 2), None if own is None else own * own), factors, joined
-    )
+def _take_pools(waiting: list[Layer], shape: Shape) -> tuple[list[Layer], list[Callable[..., Tensor]]]:
+    """Remove the leading layers that pool linearly. Return them, and their linear maps."""
+    pools, maps = [], []
+    while waiting and (structure := waiting[0].known_structure(shape)) and structure.pooling:
+        pools.append(waiting.pop(0))
+        maps.append(structure.pooling)
+        shape = pools[-1].output_shape(shape)
+    return pools, maps

@@ -1,18 +1,34 @@
-"""Reading a layer's trait, and telling the user where it has none that serves."""
+"""Reading a layer's linearisation, and warning where a mode cannot follow all of a layer's noise."""
 
 import math
+from collections.abc import Sequence
 
-from pfplab.backend import Moments
+from pfplab.backend import Backend, Moments
 from pfplab.distributions.base import varies
+from pfplab.distributions.tied import Tied
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.layers.subclassing import describe_unknown
-from pfplab.layers.traits import Branches, Gain, Structure, Weights
+from pfplab.layers.subclassing import describe_unknown, is_built_in
+from pfplab.layers.traits.linearisation import Point, Structure
+from pfplab.network.structure import walk
 
 
 def structure_at(layer: Layer, x: Moments) -> Structure | None:
     """What `layer` declares for the examples of `x`."""
     return layer.known_structure(tuple(x.mean.shape[1:]))
+
+
+def point_at(ops: Backend, layer: Layer, structure: Structure, inputs: Sequence[Moments], shares: bool) -> Point:
+    """Where to linearise `layer`, or the merge of its routes, for these inputs without their covariances."""
+    return Point(ops, structure.merge or layer.moments, [Moments(x.mean, x.var) for x in inputs], shares)
+
+
+def rule_alone(ops: Backend, layer: Layer, x: Moments, is_correlated: bool) -> Moments:
+    """The layer's rule, for a mode that carries no covariance through it. It warns if that loses any."""
+    out, structure = layer.moments(ops, Moments(x.mean, x.var)), structure_at(layer, x)
+    if is_correlated or (structure is None and out.var is not None and not is_built_in(type(layer))):
+        warn_of_lost_covariance(layer, structure)
+    return out
 
 
 def warn_of_lost_covariance(layer: Layer, structure: Structure | None) -> None:
@@ -26,8 +42,8 @@ def warn_of_lost_covariance(layer: Layer, structure: Structure | None) -> None:
 
 
 def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments) -> None:
-    """Say so if several outputs share a random parameter, and the layer's trait does not tell how."""
-    if isinstance(structure, Weights | Branches | None) or (isinstance(structure, Gain) and structure.shared):
+    """Say so if several outputs share a random parameter, and the layer's structure does not tell how."""
+    if structure is None or structure.routes or structure.weight is not None or structure.most_factors:
         return
     outputs = math.prod(layer.output_shape(tuple(x.mean.shape[1:])))
     for name, value in layer.parameters().items():
@@ -36,3 +52,9 @@ def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments
                 f"Several outputs of {type(layer).__name__} share its random {name}, but that noise counts as "
                 "independent for each. Declare it with `shared` of pfp.layers.traits.Gain."
             )
+
+
+def warn_of_ties(layers: Sequence[Layer]) -> None:
+    """Say that a pass forwards does not follow tied parameters, if there are any."""
+    if any(isinstance(parameter, Tied) for _, layer in walk(layers) for parameter in layer.parameters().values()):
+        warn_user("This mode counts each use of a Tied parameter as independent. covariance='sweep' follows ties.")

@@ -8,7 +8,7 @@ from pfplab.layers.activations.piecewise import LeakyReLU, ReLU, Sign
 from pfplab.layers.activations.prelu import PReLU
 from pfplab.layers.activations.sigmoid import Sigmoid, Tanh
 from pfplab.layers.base import Layer
-from pfplab.layers.containers import Add, Concat, Residual
+from pfplab.layers.containers.linear import Add, Concat, Residual
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor, Window
-from pfplab.backend.tensors import total
+from pfplab.backend.tensors import total, variance_terms
 from pfplab.checks import Shape, frozen
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import IDENTITY, Convolution, Structure
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.maps import IDENTITY
+from pfplab.layers.traits.weights import Convolution
 
 
 class Marker(Layer):
@@ -42,15 +44,15 @@ class Correction(Marker):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Boxed(Layer):
-    """A convolution whose variance takes a kernel's mean over the window in place of the kernel.
+class WindowAveragedConv(Layer):
+    """A convolution whose variance uses a kernel's average over the window in place of the kernel.
 
-    That is a 1×1 convolution and a box filter. `own` does it to V in V·(m² + v), and `passed` to M² in M²·v.
+    That is a 1×1 convolution and a box filter. `terms` says for which of `variance_terms`: "weight" averages V in
+    V·(m² + v), and "input" averages M² in M²·v.
     """
 
     layer: Layer
-    own: bool
-    passed: bool
+    terms: frozenset[str]
 
     def output_shape(self, shape: Shape) -> Shape:
         return self.layer.output_shape(shape)
@@ -67,19 +69,17 @@ class Boxed(Layer):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         ops.enter(self.layer)
         trait: Convolution = self.structure(tuple(x.mean.shape[1:]))
-        weight, bias = trait.read(ops), Moments(None) if trait.bias is None else ops.read(trait.bias)
-        mean = trait.contract(ops, x.mean, weight.mean)
-        terms = [] if weight.var is None else [(self.own, total(x.mean * x.mean, x.var), weight.var)]
-        terms += [] if x.var is None else [(self.passed, x.var, weight.mean * weight.mean)]
+        weight, bias = trait.read(ops), trait.read_bias(ops)
+        mean, terms = trait.contract(ops, x.mean, weight.mean), variance_terms(x, weight).items()
         var = total(
-            *(trait.contract(ops, power, kernel) for boxed, power, kernel in terms if not boxed),
-            _boxed_sum(ops, [(power, kernel) for boxed, power, kernel in terms if boxed], trait),
+            *(trait.contract(ops, *pair) for name, pair in terms if name not in self.terms),
+            _averaged_sum(ops, [pair for name, pair in terms if name in self.terms], trait),
         )
         shift, spread = (None if part is None else ops.align(part, mean) for part in (bias.mean, bias.var))
         return Moments(total(mean, shift), total(var, spread))
 
 
-def _boxed_sum(ops: Backend, terms: list[tuple[Tensor, Tensor]], trait: Convolution) -> Tensor | None:
+def _averaged_sum(ops: Backend, terms: list[tuple[Tensor, Tensor]], trait: Convolution) -> Tensor | None:
     if not terms:
         return None
     window, (outputs, inputs, *_) = trait.window, trait.weight.shape

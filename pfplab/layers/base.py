@@ -14,6 +14,7 @@ from pfplab.chunks import FITS_LAYER, chunks_within
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import Correlated
 from pfplab.distributions.gaussian import Gaussian, unchecked
+from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_input, as_parameter, brief, is_frozen, read_only
 from pfplab.layers.subclassing import (
@@ -26,7 +27,7 @@ from pfplab.layers.subclassing import (
     overridden,
     warning_of_old_rule,
 )
-from pfplab.layers.traits import Structure
+from pfplab.layers.traits.linearisation import Structure
 
 
 class _LayerType(ABCMeta):
@@ -185,10 +186,10 @@ class Layer(metaclass=_LayerType):
         for name, value in self.parameters().items():
             if name not in vars(self) or not is_frozen(value):
                 self._set(**{name: as_parameter(value, f"{kind}'s {name}")})
-            if isinstance(value, Correlated) and not vars(type(self)).get("_takes_correlated"):  # it is not inherited
+            if isinstance(value, Correlated | Tied) and not isinstance(value, vars(type(self)).get("_also_takes", ())):
                 raise InputError(
                     f"{kind}'s {name} is a {type(value).__name__}, but its rule takes the entries as independent. "
-                    "Only the built-in Dense takes correlated parameters."
+                    "Only the built-in Dense takes correlated parameters. It and the convolutions take tied ones."
                 )
         for name, value in vars(self).items():
             if isinstance(value, Distribution) and name not in self.parameter_names and is_custom:
@@ -221,6 +222,11 @@ class Layer(metaclass=_LayerType):
             if (value := getattr(self, name)) is not None and brief(value) != brief(default)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def has_distributions(layer: Layer) -> bool:
+    """Whether any parameter of the layer itself is a distribution."""
+    return any(isinstance(parameter, Distribution) for parameter in layer.parameters().values())
 
 
 def as_layers(layers: Any, what: str) -> tuple[Layer, ...]:

@@ -4,22 +4,22 @@ import copy
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
-from pfplab.backend.tensors import total
+from pfplab.backend.tensors import product_variance, total
 from pfplab.backend.window import Pair, as_length, as_pair
 from pfplab.checks import Shape, as_choice, as_int, check_size
 from pfplab.distributions.correlated import Correlated, FullGaussian, WithBias
+from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import overridden
-from pfplab.layers.traits import Convolution, CorrelatedMatrix, Matrix
+from pfplab.layers.traits.weights import Convolution, CorrelatedMatrix, Matrix
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 
 
@@ -65,7 +65,7 @@ class Linear(Layer):
 
     def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> Tensor | None:
         """The variance of the weighted sums, or None if nothing in them is random."""
-        return _weighted_variance(functools.partial(self.contract, ops), x, weight)
+        return product_variance(x, weight, functools.partial(self.contract, ops))
 
     def _set_parameters(self, axes: tuple[str, ...]) -> None:
         name = type(self).__name__
@@ -92,7 +92,7 @@ class Dense(Linear):
     On vectors, the parameters may be correlated, as `pfplab.from_torch` reads them from a Laplace fit.
     """
 
-    _takes_correlated = True
+    _also_takes = (Correlated, Tied)  # a subclass does not inherit this
 
     def __post_init__(self) -> None:
         self._set_parameters(("out", "in"))
@@ -133,13 +133,9 @@ class Dense(Linear):
             return CorrelatedMatrix(rest.weight, rest.bias, rest=rest, noise=self._weight_noise.covariance)
         return Matrix(self.weight, self.bias, self._matrix if self._is_custom_matrix else None)
 
-    def covariance(self, ops: Backend, x: Moments, var: Tensor) -> Tensor:
-        """The covariance between the outputs for independent input vectors, with the rule's `var` on its diagonal."""
-        return Dense.structure(self, x.mean.shape[1:]).covariance(ops, x, var)
-
     def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> Tensor | None:
         if self._is_custom_matrix:
-            return _weighted_variance(ops.dense, x, self._matrix(ops, weight))
+            return product_variance(x, self._matrix(ops, weight), ops.dense)
         return super().weighted_variance(ops, x, weight)
 
     def _matrix(self, ops: Backend, weight: Moments) -> Moments:
@@ -261,6 +257,7 @@ class Conv2d(Conv):
     """
 
     _kernel_axes, _input_axes = ("rows", "columns"), "height, width"
+    _also_takes = (Tied,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -277,16 +274,10 @@ class Conv1d(Conv):
     """
 
     _kernel_axes, _input_axes = ("length",), "length"
+    _also_takes = (Tied,)
 
 
 def _on_image(sizes: int | Shape, rows: int) -> Pair:
     """`sizes` as (rows, columns), with so many `rows` if they are those of a signal."""
     both = (rows, sizes) if isinstance(sizes, int) else (rows, *sizes)
     return both[-2], both[-1]
-
-
-def _weighted_variance(contract: Callable[[Tensor, Tensor], Tensor], x: Moments, weight: Moments) -> Tensor | None:
-    return total(
-        None if weight.var is None else contract(total(x.mean * x.mean, x.var), weight.var),
-        None if x.var is None else contract(x.var, weight.mean * weight.mean),
-    )

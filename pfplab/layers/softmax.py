@@ -9,7 +9,8 @@ from pfplab.backend.points import MAX_CLASSES, POINTS, sobol_points
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import Coupled, Linearisation, Structure
+from pfplab.layers.traits.linearisation import Map, Structure
+from pfplab.layers.traits.maps import Coupled
 
 # Below this offset, eight terms of the series of exp(x) - 1 are right to 4e-11 of its value.
 _SMALL, _TERMS = 0.25, 8
@@ -66,7 +67,7 @@ class Softmax(Layer):
     def structure(self, shape: Shape) -> Structure:
         return Coupled(self._linearise)
 
-    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> Linearisation:
+    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> tuple[Map, Tensor]:
         """The slopes diag(p) - p·pᵀ at the mean probabilities."""
         p, axis = out.mean, self.dim % len(x.mean.shape)
 

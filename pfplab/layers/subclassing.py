@@ -16,7 +16,7 @@ FORWARD_METHODS = frozenset({"forward", "contract", "align_bias", "join", "merge
 RULE_METHODS = frozenset({"moments", "moment_rule", "weighted_variance", "merge_moments"})
 # Whatever needs one of these asks the layer, so a subclass's own is always used.
 _HONOURED = frozenset(
-    {"output_shape", "working_size", "with_fields", "window", "expected_slope", "structure"}
+    {"output_shape", "working_size", "with_fields", "window", "expected_slope", "parameter_noise", "structure"}
     | {"branches", "with_branches", "routes", "coefficients", "joined_shape"}
 )
 _ADVICE = (

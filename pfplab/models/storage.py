@@ -13,6 +13,7 @@ from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import FullGaussian, KroneckerGaussian
 from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions.tied import Tied
 from pfplab.errors import FormatError, InputError
 from pfplab.files.envelope import Arrays, has_header, read_envelope, write_envelope
 from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage
@@ -21,14 +22,14 @@ from pfplab.layers.adapted import Correction
 from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 
-#: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, and 5 the
-#: names and the import's report. A network is written in the oldest version that holds it, so that older releases read
-#: it where they can.
-FORMAT_VERSION = 5
+#: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, 5 the
+#: names and the import's report, and 6 `Tied` parameters. A network is written in the oldest version that holds it, so
+#: that older releases read it where they can.
+FORMAT_VERSION = 6
 HEADER_KEY = "pfplab"
 
 _NEWER_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
-    kind.__name__: kind for kind in (Discrete, FullGaussian, KroneckerGaussian)
+    kind.__name__: kind for kind in (Discrete, FullGaussian, KroneckerGaussian, Tied)
 }
 
 
@@ -71,11 +72,13 @@ def read_network(path: PathLike) -> Network:
 
 
 def _version(net: Network) -> int:
+    kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}
+    if Tied.__name__ in kinds:
+        return 6
     if net.names or net.report:
         return 5
     if net.adaptation and net.adaptation.repairs:
         return 4
-    kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}
     return 3 if kinds & _NEWER_DISTRIBUTIONS.keys() else 2 if net.adaptation else 1
 
 

@@ -38,11 +38,6 @@ class LocalLinear(Layer):
         return self.layer.moments(ops, x)
 
 
-def is_random(layer: Layer) -> bool:
-    """Whether the layer has a random parameter of its own."""
-    return any(isinstance(parameter, Distribution) for parameter in layer.parameters().values())
-
-
 def _has_gaussian_sums(layer: Layer) -> bool:
     """Whether the outputs for a fixed input are independent Gaussians. A subclass may compute something else."""
     kinds = {type(parameter) for parameter in layer.parameters().values() if isinstance(parameter, Distribution)}

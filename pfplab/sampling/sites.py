@@ -8,6 +8,7 @@ import numpy as np
 from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
+from pfplab.distributions.tied import Tied
 from pfplab.sampling.noise import INPUT_SITE, Noise
 
 #: Gives one site's values, with a row for each of some draws.
@@ -23,6 +24,8 @@ class NoiseSites(Backend):
         if not isinstance(parameter, Distribution):
             return self.constant(parameter)
         site = self._site = self._site + 1
+        if isinstance(parameter, Tied):  # every use takes the random numbers of the first
+            site = vars(self).setdefault("_ties", {}).setdefault(parameter.key, site)
         return self._random(parameter.shape, lambda noise, draws: noise.values(site, draws, parameter))
 
     def dropout(self, x: Tensor, p: float) -> Tensor:

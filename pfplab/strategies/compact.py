@@ -17,6 +17,7 @@ from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import Correlated, KroneckerGaussian
 from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
 from pfplab.layers.linear import Linear
@@ -67,6 +68,8 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
             _uniform(np.arange(_ROTATIONS) / _ROTATIONS, shape[0]),
         )
     if not (isinstance(layer, Linear) and type(layer) in (Dense, Conv1d, Conv2d)):
+        return None
+    if any(isinstance(parameter, Tied) for parameter in layer.parameters().values()):
         return None
     if isinstance(weight := layer.weight, KroneckerGaussian):
         return _LocalKronecker(weight.arrays(), layer.bias, Gaussian(np.zeros(weight.shape[0]), 1.0))

@@ -6,7 +6,6 @@ from pfplab.distributions.base import varies
 from pfplab.distributions.discrete import Discrete
 from pfplab.layers import Layer
 from pfplab.layers.subclassing import is_built_in
-from pfplab.layers.traits import Curve, Gain, LinearMap, Weights
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
 
@@ -21,7 +20,8 @@ def is_exact(net: Network) -> bool:
         return not random
     (at,) = random
     is_discrete = any(isinstance(each, Discrete) and varies(each) for each in net[at].parameters().values())
-    if is_discrete or not isinstance(net[at].known_structure(shapes[at]), Weights):
+    structure = net[at].known_structure(shapes[at])
+    if is_discrete or structure is None or structure.weight is None:
         return False
     after = net.layers[at + 1 :]
     if not all(map(_is_linear, after, shapes[at + 1 :])):
@@ -31,5 +31,5 @@ def is_exact(net: Network) -> bool:
 
 
 def _is_linear(layer: Layer, shape: Shape) -> bool:
-    trait = layer.known_structure(shape)
-    return isinstance(trait, Weights | LinearMap) or (isinstance(trait, Gain) and not isinstance(trait, Curve))
+    structure = layer.known_structure(shape)
+    return structure is not None and not (structure.nonlinear or structure.routes)

@@ -9,7 +9,7 @@ import torch
 from pfplab.backend import Moments, Tensor
 from pfplab.distributions.discrete import Discrete
 from pfplab.layers import Layer
-from pfplab.layers.traits import Branches, Curve
+from pfplab.layers.activations.hermite import Curve
 from pfplab.training.backend import TorchBackend
 
 # Just enough to keep the softmax from saturating, where a weight could never change again.
@@ -58,10 +58,8 @@ def run_local(ops: TorchBackend, layers: Sequence[Layer], x: Moments) -> Moments
     for layer in layers:
         ops.enter(layer)
         structure = layer.known_structure(tuple(x.mean.shape[1:]))
-        if isinstance(structure, Branches):
-            parts = [run_local(ops, route, x) for route in structure.routes]
-            variances = [torch.zeros_like(part.mean) if part.var is None else part.var for part in parts]
-            x = Moments(structure.merge(ops, [part.mean for part in parts]), structure.merge(ops, variances, power=2))
+        if structure and structure.merge:
+            x = structure.merge(ops, *(run_local(ops, route, x) for route in structure.routes))
         elif isinstance(structure, Curve) and x.var is not None:
             out = layer.forward(ops, ops.drawn(x))
             if structure.jump:  # a step is flat wherever a draw lands, so its expectation lends the gradient

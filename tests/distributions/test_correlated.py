@@ -10,7 +10,6 @@ import scipy.linalg
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.backend import NumpyBackend
 from pfplab.compiler import Schedule
 from pfplab.covariance import COVARIANCES
 from pfplab.distributions import FullGaussian, KroneckerGaussian
@@ -94,9 +93,9 @@ def test_every_mode_is_exact_for_independent_features(kind, covariance, x):
 
 
 @on_both_kinds
-def test_the_layers_own_covariance_includes_it(kind):
-    (layer, cov), ops = correlated(kind), NumpyBackend()
-    found = layer.covariance(ops, ops.read(UNCERTAIN), layer(UNCERTAIN).var)
+def test_the_output_mode_includes_it(kind):
+    layer, cov = correlated(kind)
+    found = pfp.propagate(pfp.Network([layer], (4,)), UNCERTAIN, "output").cov
     np.testing.assert_allclose(found, exact(layer, cov, X, UNCERTAIN.var[:, None] * np.eye(4)))
 
 

@@ -1,5 +1,6 @@
 """Every layer's trait against its forward pass, and the traits of a user's own layers."""
 
+import math
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pfplab.backend import Moments, NumpyBackend, Window
 from pfplab.backend.transposes import transposed_conv2d
 from pfplab.covariance import COVARIANCES
 from pfplab.layers import traits
+from pfplab.layers.traits.linearisation import Point
 from pfplab.network import run_forward
 from pfplab.training.backend import TorchBackend
 from tests.layers.examples import EXAMPLES
@@ -24,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 OPS, RNG = NumpyBackend(), np.random.default_rng(0)
 CARRYING = [mode for mode in COVARIANCES if mode not in ("diagonal", "output")]
 STRUCTURES = {name: example.layer.structure(example.shape) for name, example in EXAMPLES.items()}
+LINEARISED = [name for name, found in STRUCTURES.items() if found.pushes and not found.routes]
 
 
 class Difference(layers.Layer):
@@ -66,16 +69,35 @@ def on_images(layer):
     return pfp.Network([kernel, layer, layers.GlobalAvgPool2d()], (1, 2, 4))
 
 
-@pytest.mark.parametrize("name", [name for name, found in STRUCTURES.items() if isinstance(found, traits.Linearised)])
+@pytest.mark.parametrize("name", LINEARISED)
 def test_the_transpose_at_zero_variance_is_pytorchs_gradient(name):
     layer, shape = EXAMPLES[name].layer, EXAMPLES[name].shape
     x, dy = RNG.normal(size=(2, *shape)), RNG.normal(size=(2, 3, *layer.output_shape(shape)))
-    found = STRUCTURES[name].transpose(OPS, dy, Moments(x, 0 * x))
+    found = STRUCTURES[name].linearised(Point(OPS, layer.moments, [Moments(x, 0 * x)])).pull[0](dy)
     leaf = torch.tensor(x, requires_grad=True)
     out = run_forward(TorchBackend(dtype=torch.float64), [layer], leaf)
     for direction in range(3):
         (expected,) = torch.autograd.grad(out, leaf, torch.tensor(dy[:, direction]), retain_graph=True)
         assert_allclose(found[:, direction], expected, atol=1e-3 if getattr(layer, "_uses_quadrature", 0) else 1e-7)
+
+
+@pytest.mark.parametrize("name", [name for name, found in STRUCTURES.items() if found.pushes])
+def test_the_parts_of_a_linearisation_are_those_of_one_matrix(name):
+    layer, shape, structure = EXAMPLES[name].layer, EXAMPLES[name].shape, STRUCTURES[name]
+    shapes = [pfp.Network(route, shape).output_shape for route in structure.routes] or [shape]
+    inputs = [OPS.read(random_gaussian(RNG, (1, *each))) for each in shapes]
+    linear = structure.linearised(Point(OPS, structure.merge or layer.moments, inputs))
+    outputs = layer.output_shape(shape)
+    rows = [pull(np.eye(math.prod(outputs)).reshape(1, -1, *outputs))[0] for pull in linear.pull]
+
+    def times(matrices, vectors):
+        return sum(np.tensordot(m, v[0], v[0].ndim) for m, v in zip(matrices, vectors, strict=True))
+
+    deviations, variances = ([x.mean for x in inputs], [x.var for x in inputs])
+    assert_allclose(linear.push(*(each[None] for each in deviations)).ravel(), times(rows, deviations), atol=1e-12)
+    own, both = linear.independent(*[None] * len(inputs)), linear.independent(*variances)
+    passed = both if own is None else both - own
+    assert_allclose(passed.ravel(), times([row * row for row in rows], variances), atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -142,7 +164,8 @@ def test_a_parameter_that_positions_share_is_declared_or_reported(covariance):
     assert_matches_draws(pfp.propagate(net, x, covariance), pfp.sample(net, x, n=20_000))
 
 
-def test_the_modes_name_no_class_of_layer():
-    names = "|".join({*layers.__all__, "Container", "Reshaping", "Linear"} - {"Layer"})
+def test_the_modes_name_no_class_of_layer_and_no_trait():
+    traits_too = {*traits.__all__, "Curve", "General", "Weights", "CorrelatedMatrix"}
+    names = "|".join({*layers.__all__, "Container", "Reshaping", "Linear", *traits_too} - {"Layer"})
     for source in Path(pfp.covariance.__file__).parent.glob("*.py"):
         assert not re.findall(rf"import .*\b({names})\b", source.read_text("utf-8")), source.name

@@ -11,7 +11,8 @@ from pfplab.checks import Shape
 from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions.base import Distribution
 from pfplab.layers import Layer
-from pfplab.layers.traits import Convolution, Coupled, Curve, Matrix, Structure, WindowMaximum
+from pfplab.layers.traits import Convolution, Matrix
+from pfplab.layers.traits.linearisation import Structure
 from pfplab.network import Network, Path, layer_inputs
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random
@@ -28,7 +29,7 @@ class Place(NamedTuple):
     path: Path
     layer: Layer
     shape: Shape
-    trait: Structure | None
+    structure: Structure | None
     previous: "Place | None"
 
 
@@ -41,13 +42,10 @@ def places_of(net: Network) -> list[Place]:
     return list(found.values())
 
 
-def bends(places: list[Place]) -> dict[Path, Shape]:
+def nonlinear_layers(places: list[Place]) -> dict[Path, Shape]:
     """The layers whose means depend on their input's variance. An activation and its pooling count as one."""
-    return {
-        place.path: place.shape
-        for place in places
-        if isinstance(place.trait, Curve) or (isinstance(place.trait, Coupled) and not _follows_curve(place))
-    }
+    nonlinear = (place for place in places if place.structure and place.structure.nonlinear)
+    return {each.path: each.shape for each in nonlinear if _is_activation(each) or not _is_activation(each.previous)}
 
 
 def short_starts(net: Network) -> list[int]:
@@ -70,21 +68,22 @@ def shortcuts_before(places: list[Place], start: int) -> list[Shortcut]:
 
 def _savings(place: Place, noisy: bool) -> Iterator[tuple[str, int]]:
     """Each kind of shortcut for a layer, with roughly the multiply-adds that it saves if the input is `noisy`."""
-    trait, outputs = place.trait, math.prod(place.layer.output_shape(place.shape))
-    if isinstance(trait, Convolution):
-        channels, cells = trait.weight.shape[1], math.prod(trait.window.kernel)
-        filtered = min(outputs, outputs // trait.weight.shape[0] * place.shape[0])
+    structure, outputs = place.structure, math.prod(place.layer.output_shape(place.shape))
+    if isinstance(structure, Convolution):
+        channels, cells = structure.weight.shape[1], math.prod(structure.window.kernel)
+        filtered = min(outputs, outputs // structure.weight.shape[0] * place.shape[0])
         saved = outputs * channels * (cells - 1) - filtered * cells
-        if isinstance(trait.weight, Distribution):
+        if isinstance(structure.weight, Distribution):
             yield "own", saved
         if noisy:
             yield "passed", saved
-    if isinstance(trait, WindowMaximum) and noisy and _follows_curve(place) and _rises(place.previous):
+    is_max_pool = structure is not None and structure.factored_rule is not None
+    if is_max_pool and noisy and _is_activation(place.previous) and _rises(place.previous):
         yield "pool", MAXIMUM_COST * (math.prod(place.shape) - outputs)
 
 
-def _follows_curve(place: Place) -> bool:
-    return place.previous is not None and isinstance(place.previous.trait, Curve)
+def _is_activation(place: Place | None) -> bool:
+    return bool(place and place.structure and place.structure.nonlinear and place.structure.entrywise)
 
 
 def _rises(place: Place | None) -> bool:

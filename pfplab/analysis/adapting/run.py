@@ -11,7 +11,7 @@ import numpy as np
 from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.examples import checked_examples, perturbed_copies
 from pfplab.analysis.adapting.measuring import measure
-from pfplab.analysis.adapting.places import bends, places_of, short_starts, shortcuts_before
+from pfplab.analysis.adapting.places import nonlinear_layers, places_of, short_starts, shortcuts_before
 from pfplab.analysis.adapting.scoring import Score, Scorer, is_luck
 from pfplab.analysis.adapting.search import Candidate, Search
 from pfplab.checks import as_flag, as_int
@@ -98,8 +98,8 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     ordered = Network(dropout_last(body.layers), body.input_shape)
     places, starts, reordered = places_of(ordered), short_starts(ordered), ordered.layers != body.layers
     ends = {(i,): ordered.shapes[i] for i in starts}
-    measured = measure(ordered, inputs, bends(places) | ends, list(ends), n, seed, progress)
-    fitter = Fitter(ordered, inputs, measured, list(bends(places)), reordered)
+    measured = measure(ordered, inputs, nonlinear_layers(places) | ends, list(ends), n, seed, progress)
+    fitter = Fitter(ordered, inputs, measured, list(nonlinear_layers(places)), reordered)
     old = net.adaptation or with_default_fit(net).adaptation
     assert old is not None
     with progress_bar("Trying repairs", None, "try", progress) as bar:

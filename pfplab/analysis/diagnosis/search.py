@@ -17,7 +17,7 @@ from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.covariance import as_mode
 from pfplab.errors import InputError
 from pfplab.layers import Dense, Layer, MaxPool1d, MaxPool2d, Softmax
-from pfplab.layers.containers import Container
+from pfplab.layers.containers.base import Container
 from pfplab.layers.linear import Linear
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.network.tasks import without_softmax

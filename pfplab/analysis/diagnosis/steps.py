@@ -10,7 +10,7 @@ from pfplab.checks import Shape
 from pfplab.chunks import chunks
 from pfplab.errors import InputError
 from pfplab.layers import Layer
-from pfplab.layers.containers import Container
+from pfplab.layers.containers.base import Container
 from pfplab.network import Network, Path, chunk_rows
 from pfplab.sampling.draws import SamplingBackend, draws_at_once
 from pfplab.sampling.noise import Noise
@@ -31,11 +31,7 @@ class Step:
     def rule(self, inputs: Sequence[Moments]) -> Moments:
         """The step's part of the pass."""
         ops, layer = NumpyBackend(), self.layer
-        if isinstance(layer, Container):
-            variances = [variance_of(x) for x in inputs]
-            out = Moments(layer.merge(ops, [x.mean for x in inputs]), layer.merge(ops, variances, power=2))
-        else:
-            out = layer.moments(ops, inputs[0])
+        out = layer.merge_moments(ops, *inputs) if isinstance(layer, Container) else layer.moments(ops, *inputs)
         var = variance_of(out)
         if not (np.isfinite(out.mean).all() and np.isfinite(var).all() and (var >= 0).all()):
             raise InputError(

@@ -14,7 +14,7 @@ from pfplab.backend import Parameter, Tensor, Window
 from pfplab.checks import Shape
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError
-from pfplab.layers.containers import Container
+from pfplab.layers.containers.base import Container
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 from pfplab.training.backend import TorchBackend

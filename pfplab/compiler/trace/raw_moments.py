@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pfplab.backend import Backend, Moments
 from pfplab.backend.tensors import total
 from pfplab.distributions.correlated import Correlated
+from pfplab.distributions.tied import Tied
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.layers.linear import Linear
 from pfplab.network import Network
@@ -28,7 +29,7 @@ def with_raw_moments(net: Network) -> Network:
 
     def change(_: object, layer: Layer) -> Layer:
         raw = _RAW.get(type(layer))  # type: ignore[arg-type]
-        if raw is None or any(isinstance(parameter, Correlated) for parameter in layer.parameters().values()):
+        if raw is None or any(isinstance(each, Correlated | Tied) for each in layer.parameters().values()):
             return layer
         return raw(**{field.name: getattr(layer, field.name) for field in fields(layer)})
 

@@ -8,7 +8,7 @@ from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape
 from pfplab.layers import Layer
 from pfplab.layers.base import shapes_through
-from pfplab.layers.containers import Container
+from pfplab.layers.containers.base import Container
 from pfplab.network import Network
 
 _SCALES = (0.1, 3.0, 100.0, 1e6)

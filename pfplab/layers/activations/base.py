@@ -8,11 +8,12 @@ from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
+from pfplab.layers.activations.hermite import Curve
 from pfplab.layers.activations.quadrature import Integrals, Quadrature, integrate, quadrature_for
 from pfplab.layers.arguments import as_input
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import FORWARD_METHODS, is_older, overridden
-from pfplab.layers.traits import Curve, Structure
+from pfplab.layers.traits.linearisation import Structure
 
 
 class Elementwise(Layer):
@@ -67,8 +68,8 @@ class Elementwise(Layer):
         return ops.maximum(ops.minimum(slope, limit), -limit)
 
     def structure(self, shape: Shape) -> Structure | None:
-        bend = {} if overridden(type(self)) else self._bend()
-        return Curve(lambda ops, x: self.expected_slope(ops, x.mean, x.var), moment_rule=self.moment_rule, **bend)
+        known = {} if overridden(type(self)) else self._at_zero()
+        return Curve(lambda ops, x: self.expected_slope(ops, x.mean, x.var), moment_rule=self.moment_rule, **known)
 
     @property
     def _uses_quadrature(self) -> bool:
@@ -97,7 +98,7 @@ class Elementwise(Layer):
                 )
         return integrate(ops, self.forward, self._checked_quadrature(), mean, var)
 
-    def _bend(self) -> dict[str, Any]:
+    def _at_zero(self) -> dict[str, Any]:
         """The `kink` or the `jump` of `Curve`, for a function that is linear on both sides of zero."""
         return {}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pfplab.backend import Backend, Tensor
 from pfplab.layers.activations.base import Elementwise
-from pfplab.layers.activations.piecewise import magnitude
+from pfplab.layers.activations.normal import magnitude
 
 # Nodes and weights for ∫₀¹ u·f(u) du, fitted by least squares to the variance for v up to 50, where the
 # Gauss-Jacobi nodes miss a thin layer at u = 0. The weights add up to 1/2, which keeps the term in v² exact.

@@ -6,13 +6,15 @@ product theorem, so a sum that stops early is too.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.layers.activations.piecewise import standard_distance
-from pfplab.layers.traits import Curve
+from pfplab.backend.tensors import outer
+from pfplab.layers.activations.normal import standard_distance
+from pfplab.layers.traits.maps import Gain
 
 _CLOSED_FORM_TERMS = 16
 _QUADRATURE_TERMS = 6
@@ -37,12 +39,29 @@ class Series:
         return total
 
 
-def covariance_after(ops: Backend, curve: Curve, x: Moments, slope: Tensor, out: Moments) -> Tensor:
-    """The covariance between different outputs `out` of `curve`, for vectors `x` that have one."""
-    std = ops.sqrt(x.var)
-    inverse = ops.where(std > 0, 1 / ops.where(std > 0, std, 1.0), 0.0)
-    correlation = ops.maximum(ops.minimum(x.cov * inverse[:, :, None] * inverse[:, None, :], 1.0), -1.0)
-    return expand(ops, curve, x, slope, out).covariance(ops, correlation)
+@dataclass(frozen=True, kw_only=True)
+class Curve(Gain):
+    """The gain of a function that is not linear, which also correlates outputs beyond its slope.
+
+    Parameters
+    ----------
+    moment_rule : callable
+        As `Elementwise.moment_rule`.
+    kink, jump : float, optional
+        For a function that is linear on both sides of zero: how much its slope, or else its value, rises there.
+    """
+
+    moment_rule: Callable[[Backend, Tensor, Tensor], tuple[Tensor, Tensor]]
+    kink: float | None = None
+    jump: float | None = None
+
+    nonlinear = True
+
+    def _covariance(self, ops: Backend, x: Moments, slope: Tensor, out: Moments) -> Tensor:
+        std = ops.sqrt(x.var)
+        inverse = ops.where(std > 0, 1 / ops.where(std > 0, std, 1.0), 0.0)
+        correlation = ops.maximum(ops.minimum(x.cov * inverse[:, :, None] * inverse[:, None, :], 1.0), -1.0)
+        return expand(ops, self, x, slope, out).covariance(ops, correlation)
 
 
 def expand(ops: Backend, curve: Curve, x: Moments, slope: Tensor, out: Moments) -> Series:
@@ -58,7 +77,7 @@ def expand(ops: Backend, curve: Curve, x: Moments, slope: Tensor, out: Moments) 
         power = 4 * _CLOSED_FORM_TERMS + 1  # a jump's series falls off more slowly than a kink's, and is odd
     else:
         later, power = _by_quadrature(ops, curve, x, std, out), _QUADRATURE_TERMS + 1
-        # What the last terms do not herald is the layer's own noise, or rounding, and correlates with nothing.
+        # What the last terms do not account for is the layer's own noise, or rounding, and correlates with nothing.
         most_left = 10 * (later[-2] * later[-2] + later[-1] * later[-1])
     terms, left = [], out.var
     for term in (slope * std, *later):
@@ -67,11 +86,6 @@ def expand(ops: Backend, curve: Curve, x: Moments, slope: Tensor, out: Moments) 
         terms.append(ops.maximum(ops.minimum(term, limit), -limit))
         left = ops.maximum(left - term * term, 0.0)
     return Series(terms, ops.sqrt(left if most_left is None else ops.minimum(left, most_left)), power)
-
-
-def outer(x: Tensor) -> Tensor:
-    """Each example's vector times its transpose."""
-    return x[:, :, None] * x[:, None, :]
 
 
 def _hermite_functions(ops: Backend, mean: Tensor, std: Tensor, count: int) -> list[Tensor]:

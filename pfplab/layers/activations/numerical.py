@@ -7,7 +7,7 @@ from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_number
 from pfplab.errors import InputError
 from pfplab.layers.activations.base import Elementwise
-from pfplab.layers.activations.piecewise import magnitude
+from pfplab.layers.activations.normal import magnitude
 from pfplab.layers.activations.sigmoid import sigmoid
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

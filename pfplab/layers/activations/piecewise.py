@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_number
 from pfplab.layers.activations.base import Elementwise
+from pfplab.layers.activations.normal import share_above_zero, standard_distance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,7 @@ class ReLU(Elementwise):
     def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         return share_above_zero(ops, mean, var)
 
-    def _bend(self) -> dict[str, float]:
+    def _at_zero(self) -> dict[str, float]:
         return {"kink": 1.0}
 
 
@@ -53,7 +54,7 @@ class LeakyReLU(Elementwise):
     def expected_slope(self, ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
         return self.negative_slope + (1 - self.negative_slope) * share_above_zero(ops, mean, var)
 
-    def _bend(self) -> dict[str, float]:
+    def _at_zero(self) -> dict[str, float]:
         return {"kink": 1 - self.negative_slope}
 
 
@@ -78,7 +79,7 @@ class Sign(Elementwise):
         _, density = ops.normal_tail(standard_distance(ops, mean, std))
         return 2 * density / ops.where(var > 0, std, 1.0)
 
-    def _bend(self) -> dict[str, float]:
+    def _at_zero(self) -> dict[str, float]:
         return {"jump": 2.0}
 
 
@@ -91,21 +92,3 @@ def leaky_moments(ops: Backend, mean: Tensor, var: Tensor, slope: Tensor) -> tup
     straight = ops.where(mean > 0, 1 - 2 * bend * tail, slope * slope + 2 * slope * bend * tail)
     bent = bend * bend * (tail - (a + lift) * lift)
     return ops.where(mean > 0, mean, slope * mean) + bend * std * lift, var * (straight + bent)
-
-
-def magnitude(ops: Backend, x: Tensor) -> Tensor:
-    """|x|, with the gradient of -x at zero: the side that a test for ``x > 0`` takes there."""
-    return ops.where(x > 0, x, -x)
-
-
-def standard_distance(ops: Backend, mean: Tensor, std: Tensor) -> Tensor:
-    """|mean|/std, or the backend's tail limit where that is less or `std` is zero. Gradients stay finite."""
-    distance = magnitude(ops, mean)
-    near = distance < ops.tail_limit * std
-    return ops.where(near, distance / ops.where(near, std, 1.0), ops.tail_limit)
-
-
-def share_above_zero(ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
-    """P(x > 0)."""
-    tail = ops.overtaking(mean, var)[2]  # as in ReLU's rule, so that compiled code computes it once
-    return ops.where(mean > 0, 1 - tail, tail)

@@ -8,9 +8,10 @@ from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.activations.base import Elementwise
-from pfplab.layers.activations.piecewise import leaky_moments, share_above_zero
+from pfplab.layers.activations.normal import share_above_zero
+from pfplab.layers.activations.piecewise import leaky_moments
 from pfplab.layers.arguments import as_parameter
-from pfplab.layers.traits import Structure
+from pfplab.layers.traits.linearisation import Structure
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.matrices import with_covariance
 from pfplab.checks import as_choice
 from pfplab.layers.activations.base import Elementwise
-from pfplab.layers.activations.hermite import covariance_after
-from pfplab.layers.activations.piecewise import magnitude
+from pfplab.layers.activations.normal import magnitude
+from pfplab.layers.traits.linearisation import Point
 
 # The three positive nodes z of six-point Gauss-Hermite quadrature, as (z², weight of ±z together).
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(6)
@@ -51,12 +52,11 @@ class Sigmoid(Elementwise):
 
     def joint_moments(self, ops: Backend, x: Moments) -> Moments:
         """The rule on vectors, with the outputs' covariance if `x` has one."""
-        out = self.moments(ops, Moments(x.mean, x.var))
+        point = Point(ops, self.moments, [Moments(x.mean, x.var)])
         if x.cov is None:
-            return out
+            return point.out
         curve: Any = self.structure(tuple(x.mean.shape[1:]))
-        cov, diagonal = covariance_after(ops, curve, x, curve.at(ops, x), out), np.eye(x.mean.shape[1])
-        return Moments(out.mean, out.var, ops.where(ops.constant(diagonal) > 0, cast(Tensor, out.var)[:, None], cov))
+        return with_covariance(ops, point.out, curve.linearised(point).covariance(x))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

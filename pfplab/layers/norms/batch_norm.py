@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
-from pfplab.backend.tensors import total
 from pfplab.checks import Shape, as_array, as_flag, as_number, frozen
-from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
-from pfplab.layers.base import Layer
-from pfplab.layers.traits import Gain, Structure
+from pfplab.layers.base import Layer, has_distributions
+from pfplab.layers.norms.affine import affine_effects, affine_moments
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.maps import Gain
 from pfplab.moments import Accumulator, moments_over
 
 
@@ -84,20 +84,15 @@ class BatchNorm(Layer):
 
     def structure(self, shape: Shape) -> Structure:
         def slope(ops: Backend, x: Moments) -> Tensor:
-            weight = 1.0 if self.weight is None else ops.read(self.weight).mean
-            return ops.align(weight / ops.sqrt(ops.constant(self.running_var) + self.eps), x.mean)
+            return self._affine(ops, x.mean, ops.constant(self.running_var))[0].mean
 
-        is_random = any(isinstance(parameter, Distribution) for parameter in self.parameters().values())
-        return Gain(
-            slope, noisy=is_random, shared=(lambda ops, x: self.parameter_noise(ops, x.mean)) if is_random else None
-        )
+        noisy = has_distributions(self)
+        return Gain(slope, noisy, (lambda ops, x: self.parameter_noise(ops, x.mean)) if noisy else None)
 
     def parameter_noise(self, ops: Backend, x: Tensor) -> list[Tensor]:
         """How far one standard deviation of a random scale, and of a random shift, moves each output."""
-        mean, inverse = ops.constant(self.running_mean), ops.constant((self.running_var + self.eps) ** -0.5)
-        normalised = (x - ops.align(mean, x)) * ops.align(inverse, x)
-        effects = ((self.weight, normalised), (self.bias, 0 * x + 1))
-        return [by * ops.align(ops.sqrt(ops.read(p).var), x) for p, by in effects if isinstance(p, Distribution)]
+        centred = x - ops.align(ops.constant(self.running_mean), x)
+        return affine_effects(ops, centred, *self._affine(ops, x, ops.constant(self.running_var)))
 
     def batch_moments(self, ops: Backend, x: Moments, unbiased: bool = False) -> Moments:
         """The rule of training mode, on a backend that holds whole batches. Gradients pass through the statistics."""
@@ -152,21 +147,18 @@ class BatchNorm(Layer):
         return out if self.bias is None else out + ops.align(ops.draw(self.bias), x)
 
     def _moments(self, ops: Backend, x: Moments, mean: Tensor, var: Tensor) -> Moments:
-        def aligned(values: Tensor | None) -> Any:
-            return None if values is None else ops.align(values, x.mean)
+        return affine_moments(ops, Moments(x.mean - ops.align(mean, x.mean), x.var), *self._affine(ops, x.mean, var))
+
+    def _affine(self, ops: Backend, x: Tensor, var: Tensor) -> tuple[Moments, Moments]:
+        """The scale and the shift that follow the centring, for statistics of variance `var`, aligned with `x`."""
+
+        def aligned(*parts: Tensor | None) -> Moments:
+            return Moments(*(None if part is None else ops.align(part, x) for part in parts))
 
         weight = Moments(1.0) if self.weight is None else ops.read(self.weight)
         bias = Moments(None) if self.bias is None else ops.read(self.bias)
-        scale = aligned(weight.mean / ops.sqrt(var + self.eps))
-        scale_var = None if weight.var is None else aligned(weight.var / (var + self.eps))
-        centred = x.mean - aligned(mean)
-        spread = total(
-            None if x.var is None else x.var * total(scale * scale, scale_var),
-            None if scale_var is None else centred * centred * scale_var,
-        )
-        if spread is None and bias.var is not None:
-            spread = 0 * ops.abs(x.mean)
-        return Moments(total(centred * scale, aligned(bias.mean)), total(spread, aligned(bias.var)))
+        scale_var = None if weight.var is None else weight.var / (var + self.eps)
+        return aligned(weight.mean / ops.sqrt(var + self.eps), scale_var), aligned(bias.mean, bias.var)
 
     def _blended(self, mean: np.ndarray, unbiased_var: np.ndarray) -> dict[str, Any]:
         """The running statistics after a batch."""

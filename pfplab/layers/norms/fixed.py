@@ -7,7 +7,8 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, frozen
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import Gain, Structure
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.maps import Gain
 
 
 @dataclass(frozen=True, eq=False, repr=False)

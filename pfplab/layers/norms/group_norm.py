@@ -1,20 +1,21 @@
 """Layer and group normalisation, which take their statistics from each example alone."""
 
+import functools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.backend.tensors import total
 from pfplab.checks import Shape, as_int, as_number, as_shape
-from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
+from pfplab.layers.norms.affine import Affine
 from pfplab.layers.shapes.permute import Permute
 from pfplab.layers.shapes.reshape import Reshape
-from pfplab.layers.traits import Gain, Structure, Symmetric, in_sequence
+from pfplab.layers.traits.linearisation import Linearisation, Point, Structure
+from pfplab.layers.traits.maps import General, in_sequence
 from pfplab.moments import centre
 
 
@@ -98,7 +99,7 @@ class LayerNorm(_Norm):
 
     def _steps(self, shape: Shape) -> tuple[Layer, ...]:
         size = math.prod(self.normalized_shape)
-        standardise, affine, swap = Standardise(size, self.eps), _Affine(self.weight, self.bias), Permute((0, 2, 1))
+        standardise, affine, swap = Standardise(size, self.eps), Affine(self.weight, self.bias), Permute((0, 2, 1))
         if len(shape) == 1 or not self.parameters():
             return standardise, affine
         return standardise, Reshape((-1, size)), swap, affine, swap, Reshape(shape)
@@ -138,7 +139,7 @@ class GroupNorm(_Norm):
         return 1
 
     def _steps(self, shape: Shape) -> tuple[Layer, ...]:
-        return Standardise(math.prod(shape) // self.num_groups, self.eps), _Affine(self.weight, self.bias)
+        return Standardise(math.prod(shape) // self.num_groups, self.eps), Affine(self.weight, self.bias)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -162,7 +163,7 @@ class Standardise(Layer):
     def moments(self, ops: Backend, x: Moments) -> Moments:
         if x.var is None:
             return Moments(self.forward(ops, x.mean))
-        (unit, scale), size = self._point(ops, x), self.size
+        (unit, scale), size = self._standardised(ops, x), self.size
         if size in (2, 3):
             warn_user(
                 f"A norm over only {size} entries is nearly a step function, and its rule may be far off. "
@@ -175,9 +176,15 @@ class Standardise(Layer):
         return Moments(ops.reshape(mean, x.mean.shape), self._passed(ops, x, x.var))
 
     def structure(self, shape: Shape) -> Structure:
-        return Symmetric(self._apply_slopes, self._passed)
+        return General(self._linearised)
 
-    def _point(self, ops: Backend, x: Moments) -> tuple[Tensor, Tensor]:
+    def _linearised(self, point: Point) -> Linearisation:
+        """J is symmetric, so it is its own transpose."""
+        ops, x = point.ops, point.x
+        slopes = functools.partial(self._apply_slopes, ops, x)
+        return Linearisation([slopes], slopes, lambda var: None if var is None else self._passed(ops, x, var))
+
+    def _standardised(self, ops: Backend, x: Moments) -> tuple[Tensor, Tensor]:
         """d/√Q and 1/√Q."""
         deviation = self._centred(ops, self._runs(ops, x.mean))
         squares = deviation * deviation + (1 - 1 / self.size) * self._runs(ops, x.var)
@@ -185,14 +192,14 @@ class Standardise(Layer):
         return deviation * scale, scale
 
     def _apply_slopes(self, ops: Backend, x: Moments, directions: Tensor) -> Tensor:
-        unit, scale = (part[:, None] for part in self._point(ops, x))
+        unit, scale = (part[:, None] for part in self._standardised(ops, x))
         runs = self._runs(ops, directions, leading=2)
         out = (runs - self._average(ops, runs) - unit * self._average(ops, runs * unit)) * scale
         return ops.reshape(out, (*out.shape[:2], *directions.shape[2:]))
 
     def _passed(self, ops: Backend, x: Moments, var: Tensor) -> Tensor:
         """J²·`var`, from three sums over each run."""
-        unit, scale = self._point(ops, x)
+        unit, scale = self._standardised(ops, x)
         runs = self._runs(ops, var)
         plain, linear, square = (self._average(ops, term) for term in (runs, runs * unit, runs * unit * unit))
         others = plain + unit * (2 * linear + unit * square) - 2 * runs * (1 + unit * unit)
@@ -206,42 +213,3 @@ class Standardise(Layer):
 
     def _centred(self, ops: Backend, runs: Tensor) -> Tensor:
         return centre(ops, runs, (2,))[1]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Affine(Layer):
-    """A norm's own `weight` and `bias`, flattened to one for each channel."""
-
-    weight: Any
-    bias: Any
-
-    parameter_names = ("weight", "bias")
-
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        return self.moments(ops, Moments(x)).mean
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        weight, bias = self._read(ops, x.mean)
-        var = total(
-            None if x.var is None else x.var * total(weight.mean * weight.mean, weight.var),
-            None if weight.var is None else x.mean * x.mean * weight.var,
-            None if bias.var is None else 0 * ops.abs(x.mean) + bias.var,
-        )
-        return Moments(x.mean * weight.mean + bias.mean, var)
-
-    def structure(self, shape: Shape) -> Structure:
-        def shared(ops: Backend, x: Moments) -> list[Tensor]:
-            effects = zip(self._read(ops, x.mean), (x.mean, 0 * x.mean + 1), strict=True)
-            return [by * ops.sqrt(parameter.var) for parameter, by in effects if parameter.var is not None]
-
-        is_random = any(isinstance(parameter, Distribution) for parameter in self.parameters().values())
-        is_shared = is_random and math.prod(shape[1:]) > 1
-        return Gain(lambda ops, x: self._read(ops, x.mean)[0].mean, is_random, shared if is_shared else None)
-
-    def _read(self, ops: Backend, x: Tensor) -> list[Moments]:
-        def aligned(values: Tensor | None) -> Tensor | None:
-            return None if values is None else ops.align(ops.reshape(values, (x.shape[1],)), x)
-
-        found = [None if parameter is None else ops.read(parameter) for parameter in (self.weight, self.bias)]
-        pairs = zip(found, (1.0, 0.0), strict=True)
-        return [Moments(aligned(each.mean), aligned(each.var)) if each else Moments(plain) for each, plain in pairs]

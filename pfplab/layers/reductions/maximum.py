@@ -1,4 +1,4 @@
-"""Rules for the maximum of independent Gaussians along the last axis."""
+"""Rules for the maximum of Gaussians along the last axis."""
 
 import functools
 import math
@@ -68,6 +68,25 @@ def win_chances(ops: Backend, mean: Tensor, var: Tensor) -> Tensor:
 def clark_tree(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:
     """Clark's (1961) maximum of two, folded as a tree. Exact for two inputs, approximate for more."""
     return fold_as_tree(ops, ops.gaussian_max, mean, var)
+
+
+def correlated_maximum(
+    ops: Backend, mean1: Tensor, rest1: Tensor, factors1: Tensor, mean2: Tensor, rest2: Tensor, factors2: Tensor
+) -> tuple[Tensor, ...]:
+    """Clark's maximum of two inputs, each a mean, independent noise of variance `rest`, and shared `factors`.
+
+    It is the larger input plus the ReLU of the gap to it. Each input passes on its noise as often as it wins.
+    """
+    gap, apart = mean1 - mean2, factors1 - factors2
+    var = rest1 + rest2 + ops.sum(apart * apart, (1,))
+    rise, spread, tail = ops.overtaking(gap, var)
+    first, second = ops.where(gap > 0, 1 - tail, tail), ops.where(gap > 0, tail, 1 - tail)
+    nonlinear = var * ops.maximum(spread - tail * tail, 0.0)
+    return (
+        ops.maximum(mean1, mean2) + rise,
+        first * first * rest1 + second * second * rest2 + nonlinear,
+        first[:, None] * factors1 + second[:, None] * factors2,
+    )
 
 
 def clark_sequence(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, ...]:

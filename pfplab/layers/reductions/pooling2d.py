@@ -1,5 +1,6 @@
 """Pooling layers."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,11 +17,13 @@ from pfplab.layers.reductions.maximum import (
     MAX_RULES,
     NEVER_WINS,
     clark_tree,
+    correlated_maximum,
     entries_per_input,
     fold_as_tree,
     win_chances,
 )
-from pfplab.layers.traits import Coupled, Linearisation, LinearMap, Structure, WindowMaximum
+from pfplab.layers.traits.linearisation import Map, Structure
+from pfplab.layers.traits.maps import Coupled, LinearMap
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,9 +120,17 @@ class MaxPool2d(_Pool2d):
         return Moments(*MAX_RULES[self.rule](ops, mean, var))
 
     def structure(self, shape: Shape) -> Structure:
-        return WindowMaximum(self._linearise, self.window(shape)) if self.rule == "clark" else Coupled(self._linearise)
+        return Coupled(self._linearise, factored_rule=self._factored_rule if self.rule == "clark" else None)
 
-    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> Linearisation:
+    def _factored_rule(self, ops: Backend, mean: Tensor, var: Tensor, factors: Tensor) -> tuple[Tensor, ...]:
+        """Clark's tree for inputs that share noise, over the columns and then over the rows."""
+        window = self.window(mean.shape)
+        parts = tuple(ops.windows(x, window, fill) for x, fill in ((mean, NEVER_WINS), (var, 0.0), (factors, 0.0)))
+        for _ in ("columns", "rows"):
+            parts = fold_as_tree(ops, functools.partial(correlated_maximum, ops), *parts)
+        return parts
+
+    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> tuple[Map, Tensor]:
         """Every rule gets the chances of Clark's tree."""
         window, size = self.window(x.mean.shape), tuple(x.mean.shape[2:])
         mean, var = ops.windows(x.mean, window, NEVER_WINS), ops.windows(x.var, window, 0.0)

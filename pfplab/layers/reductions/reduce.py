@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.tensors import product_variance
 from pfplab.backend.transposes import broadcast
 from pfplab.checks import Shape, as_choice, as_flag, as_int
 from pfplab.errors import InputError
@@ -18,7 +19,8 @@ from pfplab.layers.reductions.maximum import (
     win_chances,
 )
 from pfplab.layers.reductions.median import GRID, median, median_moments
-from pfplab.layers.traits import Coupled, Linearisation, LinearMap, Structure
+from pfplab.layers.traits.linearisation import Map, Structure
+from pfplab.layers.traits.maps import Coupled, LinearMap
 from pfplab.moments import as_axis, centre, check_count, moments_over, reduced_shape, resolve_axes
 
 _OPS = ("sum", "mean", "prod", "var", "std", "max", "min", "median")
@@ -93,7 +95,7 @@ class Reduce(Layer):
 
         return LinearMap(self.forward, transposed) if self.op in ("sum", "mean") else Coupled(self._linearise)
 
-    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> Linearisation:
+    def _linearise(self, ops: Backend, x: Moments, out: Moments) -> tuple[Map, Tensor]:
         shape, mean, var = tuple(x.mean.shape[1:]), self._rows(ops, x.mean), self._rows(ops, x.var)
         slopes = self._slopes(
             ops, mean, var, *(ops.reshape(part, (*mean.shape[:2], 1)) for part in (out.mean, out.var))
@@ -186,7 +188,7 @@ class Reduce(Layer):
 
 
 def _product(mean1: Tensor, var1: Tensor, mean2: Tensor, var2: Tensor) -> tuple[Tensor, Tensor]:
-    return mean1 * mean2, var1 * var2 + var1 * mean2 * mean2 + var2 * mean1 * mean1
+    return mean1 * mean2, product_variance(Moments(mean1, var1), Moments(mean2, var2))
 
 
 def _sum_of_squares(ops: Backend, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,8 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import IDENTITY, LinearMap, Structure
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.maps import IDENTITY, LinearMap
 
 
 @dataclass(frozen=True, eq=False, repr=False)

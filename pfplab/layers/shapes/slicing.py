@@ -12,7 +12,8 @@ from pfplab.backend.transposes import padded
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import IDENTITY, LinearMap, Structure
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.maps import IDENTITY, LinearMap
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*))?")
 

@@ -1,104 +1,80 @@
-"""Layers that give their input to several branches and merge the results linearly."""
+"""Containers that add their branches, or put them side by side."""
 
-import dataclasses
-import functools
 import itertools
 import math
 import numbers
 import operator
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, as_number
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer, as_layers, shapes_through
-from pfplab.layers.traits import Branches, Structure
-
-Branch = tuple[Layer, ...]
+from pfplab.layers.base import as_layers
+from pfplab.layers.containers.base import Branch, Container, ListedContainer, broadcast_shape, summed_to, with_rank
+from pfplab.layers.traits.linearisation import Linearisation, Point
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Container(Layer):
+class _LinearMerge(Container):
     """Computes ``join(c₁·f₁(x), c₂·f₂(x), ...)`` for branches f and fixed coefficients c.
 
     Every entry of the result is a sum of entries of the branches. So means, and anything else that is
     linear in the noise, go through `merge`, and independent variances do too with squared coefficients.
     """
 
-    @abstractmethod
-    def routes(self) -> dict[str, Branch]:
-        """Every branch by name, in the order in which they run. An empty one passes its input on."""
-
     def coefficients(self) -> tuple[float, ...]:
         """The factor of each route."""
         return (1.0,) * len(self.routes())
 
-    @abstractmethod
-    def joined_shape(self, shapes: list[Shape]) -> Shape:
-        """One example's shape after `join`."""
-
     def join(self, ops: Backend, parts: list[Tensor]) -> Tensor:
         """Add the parts, broadcasting all axes but the batch."""
         rank = max(len(part.shape) for part in parts)
-        return functools.reduce(operator.add, (_with_rank(ops, part, rank) for part in parts))
+        return reduce(operator.add, (with_rank(ops, part, rank) for part in parts))
 
     def unjoin(self, ops: Backend, joined: Tensor, shapes: list[Shape]) -> list[Tensor]:
         """The transpose of `join`, for parts whose examples have `shapes`."""
-        return [_summed_to(ops, joined, shape) for shape in shapes]
+        return [summed_to(ops, joined, shape) for shape in shapes]
 
     def merge(self, ops: Backend, parts: Sequence[Tensor], power: int = 1) -> Tensor:
         """Join one tensor from each route, each times its coefficient to the `power`."""
-        factors = (coefficient**power for coefficient in self.coefficients())
-        return self.join(ops, [part if c == 1 else c * part for c, part in zip(factors, parts, strict=True)])
+        return self.join(ops, [_times(c**power, part) for c, part in zip(self.coefficients(), parts, strict=True)])
 
-    def output_shape(self, shape: Shape) -> Shape:
-        return self.joined_shape([shapes[-1] for shapes in self._shapes(shape)])
+    def merge_moments(self, ops: Backend, *parts: Moments) -> Moments:
+        return Moments(self.merge(ops, [x.mean for x in parts]), self._variance(ops, parts, *(x.var for x in parts)))
 
-    def working_size(self, shape: Shape) -> int:
-        routes = zip(self.routes().values(), self._shapes(shape), strict=True)
-        inner = (layer.working_size(s) for route, shapes in routes for layer, s in zip(route, shapes, strict=False))
-        return max([math.prod(self.output_shape(shape)), *inner])
+    def _linearised(self, shape: Shape, point: Point) -> Linearisation:
+        ops, shapes, coefficients = point.ops, [tuple(x.mean.shape[1:]) for x in point.inputs], self.coefficients()
 
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        outputs = [_run(ops, route, "forward", x) for route in self.routes().values()]
-        return self.merge(ops, outputs)
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        outputs = [_run(ops, route, "moments", x) for route in self.routes().values()]
-        mean = self.merge(ops, [out.mean for out in outputs])
-        if all(out.var is None for out in outputs):
-            return Moments(mean)
-        variances = [ops.abs(0 * out.mean) if out.var is None else out.var for out in outputs]
-        return Moments(mean, self.merge(ops, variances, power=2))
-
-    def structure(self, shape: Shape) -> Structure:
-        shapes = [along[-1] for along in self._shapes(shape)]
-
-        def split(ops: Backend, dy: Tensor) -> list[Tensor]:
-            parts = zip(self.coefficients(), self.unjoin(ops, dy, shapes), strict=True)
-            return [part if coefficient == 1 else coefficient * part for coefficient, part in parts]
+        def split(position: int, dy: Tensor) -> Tensor:
+            return _times(coefficients[position], self.unjoin(ops, dy, shapes)[position])
 
         keeps_places = all(each == shape for each in (*shapes, self.joined_shape(shapes)))
-        return Branches(tuple(self.routes().values()), self.merge, split, keeps_places, self._broadcasts(shapes))
+        return Linearisation(
+            pull=[partial(each_direction, ops, partial(split, position)) for position in range(len(shapes))],
+            push=partial(each_direction, ops, lambda *parts: self.merge(ops, parts)),
+            independent=partial(self._variance, ops, point.inputs),
+            keeps_independent=not self._broadcasts(shapes),
+            slopes=coefficients if keeps_places else None,
+        )
+
+    def _variance(self, ops: Backend, parts: Sequence[Moments], *variances: Tensor | None) -> Tensor | None:
+        if all(var is None for var in variances):
+            return None
+        filled = [ops.abs(0 * x.mean) if var is None else var for x, var in zip(parts, variances, strict=True)]
+        return self.merge(ops, filled, power=2)
 
     def _broadcasts(self, shapes: list[Shape]) -> bool:
         return len(set(shapes)) > 1
 
-    def _shapes(self, shape: Shape) -> list[list[Shape]]:
-        """The shapes along each route. They are kept, or the time would grow exponentially with the nesting."""
-        known = vars(self).setdefault("_known_shapes", {})
-        if shape not in known:
-            known[shape] = [_shapes_along(name, route, shape) for name, route in self.routes().items()]
-        return known[shape]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Residual(Container):
+class Residual(_LinearMerge):
     """``shortcut(x) + scale · body(x)``.
 
     The variances add, as ``v_shortcut + scale²·v_body``. That is exact only if the two are uncorrelated,
@@ -142,30 +118,7 @@ class Residual(Container):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Listed(Container):
-    """Any number of branches in one field. Paths call them "branch0", "branch1" and so on."""
-
-    _field: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        name, given = type(self).__name__, getattr(self, self._field)
-        given = list(given) if isinstance(given, Iterable) else []
-        if not given:
-            raise InputError(f"{name} takes a list of branches, each a list of layers: {name}([[...], [...]]).")
-        self._set(**{self._field: tuple(as_layers(b, f"{name}'s branch{i}") for i, b in enumerate(given))})
-
-    def routes(self) -> dict[str, Branch]:
-        return {f"branch{i}": branch for i, branch in enumerate(getattr(self, self._field))}
-
-    def branches(self) -> dict[str, Branch]:
-        return self.routes()
-
-    def with_branches(self, branches: dict[str, Branch]) -> Layer:
-        return dataclasses.replace(self, **{self._field: tuple((self.routes() | branches).values())})
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Add(_Listed):
+class Add(ListedContainer, _LinearMerge):
     """``Σ scales[i] · terms[i](x)``, with variance ``Σ scales[i]²·vᵢ``: exact if the terms are uncorrelated.
 
     Parameters
@@ -194,14 +147,11 @@ class Add(_Listed):
         return self.scales or super().coefficients()
 
     def joined_shape(self, shapes: list[Shape]) -> Shape:
-        try:
-            return np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise InputError(f"its branches give the shapes {shapes}, which do not broadcast") from None
+        return broadcast_shape(shapes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Concat(_Listed):
+class Concat(ListedContainer, _LinearMerge):
     """The results of several branches, side by side. Exact.
 
     Parameters
@@ -244,30 +194,8 @@ class Concat(_Listed):
         return False
 
 
-def _run(ops: Backend, route: Branch, method: str, x: Any) -> Any:
-    for layer in route:
-        ops.enter(layer)
-        x = getattr(layer, method)(ops, x)
-    return x
-
-
-def _shapes_along(name: str, route: Branch, shape: Shape) -> list[Shape]:
-    try:
-        return shapes_through(route, shape)
-    except InputError as error:
-        raise InputError(f"in its {name}, {str(error).replace('Layer', 'layer', 1)}") from None
-
-
-def _with_rank(ops: Backend, x: Tensor, rank: int) -> Tensor:
-    missing = rank - len(x.shape)
-    return ops.reshape(x, (x.shape[0], *[1] * missing, *x.shape[1:])) if missing else x
-
-
-def _summed_to(ops: Backend, x: Tensor, shape: Shape) -> Tensor:
-    """`x` summed over the axes along which an example of `shape` was broadcast."""
-    lengths = (x.shape[0], *[1] * (len(x.shape) - 1 - len(shape)), *shape)
-    axes = tuple(axis for axis, length in enumerate(lengths) if length != x.shape[axis])
-    return ops.reshape(ops.sum(x, axes) if axes else x, (x.shape[0], *shape))
+def _times(coefficient: float, x: Tensor) -> Tensor:
+    return x if coefficient == 1 else coefficient * x
 
 
 def _as_scale(value: Any, what: str) -> float:

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pfplab.backend import Moments, NumpyBackend
-from pfplab.layers.adapted import Boxed, Correction
+from pfplab.layers.adapted import Correction, WindowAveragedConv
 from tests.support import random_conv, random_gaussian
 
 GEOMETRIES = [
@@ -16,7 +16,7 @@ GEOMETRIES = [
 
 @pytest.mark.parametrize(("own", "passed"), [(True, False), (False, True), (True, True)])
 @pytest.mark.parametrize(("shape", "geometry"), GEOMETRIES)
-def test_a_boxed_convolution_is_pytorchs_with_flat_kernels(shape, geometry, own, passed):
+def test_a_window_averaged_convolution_is_pytorchs_with_flat_kernels(shape, geometry, own, passed):
     rng = np.random.default_rng(0)
     conv, x = random_conv(rng, shape, **geometry), random_gaussian(rng, (2, 4, 7, 6))
 
@@ -24,7 +24,8 @@ def test_a_boxed_convolution_is_pytorchs_with_flat_kernels(shape, geometry, own,
         kernel = np.broadcast_to(kernel.mean(axis=(2, 3), keepdims=True), shape) if flat else kernel
         return torch.conv2d(torch.tensor(image).double(), torch.tensor(kernel).double(), **geometry).numpy()
 
-    found = Boxed(conv, own, passed).moments(NumpyBackend(), NumpyBackend().read(x))
+    terms = frozenset(["weight"] * own + ["input"] * passed)
+    found = WindowAveragedConv(conv, terms).moments(NumpyBackend(), NumpyBackend().read(x))
     weight, bias = conv.weight, conv.bias[:, None, None]
     var = convolve(x.mean**2 + x.var, weight.var, own) + convolve(x.var, weight.mean**2, passed) + bias.var
     np.testing.assert_allclose(found.mean, convolve(x.mean, weight.mean) + bias.mean, atol=1e-6)

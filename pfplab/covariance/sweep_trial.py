@@ -1,0 +1,69 @@
+"""How much of the whole sweep's variance a shorter sweep finds, measured on a few fixed inputs."""
+
+import math
+
+import numpy as np
+
+from pfplab.backend import Moments, NumpyBackend, Tensor
+from pfplab.backend.tensors import total
+from pfplab.checks import Shape
+from pfplab.covariance import diagonal
+from pfplab.covariance.tape import record, summed_noise
+from pfplab.errors import InputError
+from pfplab.layers.traits.linearisation import Structure
+from pfplab.network import Network, chunk_rows
+from pfplab.network.synthetic import smooth_noise
+
+# The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
+# more chunks of the ordinary pass, than this.
+_TRIAL_WORK, _TRIAL_CHUNKS = 1e9, 16
+_MOST_INPUTS, _MOST_DIRECTIONS, _FEWEST_DIRECTIONS = 8, 10, 3
+
+
+class SweepTrial:
+    """The variances of a few directions of the outputs, on fixed inputs, by where the sweep starts."""
+
+    def __init__(self, net: Network, structures: list[Structure | None], uncertain: bool, work: float) -> None:
+        random, self._layers, self._ops = np.random.RandomState(0), net.layers, NumpyBackend()  # its stream is frozen
+        # Layers that only standardise or rearrange the input are skipped, so that the inputs have the right scale.
+        first = next((i for i, each in enumerate(structures) if not _prepares(each)), len(structures))
+        sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
+        count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
+        most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
+        x = smooth_noise(random, count, net.shapes[first])
+        self._inputs = [Moments(x, np.full(x.shape, 0.01) if uncertain else None)] * (first + 1)
+        for layer in net.layers[first:]:
+            self._inputs.append(diagonal.run(self._ops, [layer], self._inputs[-1]))
+        self._first, self._directions = first, _trial_directions(random, count, most, net.output_shape)
+        self.whole = self._variances(first) if self._inputs[-1].var is not None else None
+        if self.whole is not None and not np.isfinite(self.whole).all():
+            raise InputError("The trial's inputs lie outside of some layer's domain.")
+
+    def share(self, start: int) -> float:
+        """The variance from `start` over the whole sweep's: the mean for the outputs or for their differences."""
+        assert self.whole is not None
+        ratios = (self.whole if start <= self._first else self._variances(start)) / self.whole
+        logs = [np.log(row[usable]).mean() for row in ratios if (usable := (row > 0) & np.isfinite(row)).any()]
+        return math.exp(max(logs, key=abs, default=0.0))
+
+    def _variances(self, start: int) -> np.ndarray:
+        """As (2, inputs): summed over all outputs, and over their differences, which are all that a softmax sees."""
+        tape = record(self._ops, self._layers[start:], self._inputs[start])
+        cov: Tensor = total(np.zeros((len(tape.x.mean), 1, 1)), summed_noise(self._ops, [tape], self._directions))
+        each = np.einsum("bii->bi", cov)
+        return np.array([each.sum(axis=1), each[:, 1:].sum(axis=1)])
+
+
+def _trial_directions(random: np.random.RandomState, count: int, most: int, shape: Shape) -> np.ndarray:
+    """For each input, the mean of the outputs and then their differences: all, or a random projection of them."""
+    from scipy.linalg import helmert  # slow to import
+
+    if (outputs := math.prod(shape)) <= most:
+        return helmert(outputs, full=True).reshape(1, outputs, *shape)
+    signs = random.choice([-1.0, 1.0], (count, most - 1, outputs))
+    differences = (signs - signs.mean(axis=2, keepdims=True)) / math.sqrt(most - 1)
+    return np.concatenate([np.full((count, 1, outputs), outputs**-0.5), differences], 1).reshape(count, most, *shape)
+
+
+def _prepares(structure: Structure | None) -> bool:
+    return structure is not None and structure.is_fixed and not structure.pooling

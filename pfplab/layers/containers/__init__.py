@@ -1,0 +1,1 @@
+"""Layers that give their input to several branches, and merge the results."""

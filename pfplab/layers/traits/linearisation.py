@@ -1,0 +1,165 @@
+"""A layer as a linear map of its inputs' noise, plus noise of its own.
+
+*Directions* are deviations of an input, and *sensitivities* are gradients with respect to an output. Both have the
+shape (batch, count, ...), where the last axes are those of one example.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.checks import Shape
+
+Map = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a layer is linearised.
+
+    Attributes
+    ----------
+    ops : Backend
+    rule : callable
+        ``rule(ops, *inputs)`` is the layer's moment rule.
+    inputs : sequence of Moments
+    shares : bool
+        Whether the caller follows noise that several outputs share. If not, that noise counts as independent.
+    """
+
+    ops: Backend
+    rule: Callable[..., Moments]
+    inputs: Sequence[Moments]
+    shares: bool = False
+
+    @property
+    def x(self) -> Moments:
+        """The input of a layer that has only one."""
+        (x,) = self.inputs
+        return x
+
+    @functools.cached_property
+    def out(self) -> Moments:
+        """The output's moments."""
+        return self.rule(self.ops, *self.inputs)
+
+    @functools.cached_property
+    def at_means(self) -> Moments:
+        """The output's moments if the inputs had no variance."""
+        return self.rule(self.ops, *(Moments(x.mean) for x in self.inputs))
+
+
+class SharedNoise(NamedTuple):
+    """Independent random numbers, each of which moves several outputs.
+
+    Attributes
+    ----------
+    pull : callable
+        Takes sensitivities to the output. Gives those to the numbers, and the numbers' variances.
+    parameter : Parameter, optional
+        What the numbers are. All uses of a `Tied` parameter are one source of noise.
+    """
+
+    pull: Callable[[Tensor], tuple[Tensor, Tensor]]
+    parameter: Parameter | None = None
+
+
+class Factors(NamedTuple):
+    """Shared noise as ``Σ effects[k]·εₖ``, plus independent noise of variance `rest`.
+
+    Each channel has its own standard normal εₖ, unless they are the same `across_channels`.
+    """
+
+    effects: list[Tensor]
+    rest: Tensor | None = None
+    across_channels: bool = False
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """``y - E[y] = Σ Jᵢ·(xᵢ - E[xᵢ]) + independent noise + shared noise + joint noise``, at a `Point`.
+
+    Attributes
+    ----------
+    pull : sequence of callable
+        For each input, Jᵢᵀ: from sensitivities to the output to those to that input.
+    push : callable
+        Σ Jᵢ·dᵢ, for directions dᵢ of every input.
+    independent : callable
+        Each output's variance from the layer's independent noise, plus Σ Jᵢ²·vᵢ for independent noise of variance vᵢ in
+        every input. None stands for zero.
+    keeps_independent : bool
+        No entry of an input reaches two outputs, so independent noise stays independent.
+    slopes : sequence of Tensor, optional
+        The diagonal of each Jᵢ, if those are diagonal.
+    shared : sequence of SharedNoise
+        The shared noise, for a pass backwards.
+    factors : callable, optional
+        The same noise for a pass forwards. ``factors(pool)`` gives its `Factors` after the linear pooling `pool`.
+    joint : callable, optional
+        For vectors: the covariance of the joint noise, from the input's `Moments` with any `cov`.
+    covariance : callable, optional
+        For vectors: the covariance that the input's `Moments` cause between different outputs, or None. It takes the
+        place of J·Σ·Jᵀ where a layer has a quicker or a more accurate formula.
+    """
+
+    pull: Sequence[Map]
+    push: Callable[..., Tensor]
+    independent: Callable[..., Tensor | None]
+    keeps_independent: bool = False
+    slopes: Sequence[Tensor] | None = None
+    shared: Sequence[SharedNoise] = ()
+    factors: Callable[[Map], Factors] | None = None
+    joint: Callable[[Moments], Tensor] | None = None
+    covariance: Callable[[Moments], Tensor | None] | None = None
+
+
+class Structure(ABC):
+    """A layer's linearisation at any point, and what is known of it beforehand, by which the modes plan their work."""
+
+    #: Lists of layers that all take the layer's input. Their results are the inputs of the linearisation.
+    routes: Sequence[Sequence[Any]] = ()
+    #: The moment rule that combines those results.
+    merge: Callable[..., Moments] | None = None
+    #: Each output depends on its own input alone.
+    entrywise = False
+    #: The slopes are those of a curve, so the output's mean depends on the input's variance.
+    nonlinear = False
+    #: The linearisation carries noise forwards: it has a `push`, and its `independent` takes variances.
+    pushes = True
+    #: The linearisation has `joint` noise.
+    has_joint_noise = False
+    #: The weights of a layer that forms weighted sums.
+    weight: Parameter | None = None
+    #: ``factored_rule(ops, mean, var, factors)`` gives the same three, for a rule that can use correlated inputs.
+    factored_rule: Callable[..., tuple[Tensor, ...]] | None = None
+
+    @abstractmethod
+    def linearised(self, point: Point) -> Linearisation:
+        """The linearisation at `point`."""
+
+    def mean(self, point: Point) -> Tensor:
+        """The output's mean, for a caller that works out the variance itself."""
+        return point.out.mean
+
+    def shares_noise(self, output_shape: Shape) -> bool:
+        """Whether the layer has noise that reaches more than one output, or another layer."""
+        return False
+
+    @property
+    def most_factors(self) -> int:
+        """How many `factors` the linearisation gives a channel at most."""
+        return 0
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the layer is a linear map that has no parameters to draw."""
+        return False
+
+    @property
+    def pooling(self) -> Callable[[Backend, Tensor], Tensor] | None:
+        """The layer's linear map, if it treats every channel of an image alike and alone."""
+        return None

@@ -1,0 +1,230 @@
+"""The structures of weighted sums: the weights' means are the linear map, and their variances add noise."""
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pfplab.backend import Backend, Moments, Parameter, Tensor, Window
+from pfplab.backend.tensors import product_variance, total
+from pfplab.backend.transposes import each_direction, transposed_conv2d
+from pfplab.checks import Shape
+from pfplab.distributions.tied import Tied
+from pfplab.layers.traits.kernel_noise import kernel_factors
+from pfplab.layers.traits.linearisation import Factors, Linearisation, Map, Point, SharedNoise, Structure
+
+
+@dataclass(frozen=True)
+class Weights(Structure):
+    """Weighted sums and a bias."""
+
+    weight: Parameter = field()
+    bias: Parameter | None = None
+
+    def linearised(self, point: Point) -> Linearisation:
+        """The weights' noise times the input's mean is shared between positions. Times its noise, it is independent."""
+        ops, x = point.ops, point.x
+        weight, bias_var, contract = self.read(ops), self.read_bias(ops).var, functools.partial(self.contract, ops)
+
+        def independent(var: Tensor | None) -> Tensor | None:
+            found = total(
+                product_variance(Moments(None, var), Moments(weight.mean), contract),
+                product_variance(Moments(None, x.var) if point.shares else x, Moments(None, weight.var), contract),
+            )
+            if bias_var is None or point.shares:
+                return found
+            found = 0 * ops.abs(point.out.mean) if found is None else found
+            return found + self.align_bias(ops, bias_var, found)
+
+        shared = []
+        if point.shares and weight.var is not None:
+            shared.append(SharedNoise(lambda dy: self.weight_effects(ops, dy, x.mean), self.weight))
+        if point.shares and bias_var is not None:
+            shared.append(SharedNoise(lambda dy: (self.bias_effects(ops, dy), bias_var[None]), self.bias))
+        return Linearisation(
+            pull=[functools.partial(self.pull, ops, x)],
+            push=functools.partial(self.push, ops, weight.mean),
+            independent=independent,
+            shared=shared,
+        )
+
+    def mean(self, point: Point) -> Tensor:
+        return point.at_means.mean
+
+    def shares_noise(self, output_shape: Shape) -> bool:
+        is_tied = isinstance(self.weight, Tied) or isinstance(self.bias, Tied)
+        return is_tied or math.prod(output_shape) > self.weight.shape[0]
+
+    def read(self, ops: Backend) -> Moments:
+        """The moments of the weights."""
+        return ops.read(self.weight)
+
+    def read_bias(self, ops: Backend) -> Moments:
+        """The moments of the bias, which are None if there is none."""
+        return Moments(None) if self.bias is None else ops.read(self.bias)
+
+    @abstractmethod
+    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
+        """The weighted sums."""
+
+    @abstractmethod
+    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
+        """Shape one value for each output unit so that it can be added to `out`."""
+
+    @abstractmethod
+    def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
+        """`contract` for each of the directions."""
+
+    @abstractmethod
+    def pull(self, ops: Backend, x: Moments, sensitivities: Tensor) -> Tensor:
+        """The transpose of `push` with the mean weights, for inputs of the shape of `x`."""
+
+    @abstractmethod
+    def weight_effects(self, ops: Backend, sensitivities: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The sensitivities to each weight at the input `x`, and the weights' variances in the same order."""
+
+    @abstractmethod
+    def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
+        """The sensitivities to each entry of the bias."""
+
+
+@dataclass(frozen=True)
+class Matrix(Weights):
+    """``x @ weight.T + bias`` over the last axis. Any other axes share the weights, and so their noise.
+
+    Parameters
+    ----------
+    weight : Gaussian or ndarray, shape (out, in)
+    bias : Gaussian or ndarray, shape (out,), optional
+    arrange : callable, optional
+        ``arrange(ops, moments)`` scales, masks or moves the weights before they are used.
+    """
+
+    arrange: Callable[[Backend, Moments], Moments] | None = None
+
+    def linearised(self, point: Point) -> Linearisation:
+        return replace(super().linearised(point), covariance=functools.partial(self._covariance, point.ops))
+
+    def read(self, ops: Backend) -> Moments:
+        return self.arrange(ops, super().read(ops)) if self.arrange else super().read(ops)
+
+    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
+        return ops.dense(x, weight)
+
+    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
+        return bias
+
+    def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
+        return ops.dense(directions, weight)
+
+    def pull(self, ops: Backend, x: Moments, sensitivities: Tensor) -> Tensor:
+        return ops.dense(sensitivities, ops.transpose(self.read(ops).mean, (1, 0)))
+
+    def weight_effects(self, ops: Backend, sensitivities: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        def as_images(values: Tensor, leading: Shape) -> Tensor:
+            rows = ops.reshape(values, (*leading, math.prod(x.shape[1:-1]), 1, values.shape[-1]))
+            return ops.transpose(rows, (*range(len(leading)), *(len(leading) + axis for axis in (2, 0, 1))))
+
+        images = as_images(sensitivities, sensitivities.shape[:2]), as_images(x, x.shape[:1])
+        return _kernel_effects(
+            ops, *images, ops.reshape(self.read(ops).var, (*self.weight.shape, 1, 1)), Window((1, 1)), 1
+        )
+
+    def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
+        return ops.sum(sensitivities, tuple(range(2, len(sensitivities.shape) - 1)))
+
+    def _covariance(self, ops: Backend, x: Moments) -> Tensor | None:
+        """M·Σ·Mᵀ, without the work on a diagonal Σ."""
+        if x.var is None:
+            return None
+        weight = self.read(ops).mean
+        half = x.var[:, None, :] * weight if x.cov is None else ops.transpose(ops.dense(x.cov, weight), (0, 2, 1))
+        return ops.dense(half, weight)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelatedMatrix(Matrix):
+    """A `Matrix` on vectors, plus noise that correlates its outputs. `weight` and `bias` leave that noise out.
+
+    Parameters
+    ----------
+    rest : Layer
+        The layer without the noise.
+    noise : callable
+        ``noise(ops, x)`` gives the noise's covariance. It needs the `cov` of the `Moments` `x`, if they have one.
+    """
+
+    rest: Any
+    noise: Callable[[Backend, Moments], Tensor]
+
+    has_joint_noise = True
+
+    def linearised(self, point: Point) -> Linearisation:
+        return replace(super().linearised(point), joint=functools.partial(self.noise, point.ops))
+
+    def mean(self, point: Point) -> Tensor:
+        return self.rest.moments(point.ops, Moments(point.x.mean)).mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Weights):
+    """``ops.conv2d`` and a bias. All positions share the kernel, and so its noise.
+
+    Parameters
+    ----------
+    weight : Gaussian or ndarray, shape (out, in/groups, rows, columns)
+        Or of shape (out, in/groups, length), for signals. They count as images of one row.
+    bias : Gaussian or ndarray, shape (out,), optional
+    window : Window
+    groups : int
+    """
+
+    window: Window
+    groups: int = 1
+
+    most_factors = 1
+
+    def linearised(self, point: Point) -> Linearisation:
+        return replace(super().linearised(point), factors=functools.partial(self._factors, point))
+
+    def as_image(self, x: Tensor) -> Tensor:
+        """Activations or kernels, with an axis for the row if they are signals."""
+        return x[..., None, :] if len(self.weight.shape) == 3 else x
+
+    def from_image(self, x: Tensor) -> Tensor:
+        """The inverse of `as_image`."""
+        return x[..., 0, :] if len(self.weight.shape) == 3 else x
+
+    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
+        return self.from_image(ops.conv2d(self.as_image(x), weight, self.window, self.groups))
+
+    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
+        return ops.align(bias, out)
+
+    def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
+        return each_direction(ops, lambda dx: self.contract(ops, dx, weight), directions)
+
+    def pull(self, ops: Backend, x: Moments, sensitivities: Tensor) -> Tensor:
+        given = self.read(ops).mean, self.window, self.groups, tuple(self.as_image(x.mean).shape[2:])
+        return self.from_image(
+            each_direction(ops, lambda dy: transposed_conv2d(ops, dy, *given), self.as_image(sensitivities))
+        )
+
+    def weight_effects(self, ops: Backend, sensitivities: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        sensitivities, x, var = map(self.as_image, (sensitivities, x, self.read(ops).var))
+        return _kernel_effects(ops, sensitivities, x, var, self.window, self.groups)
+
+    def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
+        return ops.sum(self.as_image(sensitivities), (3, 4))
+
+    def _factors(self, point: Point, pool: Map) -> Factors:
+        return kernel_factors(point.ops, self, point.x.mean, self.mean(point), pool)
+
+
+def _kernel_effects(
+    ops: Backend, sensitivities: Tensor, x: Tensor, var: Tensor, window: Window, groups: int
+) -> tuple[Tensor, Tensor]:
+    by_group = ops.reshape(var, (groups, var.shape[0] // groups, *var.shape[1:]))
+    return ops.kernel_gradient(sensitivities, x, window, groups), ops.transpose(by_group, (2, 3, 4, 0, 1))[None]
