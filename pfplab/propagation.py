@@ -15,7 +15,7 @@ from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network, as_inputs, as_network, chunk_rows
 from pfplab.network.scale import warn_about_scale
-from pfplab.prediction.heads import ClassesHead, Head
+from pfplab.prediction.head import Head
 from pfplab.sampling.skew import default_scale_share
 
 
@@ -68,7 +68,7 @@ def propagate(net: Network, x: Any, covariance: str = "auto") -> Gaussian:
 def head_of_pass(net: Network, covariance: str, uncertain: bool = False) -> Head:
     """The head of `net`, with the random scale that "auto" gives a classifier's logits for plain inputs."""
     head = net.head
-    if covariance != "auto" or uncertain or not isinstance(head, ClassesHead):
+    if covariance != "auto" or uncertain or not head.takes_scale:
         return head
     logits = Network(head.layers, net.input_shape)
     return replace(head, scale_share=net.adaptation.scale_share if net.adaptation else default_scale_share(logits))

@@ -16,13 +16,13 @@ from pfplab.compiler.choosing.check import check_pass, with_default_fit
 from pfplab.distributions.base import Distribution, varies
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.layers import BernoulliHead, Dense, Layer, Normalize, Softmax
+from pfplab.layers import BernoulliHead, Dense, Normalize
 from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.layers.subclassing import overridden
 from pfplab.network import Network, Path, as_inputs, as_network, warn_of_dropped_adaptation, with_adaptation
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction import predict
-from pfplab.prediction.heads import Head, LabelsHead
+from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.results.base import TabularResult
 from pfplab.sampling.draws import sample
@@ -176,7 +176,7 @@ def _kept_as_pass(net: Network) -> Network:
 
 
 def _held_out(net: Network, x: Any, tool: str) -> np.ndarray | Gaussian:
-    if task_head(net, tool).name == "regression":
+    if task_head(net, tool).is_continuous:
         raise InputError(
             f"{tool} is for classifiers, but this network is a regressor. pfp.adapt and pfp.compare take it."
         )
@@ -193,19 +193,13 @@ def _predict_logits(out: Gaussian, gain: float) -> Any:
 
 def _divided(net: Network, temperature: float) -> Network:
     """Divide the logits. A final dense layer has its parameters scaled, so that it still gives the covariance."""
-    body = net.head.layers
+    head = net.head
+    body, ending = head.layers, [head.activation] if head.activation else head.marker
     at, last = before_reshaping(body)
     if not isinstance(last, Dense) or overridden(type(last)):  # a subclass need not be linear in its parameters
-        return net.with_layers([*body, Normalize(0.0, temperature), *_ending(net)])
+        return net.with_layers([*body, Normalize(0.0, temperature), *ending])
     fields = {name: _scaled(p, 1 / temperature, temperature**-2) for name, p in last.parameters().items()}
     return net.replace(at, last.with_fields(fields))
-
-
-def _ending(net: Network) -> list[Layer]:
-    """What follows the logits."""
-    if isinstance(head := net.head, LabelsHead):
-        return [head.sigmoid or BernoulliHead()]
-    return [] if head.layers is net.layers else [Softmax()]
 
 
 def _scaled(parameter: Parameter, mean_factor: float, var_factor: float) -> Parameter:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_int, check_size
-from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
 
 POINTS = 256
 MAX_POINTS = 1 << 20
 MAX_CLASSES = 21_201
-#: A likely class is one whose mean plus this many standard deviations is large.
-OPTIMISM = 2.0
+# A likely class is one whose mean plus this many standard deviations is large.
+_OPTIMISM = 2.0
 
 
 @functools.lru_cache(maxsize=8)
@@ -33,25 +33,41 @@ def ranked_points(k: int, points: int = POINTS) -> np.ndarray:
     return _in_blocks(k, points, min(k, points // 8))
 
 
-def point_offsets(logits: Gaussian, points: int = POINTS) -> np.ndarray:
-    """How far the logits lie from their means at `ranked_points`, as (examples, classes, points)."""
-    normal = ranked_points(logits.shape[1], points).T
-    order = np.argsort(-(logits.mean + OPTIMISM * logits.std), axis=1, kind="stable")
-    examples, rank = np.arange(len(order))[:, None], np.argsort(order, axis=1)
+def point_offsets(ops: Backend, logits: Moments, points: int = POINTS) -> Tensor:
+    """How far the logits lie from their means at `ranked_points`, as (examples, classes, points).
+
+    It indexes by arrays, which NumPy and PyTorch can and compiled code cannot.
+    """
+    (batch, k), std = logits.mean.shape, ops.sqrt(logits.var)
+    order = (-(logits.mean + _OPTIMISM * std)).argsort(axis=1, stable=True)
+    normal, examples, rank = ops.constant(ranked_points(k, points).T), np.arange(batch)[:, None], order.argsort(1)
     if logits.cov is None:
-        return np.sqrt(logits.var, dtype=np.float64)[:, :, None] * normal[rank]
-    ordered = np.array([cov.take(best, 0).take(best, 1) for cov, best in zip(logits.cov, order, strict=True)])
-    return (covariance_root(ordered) @ normal)[examples, rank]
+        return std[:, :, None] * normal[rank]
+    ordered = logits.cov[examples, order].swapaxes(1, 2)[examples, order].swapaxes(1, 2)
+    return (ops.cholesky(ordered) @ normal)[examples, rank]
 
 
-def softmax_offsets(logits: Gaussian) -> np.ndarray:
+def permuted_offsets(ops: Backend, logits: Moments) -> Tensor:
+    """`point_offsets` for compiled code and few classes. It sorts with a matrix of the axes (batch, class, rank)."""
+    k, std = logits.mean.shape[1], ops.store(ops.sqrt(logits.var))
+    scores = ops.store(logits.mean + _OPTIMISM * std)
+    other, own = scores[:, :, None], scores[:, None]
+    ahead = ops.where(ops.constant(np.tri(k, k=-1).T) > 0, other >= own, other > own)  # ties keep their order
+    ranks = ops.store(ops.sum(ahead, (1,))[:, :, None] == ops.constant(np.arange(k)))
+    if logits.cov is None:
+        root = std[:, :, None] * ranks
+    else:
+        ordered = ops.matmul(ops.transpose(ranks, (0, 2, 1)), ops.matmul(logits.cov, ranks))
+        root = ops.matmul(ranks, ops.cholesky(ordered))
+    return ops.dense(root, ops.constant(ranked_points(k)))
+
+
+def softmax_offsets(ops: Backend, logits: Moments) -> Tensor:
     """`point_offsets` at the `sobol_points` of the layer `Softmax`, while those are free of correlation."""
-    if logits.shape[1] > POINTS // 2:
-        return point_offsets(logits)
-    normal = sobol_points(logits.shape[1]).T
-    if logits.cov is None:
-        return np.sqrt(logits.var, dtype=np.float64)[:, :, None] * normal
-    return covariance_root(logits.cov) @ normal
+    if (k := logits.mean.shape[1]) > POINTS // 2:
+        return point_offsets(ops, logits)
+    normal = ops.constant(sobol_points(k).T)
+    return ops.sqrt(logits.var)[:, :, None] * normal if logits.cov is None else ops.cholesky(logits.cov) @ normal
 
 
 def as_point_count(points: Any) -> int:

@@ -20,7 +20,7 @@ from pfplab.layers import Normalize
 from pfplab.models.storage import HEADER_KEY
 from pfplab.names import printable
 from pfplab.network import Network, warn_of_dropped_adaptation
-from pfplab.prediction.heads import TASKS
+from pfplab.prediction.tasks import TASKS
 
 Model = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a checkpoint.")]
 Architecture = Annotated[
@@ -105,7 +105,7 @@ def open_model(
     if any(isinstance(layer, Normalize) for layer in net.layers):
         if normalize is not None:
             raise InputError(f"{model} standardises its input itself. Leave out --normalize.")
-    elif normalize is None and net.head.name != "regression" and len(net.input_shape) == 3:
+    elif normalize is None and not net.head.is_continuous and len(net.input_shape) == 3:
         typer.echo(f"Note: {model} has no Normalize layer and gets pixels in 0..1. --normalize adds one.", err=True)
     if preprocessing:
         warn_of_dropped_adaptation(net)

@@ -13,7 +13,6 @@ from pfplab.errors import warn_of_nothing_random
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
 from pfplab.network.randomness import is_certain
-from pfplab.prediction import RegressionPrediction
 
 
 def predict(
@@ -43,13 +42,7 @@ def predict(
     if is_certain(net):
         warn_of_nothing_random()
     fast = pfplab.compile(net, covariance=covariance, strategy=strategy, n=draws)
-    prediction = fast.predict(data.x)
-    table = prediction.table.reset_index(drop=True)
-    if not isinstance(prediction, RegressionPrediction):
-        for name, probs in zip(net.class_names or range(prediction.probs.shape[1]), prediction.probs.T, strict=True):
-            table[f"p_{name}"] = probs
-    elif net.target_names and len(net.target_names) == 1:  # several name their own columns
-        table.insert(0, "target", net.target_names[0])
+    table = fast.predict(data.x)._full_table()
     table.insert(0, "input", range(len(table)) if data.names is None else data.names)
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].map(as_text)

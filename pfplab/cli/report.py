@@ -69,7 +69,7 @@ def report_on_regression_set(
 ) -> None:
     """`report` for a regressor on the sine or a UCI set."""
     x, y = pfplab.datasets.load(name, split, fold=fold)
-    if net.head.name != "regression" or (net.input_shape, net.output_shape) != (x.shape[1:], (1,)):
+    if not net.head.is_continuous or (net.input_shape, net.output_shape) != (x.shape[1:], (1,)):
         raise InputError(
             f"{name} needs a regressor from shape {x.shape[1:]} to one target, ending in GaussianHead, but {title} "
             f"maps {net.input_shape} to {net.output_shape}. Choose the --data that it was trained on."

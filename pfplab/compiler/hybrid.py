@@ -8,7 +8,7 @@ from pfplab.checks import as_flag, as_int
 from pfplab.compiler.draws import compile_draws
 from pfplab.compiler.model import compile
 from pfplab.network import Network
-from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
+from pfplab.prediction import predict
 from pfplab.sampling.mixture import Mixture
 from pfplab.strategies.hybrids import Hybrid
 
@@ -61,7 +61,7 @@ class CompiledHybrid:
         """Draws, or a mixture, as from `pfplab.hybrid`."""
         return self._plan.run(x, self._pass, self._draws.fill, np.float32)
 
-    def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
+    def predict(self, x: Any) -> Any:
         """``pfplab.predict(self(x))``."""
         return predict(self(x))
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -93,6 +93,16 @@ def lower_draws(
     outputs = finish(ops, values) if finish else {EACH_DRAW: values}
     blocks = itertools.chain([(first, each)], ((some, lowered(some)[1]) for some in later))
     return chain(before, blocks, _assembled(ops, [values], outputs, options), draws.n)
+
+
+def as_last_step(predict: Callable[[Tracer, Any], dict[str, Node]]) -> Callable[[Tracer, Any], dict[str, Node]]:
+    """A `finish` for a head's method, whose kernels do not count as the last layer's."""
+
+    def finish(ops: Tracer, outputs: Any) -> dict[str, Node]:
+        ops.enter("predict")
+        return predict(ops, outputs)
+
+    return finish
 
 
 def named_moments(ops: Tracer, x: Moments) -> dict[str, Node]:

@@ -9,20 +9,18 @@ import numpy as np
 
 from pfplab.checks import as_choice, as_flag, as_int
 from pfplab.compiler.choosing.choice import PASS, Choice, choose
-from pfplab.compiler.lowering import lower_draws, lower_moments
+from pfplab.compiler.lowering import as_last_step, lower_draws, lower_moments
 from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.runtime.kernel import Pass
-from pfplab.compiler.trace.predicting import predicts_in_kernel, trace_drawn_probabilities, trace_probabilities
 from pfplab.covariance import as_mode, describe_mode, mode_for
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_inputs, as_network, in_order
 from pfplab.network.randomness import is_certain
-from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
-from pfplab.prediction.classes import warn_if_unresolved
-from pfplab.prediction.outputs import DrawnGaussian
+from pfplab.prediction import predict
+from pfplab.prediction.drawn import DrawnGaussian
 from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
 
@@ -94,11 +92,12 @@ class CompiledModel:
     def __init__(self, net: Network, covariance: str, threads: int, options: Options, choice: Choice = PASS) -> None:
         self.net, self.covariance, self.threads, self.strategy = net, covariance, threads, choice.strategy
         self._options, self._body, self._choice = options, net.body, choice
-        self._is_certain, self._class_names = is_certain(net), net.class_names
+        self._is_certain = is_certain(net)
         self._passes: dict[tuple[bool, bool, bool], Pass] = {}
         # These go by whether the input is a Gaussian.
-        self._heads = [net.head if choice.takes_draws(g) else head_of_pass(net, covariance, g) for g in (False, True)]
-        self._predicts_in_kernel = [predicts_in_kernel(net.head, choice.takes_draws(g)) for g in (False, True)]
+        drawn = [choice.takes_draws(g) for g in (False, True)]
+        self._heads: list[Any] = [net.head if drawn[g] else head_of_pass(net, covariance, g) for g in (False, True)]
+        self._predicts_in_kernel = [self._heads[g].fits_kernel(drawn[g]) for g in (False, True)]
         self._run, self._result = self._pass(False, False).run, self._result_for(False)
         if self.strategy != "pass" and self._program.weight_bytes > _LARGE_DRAWS:
             self._predicts_in_kernel = [False, False]
@@ -111,18 +110,15 @@ class CompiledModel:
                 return self._result_for(True)(*self._pass_for(x, False).run(x))
         return self._result(*self._run(x))
 
-    def predict(self, x: Any) -> Prediction | LabelPrediction | RegressionPrediction:
+    def predict(self, x: Any) -> Any:
         """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
         x = x if type(x) is np.ndarray else in_order(x, self.net)
         if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))
-        *fields, unresolved = self._pass_for(x, True).run(x)
-        warn_if_unresolved(unresolved)
+        prediction = self._heads[False].from_kernel(*self._pass_for(x, True).run(x))
         if self._is_certain and not isinstance(x, Gaussian) and user_call()[0].endswith("predict"):
             warn_of_nothing_random()
-        decisions = Prediction(*fields)
-        prediction = decisions if unresolved.ndim == 1 else LabelPrediction.of(decisions, unresolved.shape[1])
-        return prediction._named(self._class_names) if self._class_names else prediction
+        return prediction
 
     @property
     def tuned(self) -> bool:
@@ -181,9 +177,8 @@ class CompiledModel:
 
     def _lower(self, options: Options, predict: bool, uncertain: bool, correlated: bool) -> tuple[Program, Any]:
         draws, head = self._choice.draws(self._body, uncertain), self._heads[uncertain]
-        trace: Any = trace_drawn_probabilities if draws else trace_probabilities
         kind: dict[str, Any] = {"uncertain": uncertain, "correlated": correlated}
-        kind["finish"] = functools.partial(trace, head) if predict else None
+        kind["finish"] = as_last_step(head.kernel_fields) if predict else None
         return (
             lower_draws(draws, options, **kind)
             if draws
@@ -209,7 +204,7 @@ class CompiledModel:
         settings = [f"strategy={self.strategy!r} ({self._choice})"]
         if self.strategy == "pass":
             settings.append(f"covariance={describe_mode(self.covariance, self._body)}")
-            if (share := getattr(self._heads[False], "scale_share", 0)) and not self.net.adaptation:
+            if (share := self._heads[False].scale_share) and not self.net.adaptation:
                 settings.append(f"scale_share={share}")
         settings.append(f"threads={self.threads}, dtype={self._options.precision!r}")
         return f"CompiledModel({shapes}, {', '.join(settings)})"

@@ -1,6 +1,5 @@
 """From the labels in a file to the numbers of a network's classes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +21,7 @@ class Outputs:
     """What is known of the outputs that labels or targets are read for.
 
     One column of labels chooses among the `classes`. `class_count` is None for a regressor, and 0 where unknown.
-    Targets, and the labels of a multi-label task, take `width` columns, which may be named `columns`.
+    A task with a column for each output takes `width` columns, which may be named `columns`.
     """
 
     classes: Names | None = None
@@ -34,12 +33,13 @@ class Outputs:
     def of(cls, net: Network | None, classes: Sequence[str] | None) -> "Outputs":
         if net is None:
             return cls() if classes is None else cls(as_names(classes, len(classes), "classes"), len(classes))
-        net, size = with_class_names(net, classes), math.prod(net.output_shape)
-        if net.head.name not in ("regression", "multilabel"):
-            return cls(net.class_names, max(net.output_shape[0], 2))
-        names = net.target_names or net.class_names
-        columns = names and tuple(name.strip() for name in names)  # as a table's cells are
-        return cls(net.class_names, None if net.head.name == "regression" else size, columns, size)
+        head = with_class_names(net, classes).head
+        if not head.has_columns:
+            return cls(head.names, head.name_count or max(head.shape[0], 2))
+        columns = head.names and tuple(name.strip() for name in head.names)  # as a table's cells are
+        if head.is_continuous:
+            return cls(None, None, columns, head.name_count)
+        return cls(head.names, head.name_count, columns, head.name_count)
 
 
 def with_class_names(net: Network, classes: Sequence[str] | None) -> Network:

@@ -1,7 +1,7 @@
-"""One method's results for a classifier on one data set."""
+"""One method's results on one data set: an `Evaluation` of probabilities, or the prediction of real values itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,9 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.fidelity.evidence import exceeds_rounding
 from pfplab.fidelity.reference import Reference, group_edges, half_weights
 from pfplab.moments import Accumulator
-from pfplab.prediction import LabelPrediction, Prediction, predict
+from pfplab.prediction import predict
+from pfplab.prediction.predicting import head_to_predict
+from pfplab.prediction.probabilities import Probabilities
 from pfplab.results.progress import busy
 
 #: The draws of this many examples are kept for plots.
@@ -56,13 +58,18 @@ class Evaluation:
     def varies(self) -> bool:
         """Whether the logits and their probabilities are uncertain beyond rounding."""
         logits = exceeds_rounding(self.logits.std, np.abs(self.logits.mean).max(axis=1, keepdims=True))
-        return bool(logits.any() and self.prediction.mutual_information.mean() > _NO_INFORMATION)
+        return bool(logits.any() and self.information.mean() > _NO_INFORMATION)
+
+    @property
+    def information(self) -> np.ndarray:
+        """Each example's mutual information."""
+        return self.prediction._total("mutual_information")
 
     @cached_property
     def half_information(self) -> np.ndarray:
         """Each example's mutual information from each of the `halves`, as (splits, 2, examples)."""
         pairs = self.halves() if self.groups else ()
-        return np.array([[half.prediction.mutual_information for half in pair] for pair in pairs])
+        return np.array([[half.information for half in pair] for pair in pairs])
 
     def take(self, rows: np.ndarray) -> "Evaluation":
         """The means, variances and predictions of some examples."""
@@ -81,27 +88,33 @@ class Evaluation:
         return f"Evaluation(logits={self.logits}, prediction={self.prediction})"
 
 
-def evaluate_pass(model: Callable[[Batch], Gaussian], x: Batch) -> Evaluation:
-    """Evaluate a model that gives Gaussian logits."""
-    logits = model(x)
-    return Evaluation(logits, predict(logits))
+def evaluate(result: Gaussian | np.ndarray, keep: bool = False) -> Any:
+    """What a comparison needs of a pass's result or of draws. `keep` is as for `summarize`."""
+    if head_to_predict(result).is_continuous:
+        return predict(result)
+    return Evaluation(result, predict(result)) if isinstance(result, Gaussian) else summarize(result, keep)
 
 
-def evaluate_sampler(
-    sampler: Callable[[Batch], np.ndarray], x: Batch, logits_per_example: int, progress: bool = False
-) -> Evaluation:
+def prediction_of(found: Any) -> Any:
+    """The prediction in what `evaluate` gave."""
+    return found.prediction if isinstance(found, Evaluation) else found
+
+
+def evaluate_sampler(sampler: Callable[[Batch], np.ndarray], blocks: list[Batch], progress: bool = False) -> Any:
     """Evaluate a seeded sampler block by block, so that the draws of a large data set are never held at once."""
 
-    def evaluate(block: Batch, keep: bool) -> Evaluation:
+    def scored(block: Batch, keep: bool) -> Any:
         draws = sampler(block)
         with busy("Scoring", progress):
-            return summarize(draws, keep)
+            return evaluate(draws, keep)
 
-    return join_blocks([evaluate(block, keep=i == 0) for i, block in enumerate(blocks_of(x, logits_per_example))])
+    return join_blocks([scored(block, keep=i == 0) for i, block in enumerate(blocks)])
 
 
-def join_blocks(blocks: Sequence[Evaluation]) -> Evaluation:
-    """One evaluation from those of consecutive batches."""
+def join_blocks(blocks: Sequence[Any]) -> Any:
+    """One result of `evaluate` from those of consecutive batches."""
+    if not isinstance(blocks[0], Evaluation):
+        return joined(blocks)
     whole, groups = _joined(blocks), tuple(map(_joined, zip(*(block.groups for block in blocks), strict=True)))
     references = [block.reference for block in blocks if block.reference]
     reference = Reference.join(references) if references else None
@@ -113,10 +126,9 @@ def blocks_of(x: Batch, logits_per_example: int) -> list[Batch]:
     return [x[rows] for rows in chunks(x.shape[0], max(KEPT_EXAMPLES, _BLOCK_ENTRIES // logits_per_example))]
 
 
-def joined(parts: list[Any]) -> Any:
+def joined(parts: Sequence[Any]) -> Any:
     """One prediction from those of several batches."""
-    arrays = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(parts[0]))
-    return type(parts[0])(*arrays)._named(parts[0].class_names)
+    return parts[0]._joined(parts[1:]) if len(parts) > 1 else parts[0]
 
 
 def _joined(parts: Sequence[Evaluation]) -> Evaluation:
@@ -151,11 +163,8 @@ def _pooled(groups: list[Evaluation], weights: np.ndarray) -> Evaluation:
     return Evaluation(Gaussian(mean, var), _mixed([group.prediction for group in groups], weights))
 
 
-def _mixed(parts: list[Any], weights: np.ndarray) -> Prediction | LabelPrediction:
-    if isinstance(parts[0], LabelPrediction):
-        decisions: Any = _mixed([part.decisions for part in parts], weights)
-        return LabelPrediction.of(decisions, parts[0].log_odds.shape[1])
-    log_probs = logsumexp([part.log_probs for part in parts], axis=0, b=weights[:, None, None])
-    entropy = entr(np.exp(log_probs)).sum(axis=1)
-    aleatoric = weights @ np.array([part.aleatoric for part in parts])
-    return Prediction(log_probs, entropy, aleatoric, np.maximum(entropy - aleatoric, 0))
+def _mixed(parts: list[Probabilities], weights: np.ndarray) -> Probabilities:
+    each_log_probs, _, each_aleatoric, _ = map(np.array, zip(*(part._fields for part in parts), strict=True))
+    log_probs = logsumexp(each_log_probs, axis=0, b=weights.reshape(-1, *[1] * (each_log_probs.ndim - 1)))
+    entropy, aleatoric = entr(np.exp(log_probs)).sum(axis=-1), np.tensordot(weights, each_aleatoric, 1)
+    return parts[0]._of(log_probs, entropy, aleatoric, np.maximum(entropy - aleatoric, 0))

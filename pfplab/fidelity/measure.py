@@ -1,16 +1,15 @@
 """The one measure of a method against a long run of draws, and the bars that it has to clear."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.fidelity.evaluation import Evaluation, summarize
+from pfplab.fidelity.evaluation import evaluate
 from pfplab.fidelity.evidence import Evidence, exceeds_rounding
-from pfplab.fidelity.weighing import weigh_classes, weigh_targets
-from pfplab.metrics.arguments import task_of
-from pfplab.prediction import predict
+from pfplab.fidelity.weighing import weigh
+from pfplab.prediction.outputs import task_of
 
 # A classifier's moments are scored on the lead of its likeliest class over so many of the next ones.
 _RIVALS = 4
@@ -91,8 +90,7 @@ class Yardstick:
     """
 
     def __init__(self, draws: np.ndarray) -> None:
-        self._n, self._is_regressor, values = len(draws), task_of(draws) == "regression", np.asarray(draws)
-        self._sampled: Any = predict(draws) if self._is_regressor else summarize(draws)
+        self._n, self._sampled, values = len(draws), evaluate(draws), np.asarray(draws)
         mean = values.mean(axis=0, dtype=float)
         self._ranked = None if task_of(draws) else np.argsort(-mean, axis=1)[:, : _RIVALS + 1]
         if self._ranked is not None:
@@ -104,9 +102,7 @@ class Yardstick:
 
     def evidence(self, result: Gaussian) -> Evidence:
         """What the verdict of `compare` would rest on."""
-        if self._is_regressor:
-            return weigh_targets(predict(result), self._sampled, self._n)  # type: ignore[arg-type]
-        return weigh_classes(Evaluation(result, predict(result)), self._sampled, self._n)
+        return weigh(evaluate(result), self._sampled, self._n)
 
     def measure(self, result: Gaussian) -> Agreement:
         """The scores of a pass's result, or of that of fixed draws."""

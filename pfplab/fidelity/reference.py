@@ -9,9 +9,9 @@ from scipy.special import softmax
 
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import task_of
-from pfplab.prediction.classes import _as_logits, label_logits
-from pfplab.prediction.labels import as_outcomes
+from pfplab.prediction.decisions import DecisionHead
+from pfplab.prediction.predicting import head_to_predict
+from pfplab.prediction.probabilities import as_outcomes
 
 _GROUPS = 16
 # Subsets of each size whose distances are averaged.
@@ -39,10 +39,12 @@ class Reference:
     @classmethod
     def of(cls, draws: Any) -> "Reference":
         """Reduce independent draws of logits, of shape (n, examples, classes)."""
-        logits = label_logits(draws) if task_of(draws) == "multilabel" else None
-        draws = as_outcomes(logits) if isinstance(logits, np.ndarray) else _as_logits(draws)
+        if not isinstance(head := head_to_predict(draws), DecisionHead):
+            raise InputError("This takes a classifier's logits, but the network ends in GaussianHead.")
+        draws = head.decision_logits(draws)
         if not isinstance(draws, np.ndarray) or len(draws) < 2 or not draws.size:
             raise InputError("A reference needs at least 2 draws of at least one example, as pfp.sample gives them.")
+        draws = as_outcomes(draws, batch_axes=2)
         n, examples, classes = draws.shape
         subsets = [_subsets(n, count) for count in draw_counts(n)]
         return cls.join(

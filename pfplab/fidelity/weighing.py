@@ -1,7 +1,8 @@
-"""The `Evidence` on a method's results, for each kind of task."""
+"""The `Evidence` on a method's results, for predictions of probabilities and of real values."""
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,10 +19,15 @@ FAR = 2
 _MOST_INTERVALS = 100
 
 
-def weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
+def weigh(passed: Any, sampled: Any, n: int) -> Evidence:
+    """How a method agrees with `n` draws, from what `evaluate` gave for each."""
+    return (_weigh_classes if isinstance(sampled, Evaluation) else _weigh_targets)(passed, sampled, n)
+
+
+def _weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
     """For classes and labels: the distance of the probabilities from those of `n` draws, and the mutual information."""
     assert sampled.reference is not None
-    information = passed.prediction.mutual_information, sampled.prediction.mutual_information
+    information = passed.information, sampled.information
     distances = Distances.of(passed.prediction, sampled.reference)
     # So many draws may miss that one example changes its class with a chance of 3/n.
     return Evidence(n, distances, *information, sampled.half_information, sampled.varies, unseen=3 / n / len(sampled))
@@ -39,7 +45,7 @@ def count_flips(passed: Evaluation, sampled: Evaluation) -> Misses:
     return Misses(len(groups[0]), len(rows), int(np.sum(leads.mean(axis=0) > noise + ROUNDING)))
 
 
-def weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Evidence:
+def _weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Evidence:
     """For a regressor: the distance of the means, the epistemic deviation and the width of the intervals."""
     half_means, half_stds = _halves(sampled)
     ours, theirs, counts = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var), draw_counts(n)

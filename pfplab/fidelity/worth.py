@@ -9,11 +9,12 @@ import numpy as np
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.reference import Reference
-from pfplab.metrics.arguments import task_of
 from pfplab.metrics.classes import total_variation
-from pfplab.prediction import LabelPrediction, predict
-from pfplab.prediction.labels import as_outcomes
+from pfplab.prediction import predict
+from pfplab.prediction.outputs import task_of
+from pfplab.prediction.probabilities import Probabilities
 from pfplab.results.base import TabularResult
+from pfplab.sampling.mixture import Mixture
 
 _RESAMPLES = 400
 # A few doubtful examples make most of the error. A small set may lack them, and then the bootstrap is too narrow.
@@ -185,7 +186,7 @@ def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
         isinstance(r, TabularResult) or _is_output(r) for r in prediction
     )
     runs = [predict(run) if _is_output(run) else run for run in (prediction if several else [prediction])]
-    runs = [np.exp(as_outcomes(run.log_odds)) if isinstance(run, LabelPrediction) else run for run in runs]
+    runs = [run._outcomes if isinstance(run, Probabilities) else run for run in runs]
     if not runs:
         raise InputError("The list of predictions is empty. Give at least one.")
     for run in runs:
@@ -195,7 +196,7 @@ def _as_runs(prediction: Any, like: np.ndarray) -> np.ndarray:
 
 def _is_output(value: Any) -> bool:
     """Whether it is the result of a pass, a mixture or draws, which `predict` takes."""
-    return isinstance(value, Gaussian) or bool(task_of(value)) or getattr(value, "ndim", 0) == 3
+    return isinstance(value, Gaussian | Mixture) or bool(task_of(value)) or getattr(value, "ndim", 0) == 3
 
 
 def _distances(runs: np.ndarray, probs: np.ndarray) -> np.ndarray:

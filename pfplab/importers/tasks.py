@@ -13,7 +13,6 @@ from pfplab.importers.outputs.probabilities import gives_probabilities, with_sig
 from pfplab.layers import (
     AvgPool1d,
     AvgPool2d,
-    BernoulliHead,
     Flatten,
     GaussianHead,
     GlobalAvgPool2d,
@@ -29,8 +28,8 @@ from pfplab.layers import (
 from pfplab.layers.head import NO_NOISE
 from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.network import Network
-from pfplab.prediction.heads import TASKS, ClassesHead, RegressionHead, SoftmaxHead
-from pfplab.prediction.outputs import NO_LOGITS
+from pfplab.prediction.head import NO_LOGITS
+from pfplab.prediction.tasks import TASKS
 
 #: The words that `noise` takes, where the model computes its own.
 NOISE_MEANINGS = (*MEANINGS, ALEATORIC)
@@ -50,10 +49,6 @@ _NONNEGATIVE = (
     "Its outputs cannot be negative, as evidence, counts or a noise cannot, so they seem to be no logits. "
     "If training did take them for logits, end the module in log_softmax to say so."
 )
-_PER_PIXEL = (
-    'That would be one softmax over all positions. A class for each position, task="segmentation", is not supported. '
-    "For one class for each example, end the model in pooling or a dense layer."
-)
 
 
 def check_task(task: Any, noise: Any) -> None:
@@ -62,7 +57,7 @@ def check_task(task: Any, noise: Any) -> None:
         as_choice(task, TASKS, "task")
     if noise is None:
         return
-    if task != "regression":
+    if task is None or not TASKS[task].is_continuous:
         raise InputError("noise is that of a regressor's targets. Give task='regression' too, or leave it out.")
     if isinstance(noise, str):
         as_choice(noise, NOISE_MEANINGS, "A noise that is no number")
@@ -79,15 +74,15 @@ def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Networ
     """`net` with the last layer that `task` needs, and notes for the report."""
     if task is None:
         net = with_sigmoid_last(net) if len(net.output_shape) == 1 and not _ends_in_sigmoid(net) else net
-        if type(net.head) is ClassesHead and (reason := _why_no_logits(net)):
+        if _is_assumed(net) and (reason := _why_no_logits(net)):
             return without_prediction(net, reason)
         return net, _assumed(net)
-    if task in ("classes", "binary") and sum(length > 1 for length in net.output_shape) > 1:
-        raise InputError(f"task={task!r} does not fit an output of shape {net.output_shape}. {_PER_PIXEL}")
-    if task != "regression" and not _ends_in_sigmoid(net):
-        net = with_sigmoid_last(net)
-    if task != "regression" and (reason := _why_no_logits(net)):
-        raise InputError(f"task={task!r} does not fit the model. {reason}")
+    if misfit := TASKS[task].misfit(net.output_shape):
+        raise InputError(f"task={task!r} {misfit}")
+    if not TASKS[task].is_continuous:
+        net = net if _ends_in_sigmoid(net) else with_sigmoid_last(net)
+        if reason := _why_no_logits(net):
+            raise InputError(f"task={task!r} does not fit the model. {reason}")
     return _with_head(net, task, noise)
 
 
@@ -97,14 +92,13 @@ def without_prediction(net: Network, reason: str) -> tuple[Network, list[str]]:
 
 
 def _why_no_logits(net: Network) -> str:
-    if isinstance((flat := _flattened(net)).head, SoftmaxHead | RegressionHead) or _ends_in_sigmoid(flat):
+    if (head := _flattened(net).head).activation or head.is_continuous:
         return ""  # these heads take no logits from the outputs
     if gives_probabilities(net):
         return _PROBABILITIES
     # Evidence comes straight from its activation. A pooled ReLU is how SqueezeNet and its kin make their logits.
-    is_pooled = isinstance(
-        before_reshaping(net.layers)[1], AvgPool1d | AvgPool2d | GlobalAvgPool2d | MaxPool1d | MaxPool2d | Reduce
-    )
+    _, last = before_reshaping(net.layers)
+    is_pooled = isinstance(last, AvgPool1d | AvgPool2d | GlobalAvgPool2d | MaxPool1d | MaxPool2d | Reduce)
     return _NONNEGATIVE if not is_pooled and are_nonnegative(net).any() else ""
 
 
@@ -122,7 +116,7 @@ def likelihood_warnings(net: Network, likelihood: str) -> list[str]:
 def as_logits_of_classes(net: Network) -> Network:
     """The outputs that a log_softmax followed, with a shift that hides a final activation from the head."""
     net = _flattened(net)
-    if type(net.head) is ClassesHead:
+    if _is_assumed(net):
         return net
     shift = 0.0 if _ends_in_sigmoid(net) else 1.0  # `predict` refuses logits that sum to one
     return net.with_layers([*net.layers, Normalize(shift, 1.0)])
@@ -133,37 +127,40 @@ def _flattened(net: Network) -> Network:
 
 
 def _ends_in_sigmoid(net: Network) -> bool:
-    return getattr(net.head, "sigmoid", None) is not None
+    return isinstance(net.head.activation, Sigmoid)
+
+
+def _is_assumed(net: Network) -> bool:
+    """Whether the outputs count as the logits of classes only because no last layer says what they are."""
+    return net.head.name is not None and not net.head.is_stated
 
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
-    last = before_reshaping(net.layers)[1]
-    if isinstance(noise, str) and not isinstance(last, Softmax | GaussianHead | BernoulliHead):
+    kind, (_, last) = TASKS[task], before_reshaping(net.layers)
+    is_marked = _flattened(net).head.is_stated and not isinstance(last, Sigmoid)
+    has_head = is_marked or isinstance(last, Softmax | GaussianHead)
+    if isinstance(noise, str) and not has_head:
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."
         return with_noise_head(net, meaning), [note]
-    net = _flattened(net)
-    (outputs,), ending = net.output_shape, type(last).__name__
-    if task == "binary" and outputs != 1:
-        raise InputError(f"task='binary' takes one logit, but there are {outputs}. Choose 'classes' or 'multilabel'.")
-    if task == "classes" and outputs == 1:
-        raise InputError("task='classes' takes a logit for each class, but there is one. Choose 'binary'.")
-    task = "binary" if (task, outputs) == ("multilabel", 1) else task
-    if task == net.head.name and noise is None:
+    net = _flattened(net) if kind.takes_vector else net
+    if isinstance(net.head, kind) and noise is None:
         return net, []
-    if isinstance(last, GaussianHead) and task == "regression":
+    if isinstance(last, GaussianHead) and kind.is_continuous:
         if last.log_var is None and isinstance(noise, str) and noise == ALEATORIC:
             return net, []
         if last.log_var is not None and not isinstance(noise, str):
             head = dataclasses.replace(last, log_var=2 * np.log(as_array(noise, "noise").astype(float) / last.std))
             return net.map_layers(lambda _, old: head if old is last else old), []
-    if isinstance(last, Softmax | GaussianHead | BernoulliHead) or (isinstance(last, Sigmoid) and task != "regression"):
-        given = f"task={task!r}" if noise is None else "noise"
+    if has_head or (isinstance(last, Sigmoid) and not kind.is_continuous):
+        given, ending = f"task={task!r}" if noise is None else "noise", type(last).__name__
         raise InputError(f"{given} does not fit a network that ends in {ending}, whose task is {net.head.name!r}.")
-    if task == "classes":
-        raise InputError(f"task='classes' does not fit the model. {NO_LOGITS}")
-    layer, notes = _constant_noise_head(net, noise) if task == "regression" else (BernoulliHead(), [])
-    return net.with_layers([*net.layers, layer]), notes
+    if kind.is_continuous:
+        layer, notes = _constant_noise_head(net, noise)
+        return net.with_layers([*net.layers, layer]), notes
+    if not kind.marker:
+        raise InputError(f"task={task!r} does not fit the model. {NO_LOGITS}")
+    return net.with_layers([*net.layers, *kind.marker]), []
 
 
 def _constant_noise_head(net: Network, noise: Any) -> tuple[Layer, list[str]]:
@@ -181,8 +178,9 @@ def _constant_noise_head(net: Network, noise: Any) -> tuple[Layer, list[str]]:
 
 
 def _assumed(net: Network) -> list[str]:
-    head, choices = net.head, "task= takes 'classes', 'binary', 'multilabel' or 'regression'."
-    if type(head) is ClassesHead:
+    *first, last = map(repr, TASKS)
+    head, choices = net.head, f"task= takes {', '.join(first)} or {last}."
+    if _is_assumed(net):
         return [f"No task was given, so the {head.shape[0]} outputs are assumed to be the logits of classes. {choices}"]
     if _ends_in_sigmoid(net):
         return [f"No task was given, so the final Sigmoid is assumed to give labels' probabilities. {choices}"]

@@ -6,12 +6,7 @@ import numpy as np
 
 from pfplab.checks import as_array, as_int, as_number
 from pfplab.errors import InputError
-from pfplab.names import Names, as_name, listed
-
-
-def task_of(result: Any) -> str | None:
-    """The task that a network's result carries, as `Head.name`. None for a plain array or `Gaussian`."""
-    return getattr(result, "_task", None)
+from pfplab.names import Names, as_name, listed, targets_by_name
 
 
 def predicts_targets(prediction: Any) -> bool:
@@ -19,9 +14,9 @@ def predicts_targets(prediction: Any) -> bool:
     return hasattr(prediction, "log_density")
 
 
-def as_targets(y: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """`y` with the `shape` (batch, targets). A single target needs no axis of its own."""
-    y = as_array(y, "The array of targets").astype(np.float64)
+def as_targets(y: Any, shape: tuple[int, ...], names: Names | None) -> np.ndarray:
+    """`y` with the `shape` (batch, targets), and its columns in the order of `names`. One target needs no axis."""
+    y = as_array(targets_by_name(y, names), "The array of targets").astype(np.float64)
     y = y.reshape(-1, 1) if y.ndim < 2 and shape[1] == 1 else y
     if y.shape != shape:
         raise InputError(f"The targets must have shape {shape}, a row for each example, but have shape {y.shape}.")

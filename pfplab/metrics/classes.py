@@ -6,8 +6,8 @@ import numpy as np
 
 from pfplab.checks import as_array, as_choice, as_int, check_size
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import as_prediction, predicts_targets, task_of
-from pfplab.names import class_numbers, targets_by_name
+from pfplab.metrics.arguments import as_prediction, predicts_targets
+from pfplab.names import class_numbers
 
 # Admits probabilities that were rounded or kept in half precision, but not logits.
 _SUM_TOLERANCE = 1e-2
@@ -99,7 +99,7 @@ def risk_coverage(probs: Any, y: Any, uncertainty: Any = None) -> RiskCoverage:
     `uncertainty` has one score for each example; without it, they are ranked by their largest probability.
     Among tied examples, the risk is the mean over all their orders.
     """
-    if hasattr(probs, "decisions") and np.ndim(uncertainty) == 2:
+    if hasattr(probs, "decisions") and np.ndim(uncertainty) > 1:
         uncertainty = np.ravel(uncertainty)
     probs, y = _decisions(probs, y)
     probs = _as_probs(probs)
@@ -166,26 +166,15 @@ def as_labels(y: Any, examples: int, classes: int, remedy: str = "") -> np.ndarr
     return labels.astype(np.intp)
 
 
-def as_label_sets(y: Any, shape: tuple[int, ...], remedy: str = "") -> np.ndarray:
-    """`y` as a 0 or a 1 for each label of each example. `remedy` ends the refusal of other numbers."""
-    labels = as_array(y, "The array of labels")
-    if labels.shape != shape:
-        raise InputError(f"The labels must have shape {shape}, a 0 or a 1 for each, but have shape {labels.shape}.")
-    if (wrong := (labels != 0) & (labels != 1)).any():
-        raise InputError(f"Each label must be 0 or 1, but one is {labels[wrong][0]:g}. {remedy}".rstrip())
-    return labels.astype(np.intp)
-
-
 def _decisions(probs: Any, y: Any) -> tuple[Any, Any]:
-    """`probs`, and `y` as class numbers. A `LabelPrediction` becomes one choice of two classes for each label."""
-    names = getattr(probs, "class_names", None)
-    if not hasattr(probs, "decisions"):
-        return probs, class_numbers(y, names)
-    return probs.decisions, as_label_sets(targets_by_name(y, names), probs.log_odds.shape).ravel()
+    """`probs`, and `y` as class numbers. A prediction with several decisions for each example has a row for each."""
+    if hasattr(probs, "decisions"):
+        return probs.decisions, probs._decision_labels(y)
+    return probs, class_numbers(y, getattr(probs, "class_names", None))
 
 
 def _as_probs(probs: Any) -> np.ndarray:
-    if predicts_targets(probs) or task_of(probs) == "regression":
+    if predicts_targets(probs) or getattr(getattr(probs, "_head", None), "is_continuous", False):
         raise InputError("This takes class probabilities. Score a regressor's prediction by nll, rmse, crps, coverage.")
     probs = as_array(getattr(probs, "probs", probs), "The array of probabilities").astype(np.float64, copy=False)
     if probs.ndim != 2 or not probs.size:

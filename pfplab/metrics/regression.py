@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfplab.checks import as_int, check_size
-from pfplab.metrics.arguments import as_level, as_prediction, as_targets
-from pfplab.names import targets_by_name
+from pfplab.metrics.arguments import as_level, as_prediction
 
 
 class IntervalCalibration(NamedTuple):
@@ -23,8 +22,7 @@ class IntervalCalibration(NamedTuple):
 
 def rmse(prediction: Any, y: Any) -> float:
     """The root mean squared error of the prediction, in the targets' units: each target's, then their mean."""
-    mean = as_prediction(prediction).mean
-    errors = mean - as_targets(targets_by_name(y, prediction.target_names), mean.shape)
+    errors = as_prediction(prediction).mean - prediction._targets(y)
     return float(np.sqrt(np.mean(errors**2, axis=0)).mean())
 
 

@@ -18,7 +18,8 @@ from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.subclassing import overridden
 from pfplab.names import Names, as_names, by_name, positions_of
 from pfplab.network.adaptation import Adaptation, Path
-from pfplab.prediction.heads import Head, head_for
+from pfplab.prediction.head import Head
+from pfplab.prediction.tasks import head_for
 
 _NAMED = {"feature_names": "features", "target_names": "targets", "class_names": "classes"}
 
@@ -163,9 +164,9 @@ class Network:
 
     def _name_counts(self) -> dict[str, int]:
         """How many features, targets and classes there are."""
-        task, outputs = self.head.name, math.prod(self.output_shape)
-        classes = 0 if task in ("regression", None) else max(outputs, 2)
-        counts = math.prod(self.input_shape), outputs * (task == "regression"), classes
+        head = self.head
+        targets = head.name_count * head.is_continuous
+        counts = math.prod(self.input_shape), targets, head.name_count - targets
         return dict(zip(_NAMED, counts, strict=True))
 
     def _find(self, path: int | Path) -> tuple[Path, Layer]:

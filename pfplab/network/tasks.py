@@ -3,10 +3,8 @@
 from typing import Any
 
 from pfplab.errors import InputError
-from pfplab.layers import BernoulliHead
 from pfplab.network.structure import Network, as_network, with_adaptation
-from pfplab.prediction.heads import TO_LABELS, TO_REGRESSION, Head, LabelsHead, NoLogitsHead, TaskHead
-from pfplab.prediction.outputs import NO_LOGITS
+from pfplab.prediction.head import NO_LOGITS, TO_LABELS, TO_REGRESSION, Head, NoLogitsHead, TaskHead
 
 
 def task_head(net: Any, tool: str) -> TaskHead:
@@ -23,7 +21,7 @@ def task_head(net: Any, tool: str) -> TaskHead:
 def classifier_logits(net: Any, tool: str) -> Network:
     """The body of `net`, for a `tool` that serves classifiers only."""
     if (head := _head(net, tool)).name != "classes":
-        kind = "is a regressor" if head.name == "regression" else f"has the task {head.name!r}"
+        kind = "is a regressor" if head.is_continuous else f"has the task {head.name!r}"
         found = f"{kind}, which pfp.compare and pfp.predict take" if head.name else f"gives shape {head.shape}"
         raise InputError(f"{tool} is for classifiers with a logit for at least 2 classes, but this network {found}.")
     return net.body
@@ -42,6 +40,6 @@ def without_softmax(net: Network) -> Network:
 
 def giving_logits(net: Network) -> Network:
     """`net` with the same task, and with logits where it gave probabilities."""
-    if isinstance(head := net.head, LabelsHead):
-        return with_adaptation(net.with_layers([*head.layers, BernoulliHead()]), net.adaptation)
-    return without_softmax(net)
+    if (head := net.head).activation is None:
+        return net
+    return with_adaptation(net.with_layers([*net.body.layers, *head.marker]), net.adaptation)

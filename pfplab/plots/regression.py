@@ -10,7 +10,7 @@ from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, as_target, as_targets
-from pfplab.names import column_names, targets_by_name
+from pfplab.names import column_names
 from pfplab.plots.theme import PFP, SAMPLING, color, legend, style
 
 # A band is broken where neighbours lie this much of the range, and this many typical steps, apart.
@@ -66,7 +66,7 @@ def fit(
         ax.fill_between(broken(places), low, high, color=color(method), alpha=alpha, linewidth=0, label=label)
     ax.plot(broken(places), broken(mean[order]), color=color(method), linewidth=1.5, label="Mean")
     if y is not None:
-        y = as_targets(targets_by_name(y, names), (size, targets))
+        y = as_targets(y, (size, targets), names)
         ax.plot(places, y[order, target], ".", color="0.2", markersize=2.5, label="Data")
     style(ax)
     ax.set_xlabel("Examples, ranked by predicted mean" if x is None else _input_name(x), parse_math=False)

@@ -8,12 +8,14 @@ Tensors have the axes (batch, classes, points), or the leading ones of these. Th
 largest mean, and the others are its *rivals*.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtri
 
-from pfplab.backend import Backend, Tensor
+from pfplab.backend import Backend, Moments, Tensor
+from pfplab.prediction.random_scale import OffsetsOf, scaled_offsets
 
 # No logit moves further than this against another, so that float32 holds the exponential of the move.
 _LONGEST_MOVE = 72.0
@@ -113,6 +115,22 @@ def average_points(ops: Backend, logits: Tensor) -> SoftmaxAverage:
     entropy = doubt * (1 - _loss(ops, doubt, log_lead)) - ops.sum((1 - leader) * probs * log_probs, (1,))
     information = ops.minimum(information, entropy)
     return SoftmaxAverage(log_probs, entropy, entropy - information, information, 0 * entropy)
+
+
+def average_gaussian(
+    ops: Backend,
+    logits: Moments,
+    scale_share: float,
+    offsets_of: OffsetsOf,
+    average: Callable[[Backend, Tensor], SoftmaxAverage] = average_points,
+) -> SoftmaxAverage:
+    """Average over Gaussian `logits` at the points of `offsets_of`. With a random scale, that is a plain `average`."""
+    mean, var, cov = ops.store(logits.mean), logits.var, None if logits.cov is None else ops.store(logits.cov)
+    logits = Moments(mean, var, cov)
+    if scale_share and cov is not None:
+        return average(ops, ops.store(mean[:, :, None] + scaled_offsets(ops, logits, scale_share, offsets_of)))
+    cov = ops.store(cast(Tensor, var)[:, :, None] * ops.constant(np.eye(mean.shape[1]))) if cov is None else cov
+    return average_softmax(ops, mean, cov, offsets_of(ops, logits))
 
 
 class _Moves(NamedTuple):

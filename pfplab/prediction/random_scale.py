@@ -18,11 +18,14 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
 
+#: Gives how far equally likely Gaussian logits lie from their means, as `pfplab.backend.points.point_offsets` does.
+OffsetsOf = Callable[[Backend, Moments], Tensor]
+
 # As a mean, this ranks the scale's dimension first, where the Sobol points are spread best.
 _FIRST = 1e30
 
 
-def scaled_offsets(ops: Backend, logits: Moments, share: float, offsets_of: Callable[[Moments], Tensor]) -> Tensor:
+def scaled_offsets(ops: Backend, logits: Moments, share: float, offsets_of: OffsetsOf) -> Tensor:
     """How far equally likely logits lie from their means, as (batch, classes, points), up to a shift of all classes.
 
     `offsets_of` gives the same for a Gaussian. It gets u, and one more dimension for r.
@@ -42,7 +45,7 @@ def scaled_offsets(ops: Backend, logits: Moments, share: float, offsets_of: Call
 
     rest = (cov - s2 * mean[:, :, None] * mean[:, None]) / (1 + s2) + ops.constant(np.outer(last, last))
     rest = ops.store(rest)
-    offsets = offsets_of(Moments(mean + ops.constant(_FIRST * last), ops.maximum(ops.diagonal(rest), 0.0), rest))
+    offsets = offsets_of(ops, Moments(mean + ops.constant(_FIRST * last), ops.maximum(ops.diagonal(rest), 0.0), rest))
     log_var = ops.log(1 + s2)
     r = ops.exp(ops.sqrt(log_var) * offsets[:, k:] - 0.5 * log_var)
     return (r - 1) * mean[:, :k, None] + r * offsets[:, :k]

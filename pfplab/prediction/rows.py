@@ -1,12 +1,32 @@
 """What all predictions share: a row for each example."""
 
+import math
 from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pfplab.errors import InputError
 from pfplab.results.base import TabularResult
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Metric(NamedTuple):
+    """A score in a comparison's table. One without a label is left to the notes, and a `brief` one is in the summary.
+
+    Those of a prediction have a `function` of it and `y`.
+    """
+
+    label: str | None
+    function: Callable[..., float] | None = None
+    format: str = ".4f"
+    brief: bool = False
+
+    def cell(self, value: float, prefix: str = "") -> str:
+        return "-" if math.isnan(value) else prefix + format(value, self.format)
 
 
 class _NoSuchExample(InputError, IndexError):
@@ -14,7 +34,10 @@ class _NoSuchExample(InputError, IndexError):
 
 
 class Rows(TabularResult):
-    """A result with a row for each example."""
+    """A prediction with a row for each example."""
+
+    #: The scores of how well it fits `y`, by their names in a comparison's table.
+    _metrics: ClassVar[dict[str, Metric]]
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -22,6 +45,17 @@ class Rows(TabularResult):
     @abstractmethod
     def _take(self, rows: Any) -> Self:
         """The examples at a slice or at an array of positions."""
+
+    @abstractmethod
+    def _joined(self, later: Sequence[Self]) -> Self:
+        """One prediction for these examples and those of `later` batches."""
+
+    @abstractmethod
+    def _full_table(self) -> "pd.DataFrame":
+        """The table that ``pfplab predict`` writes."""
+
+    def _scores(self, y: Any) -> dict[str, float]:
+        return {name: metric.function(self, y) for name, metric in self._metrics.items() if metric.function}
 
     def __getitem__(self, index: Any) -> Self:
         """Some examples, by a position, a slice, a mask or an array of positions. One keeps its batch axis."""

@@ -1,11 +1,12 @@
 """The result of sampling first and propagating afterwards."""
 
+from typing import Any
+
 import numpy as np
 
 from pfplab.checks import Shape, check_size
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import task_of
 from pfplab.names import Names
 from pfplab.sampling.noise import Noise
 
@@ -33,7 +34,7 @@ class Mixture:
 
     @property
     def shape(self) -> Shape:
-        rows, *shape = self._source.shape
+        rows, *shape = self._stacked.shape
         return (rows // self._n, *shape)
 
     @property
@@ -53,26 +54,21 @@ class Mixture:
         return f"Mixture(components={self._n}, shape={self.shape})"
 
     @property
-    def _task(self) -> str:
-        return task_of(self._stacked) or "classes"
+    def _head(self) -> Any:
+        return getattr(self._stacked, "_head", None)
 
     @property
     def _names(self) -> Names | None:
         return getattr(self._stacked, "_names", None)
 
-    @property
-    def _source(self) -> Gaussian:
-        """The components before a final Softmax or Sigmoid."""
-        return self._stacked._logits() if hasattr(self._stacked, "_logits") else self._stacked
-
     def _by_draw(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(self._n, len(array) // self._n, *array.shape[1:])
 
-    def _logits(self) -> np.ndarray:
-        """Equally likely logits for `predict`: each component takes its own run of one fixed Sobol sequence."""
+    def _points(self, logits: Gaussian) -> np.ndarray:
+        """Equally likely points of the components' stacked `logits`. Each takes its own run of one Sobol sequence."""
         if len(self.shape) != 2:
             raise InputError(f"The logits must have shape (batch, classes), but have shape {self.shape}.")
-        logits, n, (size, classes) = self._source, self._n, self.shape
+        n, (size, classes) = self._n, self.shape
         each = max(_POINTS_EACH, 1 << ((_POINTS - 1) // n).bit_length())
         check_size((n * each, size, classes), "The array of the mixture's points")
         normal = Noise(0, "sobol").normal(0, range(n * each), (classes,)).reshape(n, 1, each, classes)

@@ -14,7 +14,7 @@ from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError
 from pfplab.network import Network, as_inputs, as_network
-from pfplab.prediction.heads import Head
+from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import Inputs, fill_draws
 from pfplab.sampling.local import reparameterised

@@ -19,7 +19,6 @@ from pfplab.propagation import head_of_pass
 from pfplab.training.backend import TorchBackend
 from pfplab.training.checkpoint import fingerprint
 from pfplab.training.discrete import DiscreteFactor
-from pfplab.training.outputs import apply_head
 
 
 class TorchMoments(NamedTuple):
@@ -105,13 +104,13 @@ class TorchPass(torch.nn.Module):
         mode = mode_for(self._covariance, body, batch.var is not None, batch.cov is not None)
         with _without_autocast(device):
             out = _filled(mode.run(ops, body.layers, batch), mode.has_covariance(body))
-            out = apply_head(ops, self._scaled_head if batch.var is None else self._head, out)
+            out = (self._scaled_head if batch.var is None else self._head).moments(ops, out)
         return TorchMoments(out.mean, cast(Tensor, out.var), out.cov)
 
     @property
     def scale_share(self) -> float:
         """The share of the random scale that the pass gives a classifier's logits. A final `Softmax` applies it."""
-        return getattr(self._scaled_head, "scale_share", 0.0)
+        return self._scaled_head.scale_share
 
     def network(self) -> Network:
         """The network with the module's parameters as they stand now."""

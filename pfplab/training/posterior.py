@@ -13,7 +13,7 @@ from pfplab.distributions.discrete import Discrete
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays
-from pfplab.layers import GaussianHead, Layer
+from pfplab.layers import Layer
 from pfplab.layers.norms.batch_norm import BatchNorm, TrackingBatchNorm, check_count, pooled_axes
 from pfplab.moments import moments_over
 from pfplab.network import Network
@@ -128,8 +128,8 @@ class Posterior(torch.nn.Module):
 
     def noise(self) -> list[torch.nn.Parameter]:
         """The tensor of a regressor's constant noise, if it has one."""
-        last = self.template.layers[-1]
-        return list(self.factors[-1].parameters()) if isinstance(last, GaussianHead) and last.parameters() else []
+        is_of_head = self.template.head.is_continuous and self.template.layers[-1].parameters()
+        return list(self.factors[-1].parameters()) if is_of_head else []
 
     def logits(self) -> list[torch.nn.Parameter]:
         """The tensors of the discrete parameters, which need larger steps than the others."""

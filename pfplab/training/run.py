@@ -16,7 +16,7 @@ from pfplab.files.envelope import Arrays
 from pfplab.layers import Layer
 from pfplab.network import Network, run_forward
 from pfplab.network.tasks import task_head
-from pfplab.prediction.heads import TaskHead
+from pfplab.prediction.head import TaskHead
 from pfplab.propagation import run_moments
 from pfplab.sampling.noise import INPUT_SITE, Noise
 from pfplab.training.backend import TorchBackend
@@ -81,7 +81,7 @@ class Run:
             raise diverged(epoch, cause)
         *terms, score = (totals / size).tolist()
         row = dict(zip(("loss", "nll", "kl"), terms, strict=True))
-        row[self.head.metric] = self.head.summary(score)
+        row[self.head.metric] = self.head.epoch_score(score)
         self.history.append(row if validation is None else row | self._validate(validation))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
@@ -138,7 +138,7 @@ class Run:
             scores = self._loss(head, ops, self._input(data, rows, step), data.y[rows])
             totals += len(rows) * np.array([value.item() for value in scores])
         nll, score = (totals / len(data.y)).tolist()
-        return {"validation_nll": nll, f"validation_{head.metric}": head.summary(score)}
+        return {"validation_nll": nll, f"validation_{head.metric}": head.epoch_score(score)}
 
     @torch.no_grad()
     def _cause(self, x: Moments) -> str:

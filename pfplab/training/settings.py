@@ -79,7 +79,7 @@ def default_schedule(net: Network, examples: int, batch_size: int, epochs: int |
         return usual
     batches = math.ceil(examples / as_int(batch_size, "batch_size"))
     epochs = max(EPOCHS, math.ceil(_LEAST_STEPS / batches))
-    if net.head.name != "regression" or EPOCHS * batches >= _REGRESSION_STEPS:
+    if not net.head.is_continuous or EPOCHS * batches >= _REGRESSION_STEPS:
         return usual | {"epochs": epochs}
     count = sum(math.prod(each.shape) for _, layer in net.walk() for each in layer.parameters().values())
     rate = max(_LEARNING_RATE, _REGRESSION_RATE / math.sqrt(max(1, count / _REGRESSION_PARAMETERS)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize
 
 from pfplab.backend import NumpyBackend, Parameter
 from pfplab.chunks import chunks
@@ -19,7 +19,6 @@ from pfplab.names import Names, Positions, as_name, check_spellings, column_name
 from pfplab.network import Network, Path, chunk_rows, run_forward
 from pfplab.network.randomness import is_random
 from pfplab.network.tasks import task_head
-from pfplab.prediction.heads import LabelsHead, RegressionHead
 
 #: The first standard deviation of a weight that had none, in its `unit_of`. Small enough to keep the accuracy.
 INITIAL_STD = 0.1
@@ -35,22 +34,20 @@ def with_names_of(net: Network, x: Any, y: Any) -> Network:
         net = net.with_names(features=column_names(x))
     columns = column_names(y.to_frame() if isinstance(y, pd.Series) else y)
     is_one_an_output = len(columns or ()) == net.output_shape[0]
-    if net.head.name == "regression":
+    if (head := net.head).is_continuous:
         return net.with_names(targets=columns) if net.target_names is None and is_one_an_output else net
     if net.class_names is not None:
         return net
-    if net.head.name == "multilabel" and is_one_an_output:
+    if head.has_columns and is_one_an_output:
         return net.with_names(classes=columns)
-    return net.with_names(classes=_sorted_labels(y, max(net.output_shape[0], 2)))
+    return net.with_names(classes=_sorted_labels(y, head.name_count))
 
 
 def check_class_order(net: Network, x: np.ndarray | Gaussian, y: Any) -> None:
     """Refuse class names that were sorted from the labels, if `net` was trained with the classes in another order."""
-    if not net.class_names or net.head.name == "multilabel" or is_trained(net, x, y):
+    if not net.class_names or net.head.has_columns or is_trained(net, x, y):
         return
     outputs, targets = _outputs_and_targets(net, x, y)
-    if net.head.name == "binary":
-        outputs, targets = (np.hstack([1 - each, each]) for each in (outputs, targets))
     _, order = optimize.linear_sum_assignment(np.nan_to_num(outputs.T @ targets), maximize=True)
     names, numbers = [net.class_names[at] for at in order], task_head(net, "Training").targets(y, x.shape[0])
     if is_trained(net.with_names(classes=names), x, np.array(net.class_names)[numbers]):
@@ -83,12 +80,9 @@ def _sorted_labels(y: Any, count: int) -> Names | None:
 
 
 def with_noise_of(net: Network, x: np.ndarray | Gaussian, y: Any) -> Network:
-    """A regressor that came without noise gets its mean squared error, as steps cannot bridge a gap of units."""
-    if not (isinstance(head := net.head, RegressionHead) and head.layer.lacks_noise):
-        return net
-    error = _errors(net, x, y)[0]
-    log_var = np.log(np.where(np.isfinite(error) & (error > 0), error, 1))
-    return net.replace(-1, head.layer.with_fields({"log_var": log_var}))
+    """`net` with the last layer that its head starts from, such as one with a noise for a regressor that has none."""
+    layer = task_head(net, "Training").starting_layer(lambda: _errors(net, x, y)[0])
+    return net if layer is None else net.replace(-1, layer)
 
 
 def is_ordinary(net: Network) -> bool:
@@ -136,10 +130,4 @@ def _outputs_and_targets(net: Network, x: np.ndarray | Gaussian, y: Any) -> tupl
     with np.errstate(all="ignore"):  # training itself names a layer that overflows
         parts = (inputs[rows].astype(np.float64) for rows in chunks(len(inputs), chunk_rows(net)))
         outputs = np.concatenate([run_forward(NumpyBackend(), head.layers, part) for part in parts])
-        if isinstance(head, RegressionHead):
-            outputs = outputs[:, : head.shape[0]]
-        elif isinstance(head, LabelsHead):
-            outputs, targets = special.expit(outputs), targets.reshape(outputs.shape)
-        else:
-            outputs, targets = special.softmax(outputs, 1), targets[:, None] == np.arange(head.shape[0])
-    return outputs, targets
+        return head.fitted_and_observed(outputs, targets)

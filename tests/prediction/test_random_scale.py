@@ -1,5 +1,6 @@
 """The random scale of a classifier's logits: its moments, where it is used, and that every backend agrees."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import point_offsets
-from pfplab.prediction.outputs import ScaledGaussian
+from pfplab.prediction.random_scale import scaled_offsets
+from pfplab.prediction.tasks.classes import ClassesHead
 from tests.support import dropout_mlp, small_cnn
 
 NET = dropout_mlp()
@@ -22,13 +25,14 @@ def logits(share, classes=4):
     root = rng.normal(size=(3, classes, classes + 2))
     mean = rng.normal(0, 4, (3, classes))
     cov = root @ root.swapaxes(1, 2) / classes + 0.1 * mean[:, :, None] * mean[:, None]
-    return ScaledGaussian(mean, np.einsum("bii->bi", cov), cov, share)
+    return ClassesHead(scale_share=share).gaussian(mean, np.einsum("bii->bi", cov), cov)
 
 
 @pytest.mark.parametrize("share", [0.25, 0.75])
 def test_the_logits_keep_their_mean_and_covariance(share):
     out, centring = logits(share), np.eye(4) - 1 / 4
-    offsets = centring @ out.offsets(lambda part: point_offsets(part, 1 << 16))
+    many = functools.partial(point_offsets, points=1 << 16)
+    offsets = centring @ scaled_offsets(NumpyBackend(), Moments(out.mean, out.var, out.cov), share, many)
     assert_allclose(offsets.mean(axis=2), 0, atol=2e-3)
     assert_allclose(offsets @ offsets.swapaxes(1, 2) / (1 << 16), centring @ out.cov @ centring, atol=1e-2)
 
@@ -50,7 +54,7 @@ def test_logits_without_noise_or_with_noise_across_their_mean_get_no_scale():
     mean, across = np.array([[2.0, 0, -2]]), np.array([1.0, -2, 1])
     for cov in (np.zeros((1, 3, 3)), 0.1 * np.outer(across, across)[None]):
         plain = pfp.Gaussian(mean, np.einsum("bii->bi", cov), cov)
-        found = pfp.predict(ScaledGaussian(plain.mean, plain.var, cov, 0.5))
+        found = pfp.predict(ClassesHead(scale_share=0.5).gaussian(plain.mean, plain.var, cov))
         assert_allclose(found.probs, pfp.predict(plain).probs, atol=1e-3)
         assert_allclose(found.mutual_information, pfp.predict(plain).mutual_information, rtol=0.03, atol=1e-12)
 

@@ -11,7 +11,6 @@ import pfplab as pfp
 from pfplab import metrics
 from pfplab.errors import InputError
 from pfplab.layers import Dense, GaussianHead
-from pfplab.prediction.outputs import TargetGaussian
 
 X = np.linspace(-1, 1, 7)[:, None]
 
@@ -44,7 +43,8 @@ def test_constant_noise_is_a_normal_in_the_targets_units():
 def test_an_uncertain_noise_matches_quadrature(s_var, correlation, y):
     cross = correlation * math.sqrt(0.25 * s_var)
     cov = np.array([[[0.25, cross], [cross, s_var]]])
-    found = pfp.predict(TargetGaussian(GaussianHead(), np.array([[0.5, -1.0]]), np.array([[0.25, s_var]]), cov))
+    head = pfp.Network([GaussianHead()], (2,)).head
+    found = pfp.predict(head.gaussian(np.array([[0.5, -1.0]]), np.array([[0.25, s_var]]), cov))
     z = np.linspace(-10, 10, 4001)
     given = stats.norm(0.5 + 0.5 * correlation * z, np.sqrt(0.25 * (1 - correlation**2) + np.exp(s_var**0.5 * z - 1)))
     weight = stats.norm.pdf(z) * (z[1] - z[0])

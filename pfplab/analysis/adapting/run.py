@@ -103,7 +103,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     old = net.adaptation or with_default_fit(net).adaptation
     assert old is not None
     with progress_bar("Trying repairs", None, "try", progress) as bar:
-        is_skewed = head.name == "classes" and has_random_scale(draws[:, : len(x)])
+        is_skewed = head.takes_scale and has_random_scale(draws[:, : len(x)])
         tries = min(max(int(_SEARCH_WORK / work), _FEWEST_TRIES), _MOST_TRIES)
         shortcuts = functools.partial(shortcuts_before, places)
         search = Search(scorer, held_out, fitter, seed, is_skewed, shortcuts, tries, bar.update)

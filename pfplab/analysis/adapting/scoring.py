@@ -14,8 +14,8 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.fidelity.measure import TRUSTED, Agreement, Bar, Yardstick
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation
-from pfplab.prediction.heads import Head
-from pfplab.prediction.outputs import DrawnGaussian
+from pfplab.prediction.drawn import DrawnGaussian
+from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.strategies.fixed import FixedDraws
 
@@ -97,7 +97,7 @@ class Scorer:
         outputs, factor = score.outputs, score.factor
         if isinstance(outputs, DrawnGaussian):
             return [DrawnGaussian(self._head.draws(outputs.draws[:, rows])) for rows in self._rows]
-        head = replace(self._head, scale_share=score.share) if score.share else self._head  # type: ignore[call-arg]
+        head = replace(self._head, scale_share=score.share)
         parts = (outputs[rows] for rows in self._rows)
         return [head.gaussian(x.mean, factor * x.var, None if x.cov is None else factor * x.cov) for x in parts]
 

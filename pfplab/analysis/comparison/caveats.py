@@ -7,9 +7,9 @@ import numpy as np
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch
 from pfplab.importers import ImportReport
-from pfplab.layers import GaussianHead
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
+from pfplab.network.tasks import task_head
 from pfplab.sampling.draws import sample
 
 if TYPE_CHECKING:
@@ -28,11 +28,7 @@ def caveats(
             "Nothing is random: no weight or input has a variance and no dropout is on. Both methods are the "
             "ordinary forward pass, so their agreement says nothing, nor does any score of model uncertainty."
         )
-    if isinstance(last := model.net.layers[-1] if model.net.layers else None, GaussianHead) and last.lacks_noise:
-        found.append(
-            "The regressor has no noise, so its intervals, NLL and CRPS cover the model's uncertainty alone. "
-            "Import it with noise=, the standard deviation of the targets about the model."
-        )
+    found += task_head(model.net, "compare").caveats
     if timed and model.tuned:
         found.append(
             "The pass uses tuned kernels and the sampler does not, so the times favour the pass. "

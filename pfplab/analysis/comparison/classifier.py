@@ -10,19 +10,11 @@ import numpy as np
 
 from pfplab.analysis.comparison import scores
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import (
-    Batch,
     Evaluation,
-    evaluate_pass,
-    evaluate_sampler,
-    join_blocks,
-    summarize,
 )
 from pfplab.fidelity.evidence import Evidence
-from pfplab.fidelity.weighing import count_flips, weigh_classes
-from pfplab.prediction import predict
-from pfplab.results.progress import busy
+from pfplab.fidelity.weighing import count_flips
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +24,7 @@ if TYPE_CHECKING:
 class Comparison(SideBySide[Evaluation]):
     """The result of `compare` for a classifier. `familiar` and `unfamiliar` map each method to its `Evaluation`."""
 
-    _rows = scores.ROWS
+    _last_rows, _ratio_label = scores.ROWS, "Mutual information / sampled"
     _kinds = ("logits", "reliability", "uncertainty", "information", "speed")
     _quantity = "mutual information"
     _needs_y: ClassVar = {"reliability": "A reliability diagram needs labels."}
@@ -81,27 +73,11 @@ class Comparison(SideBySide[Evaluation]):
         }
         return self._plot(kind, by_kind, ax)
 
-    @staticmethod
-    def _evaluate(model: Any, sampler: Callable, x: Batch, n: int, progress: bool = False) -> dict[str, Evaluation]:
-        with busy("Propagating", progress):
-            passed = evaluate_pass(model, x)
-        return {PFP: passed, SAMPLING: evaluate_sampler(sampler, x, n * model.net.output_shape[0], progress)}
-
     def _own_scores(self, method: str) -> dict[str, float]:
         return scores.own_scores(self._of(method), self.y)
 
     def _agreement(self) -> dict[str, float]:
         return scores.agreement_scores(self._of(PFP), self._of(SAMPLING))
-
-    @staticmethod
-    def _found(result: Gaussian | np.ndarray) -> Evaluation:
-        return Evaluation(result, predict(result)) if isinstance(result, Gaussian) else summarize(result)
-
-    @staticmethod
-    def _join(blocks: list[Evaluation]) -> Evaluation:
-        return join_blocks(blocks)
-
-    _weigh = staticmethod(weigh_classes)
 
     def _evidence_on(self, results: list[Evaluation]) -> list[Evidence]:
         """Only in-distribution inputs have a right class."""
@@ -111,11 +87,11 @@ class Comparison(SideBySide[Evaluation]):
     def _by_example(self, passed: Evaluation, sampled: Evaluation) -> dict[str, np.ndarray]:
         ours, theirs = passed.prediction, sampled.prediction
         return {
-            "distance": np.abs(ours.probs - theirs.probs).sum(axis=1) / 2,
-            "information_pfp": ours.mutual_information,
-            "information_sampling": theirs.mutual_information,
-            "class_pfp": ours.table["label"].to_numpy(),
-            "class_sampling": theirs.table["label"].to_numpy(),
+            "distance": np.abs(ours._outcomes - theirs._outcomes).sum(axis=1) / 2,
+            "information_pfp": passed.information,
+            "information_sampling": sampled.information,
+            f"{ours._answer_name}_pfp": ours.table.iloc[:, 0].to_numpy(),
+            f"{ours._answer_name}_sampling": theirs.table.iloc[:, 0].to_numpy(),
         }
 
     def _cells(self, name: str, row: "pd.Series") -> dict[str, str]:
@@ -131,26 +107,7 @@ class Comparison(SideBySide[Evaluation]):
         }
         shown = [f"{low:.4f} to {high:.4f} ({name})" for name, (low, high) in floors.items() if not math.isnan(low)]
         return [
+            *self.familiar[PFP].prediction._score_notes,
             *([f"An exact method's distance would be {' and '.join(shown)}."] if shown else []),
             "Ranges are 95%: of the draws' noise, and of the difference in a paired bootstrap over the examples.",
-        ]
-
-
-class LabelComparison(Comparison):
-    """The result of `compare` for several labels. Its scores count each label of each example as one decision."""
-
-    def _by_example(self, passed: Evaluation, sampled: Evaluation) -> dict[str, np.ndarray]:
-        ours, theirs = passed.prediction, sampled.prediction
-        return {
-            "distance": np.abs(ours.probs - theirs.probs).mean(axis=1),
-            "information_pfp": ours.mutual_information,
-            "information_sampling": theirs.mutual_information,
-            "labels_pfp": ours.table["labels"].to_numpy(),
-            "labels_sampling": theirs.table["labels"].to_numpy(),
-        }
-
-    def _noise_notes(self) -> list[str]:
-        return [
-            "Scores and distances are means over all labels, and the information is their sum.",
-            *super()._noise_notes(),
         ]

@@ -11,10 +11,10 @@ from pfplab.checks import as_int
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.measure import TRUSTED
-from pfplab.metrics.arguments import task_of
 from pfplab.names import Names
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
 from pfplab.prediction import RegressionPrediction
+from pfplab.prediction.predicting import head_to_predict
 
 Evaluations = Mapping[str, Evaluation]
 Predictions = Mapping[str, RegressionPrediction]
@@ -52,8 +52,7 @@ def logits(name: str, results: Evaluations, index: int, ax: Axes) -> None:
     moments, names = results[PFP].logits[index], results[PFP].prediction.class_names
     classes = names and names[-draws.shape[2] :]  # a binary task's one logit is that of the second class
     plots.logits(moments.mean, moments.var, draws[:, index], ax=ax, classes=classes)
-    if task_of(results[PFP].logits) in ("binary", "multilabel"):
-        ax.set_ylabel("Label")
+    ax.set_ylabel(head_to_predict(results[PFP].logits).view.row_title)
     ax.set_title(f"Logits of {name} example {index}", parse_math=False)
 
 
@@ -72,8 +71,7 @@ def agreement(data_sets: Mapping[str, Evaluations], ax: Axes) -> None:
 
 def _nats(data_sets: Mapping[str, Evaluations]) -> dict[str, dict[str, np.ndarray]]:
     return {
-        name: {method: found.prediction.mutual_information for method, found in results.items()}
-        for name, results in data_sets.items()
+        name: {method: found.information for method, found in results.items()} for name, results in data_sets.items()
     }
 
 

@@ -4,45 +4,32 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from pfplab import metrics
 from pfplab.analysis.comparison.advice import Advice
-from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, Row, SideBySide
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.fidelity.evaluation import Batch
+from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
 from pfplab.fidelity.evidence import Evidence
-from pfplab.fidelity.weighing import count_far_intervals, weigh_targets
+from pfplab.fidelity.weighing import count_far_intervals
 from pfplab.metrics.arguments import as_target
 from pfplab.names import Names
-from pfplab.prediction import RegressionPrediction, predict
-from pfplab.prediction.heads import RegressionHead
-from pfplab.prediction.regression import predict_targets
-from pfplab.results.progress import busy
+from pfplab.prediction import RegressionPrediction
+from pfplab.prediction.rows import Metric
 from pfplab.results.timing import Timing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ROWS = {
-    "worth": Row(None),
-    "worth_unfamiliar": Row(None),
-    "information_ratio": Row("Epistemic std over sampled (mean)", ".3f", brief=True),
-    "information_ratio_unfamiliar": Row("Epistemic std over sampled (mean), unfamiliar", ".3f", brief=True),
-    "nll": Row("NLL (nats)", brief=True),
-    "rmse": Row("RMSE", "#.4g", brief=True),
-    "crps": Row("CRPS", "#.4g"),
-    "coverage_95": Row("Inside the 95% interval", ".3f", brief=True),
-    "calibration_error": Row("Interval calibration error", ".3f"),
-    "epistemic_std": Row("Epistemic std", "#.4g"),
-    "epistemic_std_unfamiliar": Row("Epistemic std, unfamiliar", "#.4g"),
-    "aleatoric_std": Row("Aleatoric std", "#.4g"),
-    "auroc": Row("AUROC by epistemic variance"),
-    "mean_error": Row("Error of the mean (in sampled std)"),
-    "epistemic_ratio": Row("Epistemic std over sampled (median)", ".3f"),
-    "latency_ms": Row("One example (ms)", ".3f", brief=True),
+    "epistemic_std": Metric("Epistemic std", format="#.4g"),
+    "epistemic_std_unfamiliar": Metric("Epistemic std, unfamiliar", format="#.4g"),
+    "aleatoric_std": Metric("Aleatoric std", format="#.4g"),
+    "auroc": Metric("AUROC by epistemic variance"),
+    "mean_error": Metric("Error of the mean (in sampled std)"),
+    "epistemic_ratio": Metric("Epistemic std over sampled (median)", format=".3f"),
+    "latency_ms": Metric("One example (ms)", format=".3f", brief=True),
 }
 
 
@@ -59,7 +46,7 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
 
     x: np.ndarray  # type: ignore[misc]
 
-    _rows = _ROWS
+    _last_rows, _ratio_label = _ROWS, "Epistemic std over sampled (mean)"
     _kinds = ("fit", "calibration", "uncertainty", "speed")
     _quantity = "epistemic deviation"
     _needs_y: ClassVar = {"calibration": "Interval calibration needs the targets."}
@@ -108,21 +95,6 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
         }
         return self._plot(kind, by_kind, ax)
 
-    @staticmethod
-    def _evaluate(
-        model: Any, sampler: Callable, x: Batch, n: int, progress: bool = False
-    ) -> dict[str, RegressionPrediction]:
-        with busy("Propagating", progress):
-            passed = predict_targets(model(x))
-        draws = sampler(x)
-        with busy("Scoring", progress):
-            return {PFP: passed, SAMPLING: predict_targets(draws)}
-
-    @classmethod
-    def _on(cls, x: Any, *fields: Any) -> Any:
-        familiar, unfamiliar, *rest = fields
-        return cls(familiar, unfamiliar, np.array(x if isinstance(x, np.ndarray) else x.mean), *rest)
-
     def _agreement(self) -> dict[str, float]:
         passed, sampled = self.familiar[PFP], self.familiar[SAMPLING]
         scores = {"mean_error": float(np.mean(np.abs(passed.mean - sampled.mean) / sampled.std))}
@@ -130,18 +102,6 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
             ratio = passed.epistemic_var[varies] / sampled.epistemic_var[varies]
             scores["epistemic_ratio"] = math.sqrt(np.median(ratio))
         return scores
-
-    @staticmethod
-    def _found(result: Gaussian | np.ndarray) -> RegressionPrediction:
-        return cast(RegressionPrediction, predict(result))
-
-    @staticmethod
-    def _join(blocks: list[RegressionPrediction]) -> RegressionPrediction:
-        parts = zip(*(block._predictive.arrays for block in blocks), strict=True)
-        joined = blocks[0]._predictive.with_arrays(np.concatenate(part, axis=1) for part in parts)
-        return RegressionPrediction(joined, blocks[0].target_names)
-
-    _weigh = staticmethod(weigh_targets)
 
     def _evidence_on(self, results: list[RegressionPrediction]) -> list[Evidence]:
         sets = zip(super()._evidence_on(results), results, self._of(SAMPLING), strict=True)
@@ -158,7 +118,7 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
 
     def _own_scores(self, method: str) -> dict[str, float]:
         found = self.familiar[method]
-        scores = {} if self.y is None else RegressionHead.scores(found, self.y)
+        scores = {} if self.y is None else found._scores(self.y)
         scores["epistemic_std"] = np.sqrt(found.epistemic_var).mean()
         scores["aleatoric_std"] = np.sqrt(found.aleatoric_var).mean()
         if self.unfamiliar:

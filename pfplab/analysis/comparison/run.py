@@ -1,40 +1,34 @@
 """Run a network by the compiled pass and by compiled sampling."""
 
 import functools
+import math
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pfplab.analysis.comparison.advice import Advice, tried_remedy
 from pfplab.analysis.comparison.caveats import caveats
-from pfplab.analysis.comparison.classifier import Comparison, LabelComparison
+from pfplab.analysis.comparison.classifier import Comparison
 from pfplab.analysis.comparison.latency import measure_latency
 from pfplab.analysis.comparison.regressor import RegressionComparison
-from pfplab.analysis.comparison.side_by_side import SAMPLING
+from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.analysis.comparison.width import judge_width
 from pfplab.checks import as_flag, as_int, check_size
 from pfplab.compiler.choosing.choice import Choice, automatic
 from pfplab.covariance import as_mode, describe_mode
+from pfplab.distributions.base import mean_of
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.fidelity.evaluation import Batch
+from pfplab.fidelity.evaluation import Batch, blocks_of, evaluate, evaluate_sampler, join_blocks
 from pfplab.fidelity.evidence import Evidence
 from pfplab.names import Names, by_name, column_names
 from pfplab.network import Network, as_inputs
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
-from pfplab.prediction.heads import TaskHead
 from pfplab.results.progress import busy
 from pfplab.sampling.executors import as_executor
-
-#: The result of `compare` for each task.
-_RESULTS: dict[Any, type[Comparison | RegressionComparison]] = {
-    "classes": Comparison,
-    "binary": Comparison,
-    "multilabel": LabelComparison,
-    "regression": RegressionComparison,
-}
 
 
 def compare(
@@ -109,48 +103,55 @@ def compare(
     uncertain = isinstance(x, Gaussian)
     choice = Choice(reason="the input is a Gaussian") if uncertain else automatic(given)
     advice = Advice(describe_mode(covariance, net.body, uncertain), compiled=f"pfp.compile(net) would use {choice}.")
-    result = _RESULTS[head.name]
     long_run = functools.partial(sampler, n=n, seed=seed, progress=progress, executor=executor)
-    found = [
-        {} if batch is None else result._evaluate(model, long_run, batch, n, progress) for batch in (x, unfamiliar)
-    ]
+
+    def both_on(batch: Batch) -> dict[str, Any]:
+        with busy("Propagating", progress):
+            passed = evaluate(model(batch))
+        # The prediction of real values keeps all its draws, so blocks would save nothing.
+        blocks = [batch] if head.is_continuous else blocks_of(batch, n * math.prod(head.shape))
+        return {PFP: passed, SAMPLING: evaluate_sampler(long_run, blocks, progress)}
+
+    found = both_on(x), {} if unfamiliar is None else both_on(unfamiliar)
     if y is not None:
         with busy("Scoring", progress):
             fault, caveat = judge_width(net, found[0][SAMPLING], x, y, n)
         advice, warnings = advice._replace(width=fault), warnings + (caveat,) * bool(caveat)
-    settings = n, seed, covariance, threads, names, warnings
-    untimed = result._on(x, *found, y, {}, *settings, None, advice, None, features)
+    settings = {"n": n, "seed": seed, "covariance": covariance, "threads": threads, "names": names}
+    untimed = _untimed(net, x, *found, y=y, **settings, warnings=warnings, advice=advice, feature_names=features)
     if untimed.verdict.trusted is False and not advice.width:
 
         def weigh(repaired: Any) -> list[Evidence]:
             batches = (batch for batch in (x, unfamiliar) if batch is not None)
-            return untimed._evidence_on([result._found(repaired(batch)) for batch in batches])
+            return untimed._evidence_on([evaluate(repaired(batch)) for batch in batches])
 
         with busy("Trying repairs", progress):
             can_adapt = not (uncertain or net.adaptation)
-            advice = advice._replace(remedy=tried_remedy(net, covariance, threads, weigh, can_adapt))
-        untimed = result._on(x, *found, y, {}, *settings, None, advice, None, features)
+            remedy = tried_remedy(net, covariance, threads, weigh, can_adapt)
+        untimed = replace(untimed, advice=advice._replace(remedy=remedy))
     if not latency:
         return untimed
     with busy("Timing", progress):
         times = measure_latency(model, sampler, x, n, untimed._equal_draws, seed)
-    return result._on(x, *found, y, times.by_method, *settings, times.equal, advice, times.timed_draws, features)
-
-
-def score_block(head: TaskHead, result: Gaussian | np.ndarray) -> Any:
-    """What `compare_blocks` needs of a pass's result for one batch, or of its draws."""
-    return _RESULTS[head.name]._found(result)
+    return replace(untimed, latency=times.by_method, equal_latency=times.equal, timed_draws=times.timed_draws)
 
 
 def compare_blocks(
     net: Network, x: np.ndarray, blocks: dict[str, list[Any]], n: int, seed: int, covariance: str, name: str
 ) -> Comparison | RegressionComparison:
-    """An untimed comparison on `x`, from each method's `score_block` of its consecutive parts."""
-    result = _RESULTS[net.head.name]
-    found = {method: result._join(parts) for method, parts in blocks.items()}
-    settings = n, seed, covariance, 1, (name, ""), ()
+    """An untimed comparison on `x`, from what `evaluate` gave for each method on its consecutive parts."""
+    found = {method: join_blocks(parts) for method, parts in blocks.items()}
+    settings = {"n": n, "seed": seed, "covariance": covariance, "threads": 1, "names": (name, "")}
     advice = Advice(describe_mode(covariance, net.body))
-    return result._on(x, found, {}, None, {}, *settings, None, advice, None, net.feature_names)
+    return _untimed(net, x, found, {}, y=None, **settings, advice=advice, feature_names=net.feature_names)
+
+
+def _untimed(
+    net: Network, x: Batch, familiar: Any, unfamiliar: Any, **fields: Any
+) -> Comparison | RegressionComparison:
+    if net.head.is_continuous:
+        return RegressionComparison(familiar, unfamiliar, np.array(mean_of(x)), latency={}, **fields)
+    return Comparison(familiar, unfamiliar, latency={}, **fields)
 
 
 def as_data(x: Any, net: Network, what: str, columns: Names | None = None) -> Batch:

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pfplab import metrics
-from pfplab.analysis.comparison.side_by_side import Row
 from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.evidence import information_ratio
-from pfplab.prediction.heads import ClassesHead
+from pfplab.prediction.rows import Metric
 
 _RESAMPLES = 400
 _UNCERTAINTIES = {
@@ -23,34 +22,24 @@ _UNCERTAINTIES = {
 Scores = dict[str, float]
 
 
-#: Every score by its name in `Comparison.table`, in the order shown.
+#: The rows of `Comparison.table` that follow the prediction's own scores.
 ROWS = {
-    "worth": Row(None),
-    "worth_unfamiliar": Row(None),
-    "information_ratio": Row("Mutual information / sampled", ".3f", brief=True),
-    "information_ratio_unfamiliar": Row("Mutual information / sampled, unfamiliar", ".3f", brief=True),
-    "accuracy": Row("Accuracy", brief=True),
-    "nll": Row("NLL (nats)", brief=True),
-    "brier": Row("Brier score"),
-    "ece": Row("ECE", brief=True),
-    "ece_equal_mass": Row("ECE, equal mass"),
-    "aurc": Row("Area under risk-coverage"),
     **{
-        f"auroc_{name}": Row(f"AUROC, {label}", brief=name == "mutual_information")
+        f"auroc_{name}": Metric(f"AUROC, {label}", brief=name == "mutual_information")
         for name, label in _UNCERTAINTIES.items()
     },
-    **{f"fpr_at_95_{name}": Row(f"FPR at 95%, {label}") for name, label in _UNCERTAINTIES.items()},
-    "distance": Row("Distance from sampling", brief=True),
-    "distance_unfamiliar": Row("Distance from sampling, unfamiliar"),
-    "std_ratio": Row("Logit std / sampled", ".3f"),
-    "std_ratio_unfamiliar": Row("Logit std / sampled, unfamiliar", ".3f"),
-    "latency_ms": Row("Latency (ms)", ",.3f", brief=True),
+    **{f"fpr_at_95_{name}": Metric(f"FPR at 95%, {label}") for name, label in _UNCERTAINTIES.items()},
+    "distance": Metric("Distance from sampling", brief=True),
+    "distance_unfamiliar": Metric("Distance from sampling, unfamiliar"),
+    "std_ratio": Metric("Logit std / sampled", format=".3f"),
+    "std_ratio_unfamiliar": Metric("Logit std / sampled, unfamiliar", format=".3f"),
+    "latency_ms": Metric("Latency (ms)", format=",.3f", brief=True),
 }
 
 
 def own_scores(results: Sequence[Evaluation], y: np.ndarray | None) -> Scores:
     """How well a method predicts the labels of the first data set, and tells a second one from it."""
-    found = {} if y is None else ClassesHead.scores(results[0].prediction, y)
+    found = {} if y is None else results[0].prediction._scores(y)
     for name in _UNCERTAINTIES if len(results) > 1 else ():
         familiar, unfamiliar = (_uncertainty(result, name) for result in results)
         for detection in (metrics.auroc, metrics.fpr_at_95):
@@ -66,7 +55,7 @@ def agreement_scores(results: Sequence[Evaluation], samples: Sequence[Evaluation
         ratios = result.logits.std[varies] / sampled.logits.std[varies]
         found[f"distance{suffix}"] = metrics.total_variation(result.prediction, sampled.prediction)
         found[f"std_ratio{suffix}"] = float(np.median(ratios)) if ratios.size else math.nan
-        information = (each.prediction.mutual_information for each in (result, sampled))
+        information = result.information, sampled.information
         found[f"information_ratio{suffix}"] = information_ratio(*information) if sampled.varies else math.nan
     return found
 
@@ -97,4 +86,5 @@ def paired_intervals(
 
 
 def _uncertainty(result: Evaluation, name: str) -> np.ndarray:
-    return result.logits.var.mean(axis=1) if name == "logit_variance" else getattr(result.prediction, name)
+    variances = result.logits.var.reshape(len(result), -1)
+    return variances.mean(axis=1) if name == "logit_variance" else result.prediction._total(name)

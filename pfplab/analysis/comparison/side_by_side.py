@@ -1,21 +1,22 @@
-"""What the comparisons of all tasks share: their fields, verdict, table, notes and choice of plots."""
+"""What all comparisons share: their fields, verdict, table, notes and choice of plots."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from pfplab.analysis.comparison.advice import Advice
 from pfplab.analysis.comparison.verdict import Verdict, judge
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
+from pfplab.fidelity.evaluation import prediction_of
 from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.weighing import weigh
 from pfplab.fidelity.worth import Worth
 from pfplab.names import Names
+from pfplab.prediction.rows import Metric
 from pfplab.results.base import TabularResult
 from pfplab.results.timing import Timing
 
@@ -25,24 +26,13 @@ if TYPE_CHECKING:
 
 PFP, SAMPLING = "PFP", "Sampling"
 
-#: What a task keeps of one method's results on one data set.
+#: What `evaluate` keeps of one method's results on one data set.
 Found = TypeVar("Found")
-
-
-class Row(NamedTuple):
-    """How a score is shown. One without a label is left to the notes. A `brief` one is in the summary too."""
-
-    label: str | None
-    format: str = ".4f"
-    brief: bool = False
-
-    def cell(self, value: float, prefix: str = "") -> str:
-        return "-" if math.isnan(value) else prefix + format(value, self.format)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SideBySide(TabularResult, Generic[Found]):
-    """The result of `compare`. A task's subclass gives its scores and its plots.
+    """The result of `compare`. A subclass gives the scores and the plots of probabilities, or of real values.
 
     Attributes
     ----------
@@ -81,8 +71,9 @@ class SideBySide(TabularResult, Generic[Found]):
     timed_draws: int | None = None
     feature_names: Names | None = None
 
-    #: Every score by its name in `table`, in the order shown.
-    _rows: ClassVar[dict[str, Row]]
+    #: The rows of `table` that follow the prediction's own scores, and the label of the information's ratio.
+    _last_rows: ClassVar[dict[str, Metric]]
+    _ratio_label: ClassVar[str]
     #: Every kind of plot, and the refusals of those that need `y`.
     _kinds: ClassVar[tuple[str, ...]]
     _needs_y: ClassVar[dict[str, str]]
@@ -132,10 +123,17 @@ class SideBySide(TabularResult, Generic[Found]):
         notes = [*self._warning_notes(), *self._strategy_notes(), self._speed_note(), self._settings_note()]
         return "\n".join([*self._heading(), table, "", *notes])
 
-    @classmethod
-    def _on(cls, x: Any, *fields: Any) -> Any:
-        """The result with these `fields`, for the familiar inputs `x`."""
-        return cls(*fields)
+    @cached_property
+    def _rows(self) -> dict[str, Metric]:
+        """Every score by its name in `table`, in the order shown."""
+        return {
+            "worth": Metric(None),
+            "worth_unfamiliar": Metric(None),
+            "information_ratio": Metric(self._ratio_label, format=".3f", brief=True),
+            "information_ratio_unfamiliar": Metric(f"{self._ratio_label}, unfamiliar", format=".3f", brief=True),
+            **prediction_of(self.familiar[PFP])._metrics,
+            **self._last_rows,
+        }
 
     @cached_property
     def _evidence(self) -> list[Evidence]:
@@ -143,7 +141,7 @@ class SideBySide(TabularResult, Generic[Found]):
 
     def _evidence_on(self, results: list[Found]) -> list[Evidence]:
         """How a method's `results` on each data set agree with sampling's."""
-        return [self._weigh(*found, self.n) for found in zip(results, self._of(SAMPLING), strict=True)]
+        return [weigh(ours, theirs, self.n) for ours, theirs in zip(results, self._of(SAMPLING), strict=True)]
 
     @cached_property
     def _columns(self) -> dict[str, dict[str, float]]:
@@ -166,21 +164,6 @@ class SideBySide(TabularResult, Generic[Found]):
     def _equal_draws(self) -> int:
         """The draws that match the pass on the data set where it does worst."""
         return min(found.equal_draws for found in self._evidence)
-
-    @staticmethod
-    @abstractmethod
-    def _found(result: Gaussian | np.ndarray) -> Found:
-        """What the task keeps of a pass's result, or of all draws."""
-
-    @staticmethod
-    @abstractmethod
-    def _join(blocks: list[Found]) -> Found:
-        """The results of consecutive batches as one."""
-
-    @staticmethod
-    @abstractmethod
-    def _weigh(passed: Found, sampled: Found, n: int) -> Evidence:
-        """What a verdict needs of one data set with `n` draws."""
 
     @abstractmethod
     def _by_example(self, passed: Found, sampled: Found) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from pfplab.backend import NumpyBackend
 from pfplab.chunks import chunks
 from pfplab.distributions.base import mean_of
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.fidelity.evaluation import Batch, Evaluation
+from pfplab.fidelity.evaluation import Batch, Evaluation, prediction_of
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward
 from pfplab.prediction import RegressionPrediction, predict
@@ -37,7 +37,7 @@ def judge_width(net: Network, sampled: Evaluation | RegressionPrediction, x: Bat
         return Width()
     rows = slice(None, None, math.ceil(len(y) / _MOST_EXAMPLES))
     mean: Any = predict(_mean_network(net, mean_of(x)[rows]))
-    drawn, y = (sampled.prediction if isinstance(sampled, Evaluation) else sampled)[rows], y[rows]
+    drawn, y = prediction_of(sampled)[rows], y[rows]
     has_dropout = any(isinstance(layer, Dropout) and layer.p for _, layer in net.walk())
     remedy = (
         "Narrow it with net.rescale, or fit it anew; for a Laplace fit, with a higher prior_precision or on the last "

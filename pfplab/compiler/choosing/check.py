@@ -71,7 +71,7 @@ def check_pass(net: Network) -> PassCheck:
 
 def with_default_fit(net: Network) -> Network:
     """`net` with its default pass written out as an adaptation, which then runs without a word of advice."""
-    share = getattr(head_of_pass(net, "auto"), "scale_share", 0.0)
+    share = head_of_pass(net, "auto").scale_share
     return with_adaptation(net, replace(default_fit(net.body), scale_share=share))
 
 
@@ -96,11 +96,11 @@ def _measure(net: Network) -> PassCheck:
 
     results = {name: propagate(net, inputs) for name, inputs in kinds.items()}
     widest = max(np.median(result.std) for result in results.values())
-    if has_dropout(net) and net.head.name != "regression" and widest > _WIDEST_DROPOUT:
+    if has_dropout(net) and not net.head.is_continuous and widest > _WIDEST_DROPOUT:
         return PassCheck(False, "dropout makes the logits vary too widely for the pass to be checked without data")
 
     draws, scores = np.split(long_run(net.body, x, _DRAWS, seed=0), len(kinds), axis=1), []
-    is_mild = net.head.name != "regression" and widest < _MILD_NOISE
+    is_mild = not net.head.is_continuous and widest < _MILD_NOISE
     is_deep = sum(isinstance(layer, Elementwise) for _, layer in net.body.walk()) > _FEW_ACTIVATIONS
     for (name, result), some in zip(results.items(), draws, strict=True):
         scores.append(Yardstick(net.head.draws(some)).measure(result))

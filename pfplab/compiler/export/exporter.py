@@ -11,7 +11,7 @@ from pfplab.checks import as_flag
 from pfplab.compiler.boards import cpu_for
 from pfplab.compiler.choosing.choice import choose
 from pfplab.compiler.export.selftest import selftest_bytes
-from pfplab.compiler.export.sources import source_files, summary
+from pfplab.compiler.export.sources import source_files
 from pfplab.compiler.export.units import lower_units, object_code
 from pfplab.compiler.export.writing import digest, write_folder
 from pfplab.compiler.lowering import EACH_DRAW
@@ -80,6 +80,7 @@ def export(
     units = lower_units(net, covariance, options, draws := choice.draws(net.body))
     ports = (units[key].program.outputs for key in ("pass", "predict") if key in units)
     outputs = {port: shape for each in ports for port, shape in each.items() if port != EACH_DRAW}
+    predicted = {port: head.fields[port] for port in outputs if port not in units["pass"].program.outputs}
     # A whole chunk and the largest remainder make every size of tile run. Draws fill the tiles themselves.
     count = 3 if draws else max(3, 2 * max(unit.program.chunk for unit in units.values()) - 1)
     examples = _noise(net, count) if given is None else given
@@ -94,7 +95,7 @@ def export(
         "strategy": choice.strategy,
         "choice": str(choice),
         "tuned": bool(units["pass"].program.traces),
-        "summary": summary(head, "predict" in units),
+        "summary": head.export_summary("predict" in units),
         "input_shape": net.input_shape,
         "outputs": outputs,
         "feature_names": net.feature_names,
@@ -104,13 +105,13 @@ def export(
         "fingerprint": digest(b"".join(contents.values())),
     }
     warnings = net.report.warnings_about(net) if net.report else []
-    write_folder(folder, contents | source_files(description, units, len(examples), warnings), description)
+    write_folder(folder, contents | source_files(description, units, len(examples), warnings, predicted), description)
     return folder
 
 
 def _noise(net: Network, count: int) -> np.ndarray:
     noise = np.random.default_rng(0).random((count, *net.input_shape), np.float32)
-    if net.head.name == "regression" and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
+    if net.head.is_continuous and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
         ops = NumpyBackend()
         return (ops.align(first.mean, noise) + ops.align(first.std, noise) * noise).astype(np.float32)
     return noise

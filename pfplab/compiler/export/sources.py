@@ -9,14 +9,11 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-import numpy as np
-
 from pfplab.compiler.export.units import Unit
 from pfplab.compiler.lowering import EACH_DRAW
 from pfplab.compiler.plan.program import ALIGNMENT
 from pfplab.compiler.plan.tiling import round_up
-from pfplab.compiler.trace.predicting import MAX_CLASSES, MAX_LABELS
-from pfplab.prediction.heads import Head, LabelsHead, RegressionHead
+from pfplab.prediction.fields import Field
 
 _COPIED = ("pfp_model.c", "pfp_model.py", "selftest.c", "bench.c")
 _FILLED = ("pfp_model.h", "internal.h", "Makefile", "README.md")
@@ -27,17 +24,10 @@ _NAMES = {
     "target_names": "The targets, in the order of the outputs",
     "class_names": "The classes or labels, in the order of their probabilities",
 }
-_MEANINGS = {
+_MOMENTS = {
     "mean": "the mean of each output",
     "var": "its variance",
     "cov": "the covariance between the outputs",
-    "target": "the mean of each target, in its own units",
-    "epistemic_var": "its variance from what the model does not know",
-    "aleatoric_var": "its variance from noise in the data",
-    "probs": "the probability of each class or label",
-    "entropy": "the entropy of probs, in nats: the sum of the next two",
-    "aleatoric": "noise in the data",
-    "mutual_information": "what the model does not know",
 }
 
 
@@ -45,44 +35,12 @@ class _Template(Template):
     delimiter = "@@"  # make has uses for $ and @
 
 
-def summary(head: Head, predicts: bool) -> str:
-    """What the exported outputs mean."""
-    if isinstance(head, LabelsHead):
-        moments = f"The outputs are the moments {'after the final Sigmoid' if head.sigmoid else 'of the logits'}"
-        if not predicts:
-            return f"{moments} alone: a prediction is exported only for up to {MAX_LABELS} labels."
-        if head.name == "binary":
-            return f"{moments}, the probabilities of class 0 and of class 1, and their uncertainties."
-        return f"{moments}, each label's probability, and the uncertainties summed over the labels."
-    if not isinstance(head, RegressionHead):
-        if predicts:
-            return "The outputs are the moments of the logits, the class probabilities and their uncertainties."
-        return (
-            "The outputs are moments alone, before any final Softmax: probabilities are exported only for a "
-            f"vector of 2 to {MAX_CLASSES} logits."
-        )
-    mean, std = np.ravel(head.layer.mean).tolist(), np.ravel(head.layer.std).tolist()
-    parts = (
-        "The first half of them is f, and the second half is s."
-        if head.layer.log_var is None
-        else f"They are f, and s = {np.ravel(head.layer.log_var).tolist()}."
-    )
-    if head.layer.link:
-        steps = ", ".join(" ".join([name, *(str(c.tolist()) for c in more)]) for name, *more in head.layer.link)
-        parts = f"The first half of them is f, and the second half becomes s by these steps: {steps}."
-    return (
-        "The outputs target, epistemic_var and aleatoric_var are the prediction, in the targets' units. The others are "
-        f"the moments of what enters the GaussianHead, and not in the targets' units. {parts} "
-        f"A target is offset + scale * f, with noise of variance scale^2 * exp(s), offset = {mean} and scale = {std}."
-    )
-
-
 def source_files(
-    description: dict[str, Any], units: dict[str, Unit], examples: int, warnings: list[str]
+    description: dict[str, Any], units: dict[str, Unit], examples: int, warnings: list[str], predicted: dict[str, Field]
 ) -> dict[str, bytes]:
     """The sources, for a self-test of so many `examples`. Users' text is quoted wherever it goes."""
     outputs, ports = description["outputs"], units["pass"].program.outputs
-    predicted = [name for name in outputs if name not in ports]
+    meanings = _MOMENTS | {name: field.meaning for name, field in predicted.items()}
     reads = units.get("predict", units["pass"]).program.inputs
     workspace = round_up(max(unit.program.workspace_bytes for unit in units.values()), ALIGNMENT)
     draws_bytes = 4 * math.prod(ports[EACH_DRAW]) if EACH_DRAW in ports else 0
@@ -116,8 +74,8 @@ def source_files(
         "examples": examples,
         "weight_bytes": units["pass"].weights.size,
         "checksum": zlib.crc32(units["pass"].weights.tobytes()),
-        "members": "\n".join(f"    float *{n}; /* {_shape(s)}: {_MEANINGS[n]} */" for n, s in outputs.items()),
-        "rows": "\n".join(f"| `{n}` | {_shape(s)} | {_MEANINGS[n]} |" for n, s in outputs.items()),
+        "members": "\n".join(f"    float *{n}; /* {_shape(s)}: {meanings[n]} */" for n, s in outputs.items()),
+        "rows": "\n".join(f"| `{n}` | {_shape(s)} | {meanings[n]} |" for n, s in outputs.items()),
         "each_output": " ".join(f"X({n}, {math.prod(s)})" for n, s in outputs.items()),
         "arrays": ", ".join(f"{n}[{math.prod(s)}]" for n, s in outputs.items()),
         "pointers": ", ".join(outputs),

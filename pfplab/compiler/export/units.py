@@ -1,28 +1,20 @@
 """The programs of an export, each of which becomes an object file and a file of weights."""
 
-import functools
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pfplab.backend import Moments
-from pfplab.compiler.lowering import EACH_DRAW, lower_draws, lower_forward, lower_moments, named_moments
+from pfplab.compiler.lowering import EACH_DRAW, as_last_step, lower_draws, lower_forward, lower_moments, named_moments
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import Program, assemble
 from pfplab.compiler.runtime.scratch import object_file
 from pfplab.compiler.trace.graph import Node
-from pfplab.compiler.trace.predicting import (
-    predicts_in_kernel,
-    trace_drawn_moments,
-    trace_drawn_probabilities,
-    trace_drawn_targets,
-    trace_probabilities,
-    trace_targets,
-)
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.network import Network
-from pfplab.prediction.heads import Head, LabelsHead, RegressionHead
+from pfplab.prediction.drawn import drawn_moments
+from pfplab.prediction.head import Head, TaskHead
 from pfplab.propagation import head_of_pass
 from pfplab.strategies.fixed import FixedDraws
 
@@ -43,15 +35,14 @@ def lower_units(net: Network, covariance: str, options: Options, draws: FixedDra
 
 
 def _of_pass(net: Network, covariance: str, options: Options) -> dict[str, Unit]:
-    """The prediction reads the moments, unless those are of a Sigmoid: then it starts from the input again."""
+    """The prediction reads the moments, unless those are of an activation: then it starts from the input again."""
     head, body = head_of_pass(net, covariance), net.body
-    sigmoid = head.sigmoid if isinstance(head, LabelsHead) else None
-    finish = (lambda ops, x: named_moments(ops, sigmoid.joint_moments(ops, x))) if sigmoid else None
+    finish = (lambda ops, x: named_moments(ops, head.moments(ops, x))) if head.exported_activation else None
     units = {"pass": Unit(*lower_moments(body, covariance, options, finish=finish))}
-    if not (predicts_in_kernel(head) or isinstance(head, RegressionHead)):
+    if not (isinstance(head, TaskHead) and head.exports_pass):
         return units
-    predict = functools.partial(_prediction, head)
-    if sigmoid:
+    predict = as_last_step(head.export_fields)
+    if head.exported_activation:
         return units | {"predict": Unit(*lower_moments(body, covariance, options, finish=predict))}
     ops = Tracer()
     moments = [ops.input(*port) for port in units["pass"].program.outputs.items()]
@@ -62,34 +53,21 @@ def _of_draws(head: Head, draws: FixedDraws, options: Options) -> dict[str, Unit
     """The prediction reads the draws themselves, which "pass" gives as one more output."""
 
     def finish(ops: Tracer, values: Node) -> dict[str, Node]:
-        shown = sigmoid.forward(ops, values) if (sigmoid := getattr(head, "sigmoid", None)) else values
-        moments = named_moments(ops, trace_drawn_moments(ops, shown, with_covariance=len(values.shape) == 3))
+        shown = head.activation.forward(ops, values) if head.exported_activation else values
+        moments = named_moments(ops, drawn_moments(ops, shown, with_covariance=len(values.shape) == 3))
         return moments | ({EACH_DRAW: values} if head.name else {})
 
     units = {"pass": Unit(*lower_draws(draws, options, finish=finish))}
-    if not head.name:
+    if not isinstance(head, TaskHead):
         return units
     ops = Tracer()
     values = ops.input(EACH_DRAW, units["pass"].program.outputs[EACH_DRAW])
-    return units | {"predict": Unit(*assemble([values], _prediction(head, ops, values), options))}
+    return units | {"predict": Unit(*assemble([values], as_last_step(head.export_fields)(ops, values), options))}
 
 
 def exported_layers(net: Network) -> Network:
     """The part of `net` whose moments an export gives: its body, and a final Sigmoid."""
-    return net if getattr(net.head, "sigmoid", None) else net.body
-
-
-def _prediction(head: Head, ops: Tracer, x: Any) -> dict[str, Node]:
-    """From the body's `Moments`, or from its draws."""
-    is_drawn = isinstance(x, Node)
-    if isinstance(head, RegressionHead):
-        return trace_drawn_targets(head.layer, ops, x) if is_drawn else trace_targets(head.layer, ops, x)
-    fields = trace_drawn_probabilities(head, ops, x) if is_drawn else trace_probabilities(head, ops, x)
-    del fields["unresolved"]  # C has no warnings; the docs state the limit
-    probs = ops.exp(fields.pop("log_probs"))
-    if head.name == "multilabel":
-        return {"probs": probs[:, :, 1], **{name: ops.sum(field, (1,)) for name, field in fields.items()}}
-    return {"probs": probs, **fields}
+    return net if net.head.exported_activation else net.body
 
 
 def object_code(name: str, program: Program) -> bytes:

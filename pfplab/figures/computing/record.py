@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pfplab.figures.computing.study import Study
 from pfplab.network.memory import digest
-from pfplab.prediction.classes import RoughInformationWarning
+from pfplab.prediction.decisions import RoughInformationWarning
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -24,7 +24,7 @@ from pfplab.importers.paper import PAPER_MODELS, load_paper_model
 from pfplab.network import Network
 from pfplab.network.memory import digest
 from pfplab.prediction import Prediction, predict
-from pfplab.prediction.outputs import ScaledGaussian
+from pfplab.prediction.tasks.classes import ClassesHead
 from pfplab.propagation import head_of_pass
 
 T = TypeVar("T")
@@ -143,8 +143,7 @@ class Study:
             return {"mean": logits.mean, "var": logits.var} | ({} if logits.cov is None else {"cov": logits.cov})
 
         found, head = Gaussian(**cached(("propagated", net, x, covariance), run)), head_of_pass(net, covariance)
-        share = getattr(head, "scale_share", 0.0)
-        return ScaledGaussian(found.mean, found.var, found.cov, share) if share and found.cov is not None else found
+        return ClassesHead(scale_share=head.scale_share).gaussian(found.mean, found.var, found.cov)
 
     def sampled(self, net: Network, x: np.ndarray, n: int | None = None, *, run: int = 0) -> np.ndarray:
         """Logits of shape (n, examples, classes). Each `run` is independent: its seed is the study's plus `run`."""

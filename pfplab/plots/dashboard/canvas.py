@@ -117,7 +117,3 @@ def wrapped(text: str, width: int, lines: int = 1) -> str:
     if lines == 1:
         return text if len(text) <= width else text[: width - 1] + "…"
     return textwrap.fill(text, width, max_lines=lines, placeholder="…")
-
-
-def rounded(value: float, digits: int = 2) -> str:
-    return f"{float(f'{value:.{digits}g}'):,g}".replace("-", "\N{MINUS SIGN}")

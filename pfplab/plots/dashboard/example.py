@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
-from pfplab.plots.dashboard.canvas import FAINT, INK, Canvas, rounded, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, INK, Canvas, wrapped
 from pfplab.plots.dashboard.tiles import mosaic, paint, place
+from pfplab.results.answers import rounded
 
 _BOX = _LEFT, _TOP, _WIDTH, _HEIGHT = (275, 62, 160, 180)
 _MOST_ROWS, _MOST_CHANNELS = 12, 8

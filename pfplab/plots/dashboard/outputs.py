@@ -1,16 +1,17 @@
 """What each method makes of one example: its outputs, its prediction, its uncertainty and its time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import MaxNLocator
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.plots.dashboard.canvas import FAINT, INK, WIDTH, Canvas, rounded, wrapped
+from pfplab.plots.dashboard.canvas import FAINT, INK, WIDTH, Canvas, wrapped
 from pfplab.plots.distributions import bin_edges
 from pfplab.plots.theme import PFP, SAMPLING, color
+from pfplab.results.answers import Answer, Titles, rounded
 
 PINNED = "Pinned"
 #: The pinned pass is ink, which no method has as its colour.
@@ -19,27 +20,6 @@ COLORS = {PFP: color(PFP), SAMPLING: color(SAMPLING), PINNED: INK}
 _LEFT, _TOP, _HEIGHT, _SIDE = 445, 62, 180, 885
 _ROW_HEIGHT = 0.85
 _NAME_CHARACTERS = 20
-
-
-class Titles(NamedTuple):
-    """The words of a task: for its outputs and their axis, its prediction and its axis, and its uncertainty."""
-
-    outputs: str
-    outputs_axis: str
-    prediction: str
-    prediction_axis: str
-    uncertainty: str
-    parts: str
-
-
-class Answer(NamedTuple):
-    """One method's result: in words, as a bar from and to for each row, and its two kinds of uncertainty."""
-
-    words: str
-    bars: np.ndarray
-    aleatoric: float
-    epistemic: float
-    parts: str
 
 
 class OutputPanels:

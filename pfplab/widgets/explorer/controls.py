@@ -7,10 +7,10 @@ import ipywidgets
 
 from pfplab.covariance import COVARIANCES
 from pfplab.layers.reductions.maximum import MAX_RULES
+from pfplab.prediction.view import View
 from pfplab.widgets.explorer.edits import Edit
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
 from pfplab.widgets.explorer.inputs import Inputs
-from pfplab.widgets.explorer.tasks import ClassesView, RegressionView
 
 #: The controls that fit a photo, and those that change an example.
 FITTING = ("ink", "contrast", "across", "down")
@@ -30,7 +30,7 @@ _TABS = {
 }
 
 
-def make_controls(experiment: Experiment, view: ClassesView, n: int, covariance: str) -> dict[str, Any]:
+def make_controls(experiment: Experiment, view: View, n: int, covariance: str) -> dict[str, Any]:
     """Every control by name. Those that mean nothing for this network are disabled and hidden."""
     names, inputs, walked = list(experiment.inputs.sources), experiment.inputs, list(experiment.body.walk())
     layers = [(f"{'.'.join(map(str, path))} {type(layer).__name__}", path) for path, layer in walked]
@@ -72,15 +72,15 @@ def make_controls(experiment: Experiment, view: ClassesView, n: int, covariance:
         ("column", "shift"): inputs.kind == "table",
         FITTING: inputs.takes_photos,
         ("rule",): experiment.pools,
-        ("target",): isinstance(view, RegressionView) and len(view.names) > 1,
+        ("target",): view.is_one_at_a_time and len(view.names) > 1,
     }
     for name in (name for group, is_used in used_if.items() if not is_used for name in group):
         controls[name].disabled, controls[name].layout.display = True, "none"
     return controls
 
 
-def make_buttons(view: ClassesView) -> dict[str, ipywidgets.Button]:
-    wrong = "Missed" if isinstance(view, RegressionView) else "Misclassified"
+def make_buttons(view: View) -> dict[str, ipywidgets.Button]:
+    wrong = view.wrong_button
     words = {
         "disagreeing": ("Disagreeing", "The next example on which the pass is farthest from sampling"),
         "uncertain": ("Uncertain", "The next example of which the pass is least sure"),

@@ -6,26 +6,28 @@ from typing import Any
 import numpy as np
 
 from pfplab.distributions.gaussian import unchecked
+from pfplab.fidelity.evaluation import prediction_of
 from pfplab.fidelity.measure import TRUSTED
 from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, Canvas, wrapped
 from pfplab.plots.dashboard.example import InputPanel
 from pfplab.plots.dashboard.maps import LayerMaps
 from pfplab.plots.dashboard.outputs import PINNED, OutputPanels
 from pfplab.plots.dashboard.overview import OverviewPanel
-from pfplab.plots.theme import PFP, SAMPLING
+from pfplab.plots.theme import MAX_SHOWN, PFP, SAMPLING, shown_classes
+from pfplab.prediction.view import View
 from pfplab.widgets.explorer.experiment import Experiment, Readout, Settings
 from pfplab.widgets.explorer.survey import Survey
-from pfplab.widgets.explorer.tasks import ClassesView
 
 
 class Screen:
     """The panels of one experiment. Show an example and an overview, then take ``canvas.png()``."""
 
-    def __init__(self, experiment: Experiment, view: ClassesView) -> None:
+    def __init__(self, experiment: Experiment, view: View) -> None:
         self._experiment, self._view, self.canvas = experiment, view, Canvas()
         self.overview = OverviewPanel(self.canvas, view.quantity, TRUSTED.ratio)
         self._input = InputPanel(self.canvas, experiment.inputs.kind)
-        self._outputs = OutputPanels(self.canvas, view.titles, view.row_names, view.row_count)
+        rows = 1 if view.is_one_at_a_time else min(len(view.row_names), MAX_SHOWN)
+        self._outputs = OutputPanels(self.canvas, view.titles, view.row_names, rows)
         self._maps = LayerMaps(self.canvas)
         self._settings = self.canvas.text(8, HEIGHT - 30, color=FAINT, size=7.5, va="top")
         self._surveyed: Any = None
@@ -34,7 +36,8 @@ class Screen:
         view, edit = self._view, s.edit
         self._show_input(result.x, edit.column if edit.shift else None)
         predictions = {PFP: result.one_pass, SAMPLING: result.sampled} | ({PINNED: result.pinned} if s.pinned else {})
-        rows = view.rows(list(predictions.values()), target)
+        weights = map(view.weights, predictions.values())
+        rows = np.array([target]) if view.is_one_at_a_time else shown_classes(np.max([*weights], axis=0))
         passes = {PFP: result.logits, PINNED: result.pinned_logits}
         shown = {name: unchecked(g.mean[0, rows], g.var[0, rows]) for name, g in passes.items() if g is not None}
         self._outputs.show_outputs([view.row_names[k] for k in rows], shown, np.asarray(result.draws)[:, 0, rows])
@@ -87,8 +90,7 @@ class Screen:
 
 def predicted(survey: Survey, method: str) -> Any:
     """A method's prediction for the examples that a survey has compared."""
-    found = survey.comparison.familiar[method]
-    return getattr(found, "prediction", found)
+    return prediction_of(survey.comparison.familiar[method])
 
 
 def split_verdict(survey: Survey) -> tuple[str, str]:
@@ -97,7 +99,7 @@ def split_verdict(survey: Survey) -> tuple[str, str]:
     return finding, "".join(advice)
 
 
-def ranked(survey: Survey, kind: str, view: ClassesView, target: int) -> list[int]:
+def ranked(survey: Survey, kind: str, view: View, target: int) -> list[int]:
     """The compared examples that are most "disagreeing", "uncertain" or "wrong", the worst first."""
     if kind == "disagreeing":
         return survey.comparison.examples.index.tolist()

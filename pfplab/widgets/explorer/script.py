@@ -55,8 +55,8 @@ def _model(name: str, experiment: Experiment, method: Method) -> list[str]:
     lines = [f"{name} = given{'.unadapted' * experiment.drops_fit(method)}.rescale({method.scale})"]
     if len(experiment.net.layers) < len(experiment.given.layers):
         lines.append(f"{name} = {name}.body  # without the Softmax")
-    elif getattr(experiment.given.head, "sigmoid", None):
-        lines.append(f"{name} = pfp.network.tasks.giving_logits({name})  # without the Sigmoid")
+    elif activation := experiment.given.head.activation:
+        lines.append(f"{name} = pfp.network.tasks.giving_logits({name})  # without the {type(activation).__name__}")
     if method.rule:
         lines.append(f"for path in {experiment.pools}:")
         lines.append(f"    {name} = {name}.replace(path, {name}[path].with_fields({{'rule': {method.rule!r}}}))")

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.analysis.comparison.run import compare_blocks, score_block
+from pfplab.analysis.comparison.run import compare_blocks
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.chunks import chunks
 from pfplab.datasets import ScaleWarning
 from pfplab.errors import PfpError
-from pfplab.network.tasks import task_head
+from pfplab.fidelity.evaluation import evaluate
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
 from pfplab.widgets.explorer.inputs import Source
 
@@ -59,7 +59,7 @@ class Survey:
         self.notes = self.notes or [str(warning.message) for warning in caught[:1]]
 
     def _run(self, experiment: Experiment, method: Method, scale: float, sampled: dict[int, Any]) -> Iterator[None]:
-        fast, head = experiment.compiled(method), task_head(experiment.net, "explore")
+        fast, head = experiment.compiled(method), experiment.net.head
         sampler = experiment.sampler(scale, self.n, experiment.last)
         blocks: dict[str, list[Any]] = {PFP: [], SAMPLING: []}
         shown = _BLOCK
@@ -70,9 +70,9 @@ class Survey:
                 for example in x:
                     draws.append(sampler(example))
                     yield
-                sampled[block] = score_block(head, head.draws(np.concatenate(draws, axis=1)))
+                sampled[block] = evaluate(head.draws(np.concatenate(draws, axis=1)))
             blocks[SAMPLING].append(sampled[block])
-            blocks[PFP].append(score_block(head, fast(x)))
+            blocks[PFP].append(evaluate(fast(x)))
             self.done += len(x)
             yield
             if self.done >= min(4 * shown, self.total):

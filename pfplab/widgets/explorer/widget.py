@@ -28,7 +28,6 @@ from pfplab.widgets.explorer.screen import Screen, ranked, split_verdict
 from pfplab.widgets.explorer.script import write_code
 from pfplab.widgets.explorer.state import State
 from pfplab.widgets.explorer.survey import Survey, Surveys
-from pfplab.widgets.explorer.tasks import view_of
 from pfplab.widgets.explorer.uploads import longest_side, read_upload
 from pfplab.widgets.live import LiveFigure
 
@@ -71,7 +70,7 @@ def explore(
     Explorer
     """
     n, seed = as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
-    if classes is not None and task_head(net, "explore").name != "regression":
+    if classes is not None and not task_head(net, "explore").is_continuous:
         net = with_class_names(net, classes)  # so that labels are matched to them
     return Explorer(net, images, classes, n, seed, as_mode(covariance), labels)
 
@@ -101,7 +100,8 @@ class Explorer(LiveFigure):
         with progress_bar("Starting", _SLOW_STEPS, "step") as self._first_bar:
             self._experiment = experiment = Experiment(net, images, labels, seed, covariance, self._announce)
             self._inputs = inputs = experiment.inputs
-            self._view = view_of(net, (net.head.names or inputs.first.classes) if classes is None else classes)
+            head = task_head(net, "explore")
+            self._view = head.view(head, (head.names or inputs.first.classes) if classes is None else classes)
             self._screen, self._surveys, self._surveyed = (
                 Screen(experiment, self._view),
                 Surveys(experiment),

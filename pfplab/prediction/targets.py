@@ -1,24 +1,21 @@
-"""From a regressor's results to a distribution of its targets."""
+"""The prediction of real targets: a distribution for each."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from pfplab.checks import as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab import metrics
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import as_level, as_targets, task_of
-from pfplab.names import Names, targets_by_name
-from pfplab.prediction.outputs import SigmoidDraws, SigmoidGaussian, TargetDraws, names_of
+from pfplab.metrics.arguments import as_level, as_targets
+from pfplab.names import Names
 from pfplab.prediction.predictive import Normals, Predictive
-from pfplab.prediction.rows import Rows
+from pfplab.prediction.rows import Metric, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-__all__ = ["RegressionPrediction"]
 
 _MOST_WIDTHS = 100
 
@@ -41,6 +38,15 @@ class RegressionPrediction(Rows):
 
     target_names: Names | None = None
     _table_options: ClassVar = {"float_format": "{:.5g}".format}
+    _metrics: ClassVar = {
+        "nll": Metric("NLL (nats)", metrics.nll, brief=True),
+        "rmse": Metric("RMSE", metrics.rmse, "#.4g", brief=True),
+        "crps": Metric("CRPS", metrics.crps, "#.4g"),
+        "coverage_95": Metric("Inside the 95% interval", metrics.coverage, ".3f", brief=True),
+        "calibration_error": Metric(
+            "Interval calibration error", lambda found, y: metrics.interval_calibration(found, y).error, ".3f"
+        ),
+    }
 
     def __init__(self, predictive: Predictive, target_names: Names | None = None) -> None:
         self._predictive = p = predictive
@@ -129,45 +135,18 @@ class RegressionPrediction(Rows):
         p = self._predictive
         return type(self)(p.with_arrays(array[:, rows] for array in p.arrays), self.target_names)
 
+    def _joined(self, later: Sequence[Self]) -> Self:
+        parts = zip(*(each._predictive.arrays for each in (self, *later)), strict=True)
+        return type(self)(self._predictive.with_arrays(np.concatenate(p, axis=1) for p in parts), self.target_names)
+
+    def _full_table(self) -> "pd.DataFrame":
+        table = self.table
+        if self.target_names and len(self.target_names) == 1:  # several name their own columns
+            table.insert(0, "target", self.target_names[0])
+        return table
+
     def _targets(self, y: Any) -> np.ndarray:
-        return as_targets(targets_by_name(y, self.target_names), self.mean.shape)
+        return as_targets(y, self.mean.shape, self.target_names)
 
     def _notes(self) -> list[str]:
         return [f"{self!r}{', the first ten' if len(self) > 10 else ''}"]
-
-
-def predict_targets(result: Any, noise: Any = None) -> RegressionPrediction:
-    """`pfplab.predict` for a regressor, or for a bare network with the standard deviation `noise`."""
-    source = getattr(result, "_stacked", result)  # the components of a Mixture
-    has_lost_noise = isinstance(source, TargetDraws) and source._paired is None
-    is_bounded = isinstance(source, SigmoidGaussian | SigmoidDraws)  # with noise, a Sigmoid gives targets in (0, 1)
-    if noise is not None and task_of(source) and not (has_lost_noise or is_bounded):
-        raise InputError(
-            "noise is for a bare network, but this one ends in GaussianHead, Softmax or the like. Leave noise out."
-        )
-    if isinstance(source, Gaussian):
-        is_mixture = source is not result
-        source = source[None] if len(source.shape) == 1 else source
-        mean, var = as_array(source.mean, "The mean"), as_array(source.var, "The variance")
-        shape = (result._n, *result.shape) if is_mixture else (1, *mean.shape)
-    else:
-        mean, var = as_array(source, "The array of draws"), np.zeros(())
-        shape = mean.shape
-    log_noise = source._noise() if noise is None else ()
-    if len(shape) != 3 or not shape[0]:
-        raise InputError(
-            "A regressor's Gaussian has shape (batch, targets) and its draws (n, batch, targets), "
-            f"but this has shape {mean.shape}. Select with slices, which keep their axis."
-        )
-    log_noise = log_noise or (2 * np.log(_as_noise(noise, shape[1:])), 0.0, 0.0)
-    fields = (np.broadcast_to(np.array(field, np.float64), mean.shape) for field in (mean, var, *log_noise))
-    target, link = np.broadcast_to(getattr(source, "_target", 0), mean.shape), getattr(source, "_link", ())
-    arrays = (array.reshape(shape) for array in (*fields, target))
-    return RegressionPrediction(Predictive(*arrays, link=link), names_of(source, shape[2]))
-
-
-def _as_noise(noise: Any, shape: tuple[int, ...]) -> np.ndarray:
-    noise = as_array(noise, "noise").astype(np.float64)
-    if noise.shape not in ((), (1,), shape[1:]) or (noise <= 0).any():
-        raise InputError(f"noise must be a positive standard deviation, or one for each of the {shape[1]} targets.")
-    return noise

@@ -1,0 +1,79 @@
+"""The mean softmax of many rows of logits in NumPy, a few rows at a time."""
+
+import functools
+
+import numpy as np
+
+from pfplab.backend import NumpyBackend
+from pfplab.backend.points import as_point_count, point_offsets
+from pfplab.checks import as_choice
+from pfplab.chunks import FITS_CACHE, chunks_within
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.errors import InputError
+from pfplab.prediction.closed_forms import CLOSED_FORMS
+from pfplab.prediction.expected_softmax import SoftmaxAverage, average_gaussian
+from pfplab.prediction.outputs import in_float64
+
+# `average_gaussian` adapts its points with a matrix of classes by classes. More classes get a plain average.
+_MOST_MOVED_CLASSES = 2048
+_OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
+
+
+def average_logits(logits: Gaussian | np.ndarray, points: int, link: str, scale_share: float) -> SoftmaxAverage:
+    """For a checked Gaussian of shape (rows, classes) or draws of it. The arguments are those of `predict`."""
+    points = as_point_count(points)
+    if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
+        return _closed_form(logits, link)
+    size, classes = logits.shape[-2:]
+    # A Gaussian has about four times as many arrays alive as draws have.
+    width = 4 * max(points, classes) if isinstance(logits, Gaussian) else len(logits)
+    arrays = SoftmaxAverage(np.empty((size, classes)), *(np.empty(size) for _ in range(4)))
+    for rows in chunks_within(size, width * classes, FITS_CACHE):
+        with np.errstate(all="ignore"):
+            if isinstance(logits, Gaussian):
+                values = _integrate(logits[rows], points, scale_share)
+            else:
+                values = _average(np.ascontiguousarray(logits[:, rows].transpose(1, 2, 0), np.float64))
+        for array, value in zip(arrays, values, strict=True):
+            if not np.isfinite(value).all():
+                raise InputError(_OVERFLOW)
+            array[rows] = value
+    return arrays
+
+
+def _closed_form(logits: Gaussian | np.ndarray, link: str) -> SoftmaxAverage:
+    if not isinstance(logits, Gaussian):
+        raise InputError(f"The link {link!r} needs a Gaussian, but these are draws. Leave out link to average them.")
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        log_probs = _log_softmax(CLOSED_FORMS[link](logits))
+        entropy = np.abs(np.exp(log_probs) * log_probs).sum(axis=1)
+    if not np.isfinite(log_probs).all():
+        raise InputError(_OVERFLOW)
+    aleatoric, information = np.full((2, len(entropy)), np.nan)
+    return SoftmaxAverage(log_probs, entropy, aleatoric, information, np.zeros(len(entropy)))
+
+
+def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAverage:
+    ops, moments, offsets_of = NumpyBackend(), in_float64(logits), functools.partial(point_offsets, points=points)
+    if logits.shape[1] > _MOST_MOVED_CLASSES and not (scale_share and logits.cov is not None):
+        average = _average(moments.mean[:, :, None] + offsets_of(ops, moments))
+        return average._replace(unresolved=logits.var.max(axis=1) > 1)
+    return average_gaussian(ops, moments, scale_share, offsets_of, lambda _, scaled: _average(scaled))
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _average(logits: np.ndarray) -> SoftmaxAverage:
+    """Over equally likely logits of shape (examples, classes, points): NumPy reduces that layout fastest."""
+    log_p = _log_softmax(logits)
+    top = log_p.max(axis=2, keepdims=True)
+    scaled = np.exp(log_p - top)
+    log_mean = top + np.log(scaled.mean(axis=2, keepdims=True))
+    p = scaled * np.exp(top)
+    aleatoric = np.abs(p * log_p).sum(axis=1).mean(axis=1)
+    # The mean divergence from the average, which unlike a difference of entropies is 0 for equal draws.
+    information = np.maximum((p * (log_p - log_mean)).sum(axis=1).mean(axis=1), 0)
+    return SoftmaxAverage(log_mean[:, :, 0], aleatoric + information, aleatoric, information, np.zeros(len(logits)))

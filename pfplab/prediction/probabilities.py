@@ -1,0 +1,195 @@
+"""Predictions of probabilities. Each example has one or several decisions among classes."""
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import log_softmax
+
+from pfplab import metrics
+from pfplab.checks import as_int
+from pfplab.errors import InputError
+from pfplab.names import Names, as_positions
+from pfplab.prediction.rows import Metric, Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+UNCERTAINTIES = ("entropy", "aleatoric", "mutual_information")
+
+
+class Probabilities(Rows):
+    """A dataclass of arrays with a row for each example, which gives `probs`, `labels` and the `UNCERTAINTIES`.
+
+    One with several decisions for each example also gives `decisions`, as `LabelPrediction` does.
+    """
+
+    class_names: Names | None = None
+
+    #: What a comparison calls the first of the `_answers`, and what it says of the scores.
+    _answer_name: ClassVar[str] = "class"
+    _score_notes: ClassVar[tuple[str, ...]] = ()
+    _table_options: ClassVar = {"max_rows": 10, "float_format": "{:.4f}".format}
+    _metrics: ClassVar = {
+        "accuracy": Metric("Accuracy", metrics.accuracy, brief=True),
+        "nll": Metric("NLL (nats)", metrics.nll, brief=True),
+        "brier": Metric("Brier score", metrics.brier),
+        "ece": Metric("ECE", metrics.ece, brief=True),
+        "ece_equal_mass": Metric("ECE, equal mass", functools.partial(metrics.ece, binning="equal-mass")),
+        "aurc": Metric("Area under risk-coverage", metrics.aurc),
+    }
+
+    if TYPE_CHECKING:
+
+        @property
+        def probs(self) -> np.ndarray: ...
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row for each example. Its class or its labels are given by name, where those are known."""
+        import pandas as pd
+
+        return pd.DataFrame(self._answers() | {name: self._total(name) for name in UNCERTAINTIES})
+
+    def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
+        """Draw one example's probabilities. Returns `ax`, or without one a new figure."""
+        from pfplab import plots
+        from pfplab.plots.panels import axes_for
+
+        if as_int(index, "index", minimum=0) >= len(self):
+            raise InputError(f"There is no example {index}: the prediction has {len(self)}.")
+        (target,), drawn = axes_for(ax)
+        plots.probabilities({"Prediction": self.probs[index]}, ax=target, classes=self.class_names)
+        self._annotate(target, index)
+        return drawn
+
+    @property
+    @abstractmethod
+    def _fields(self) -> tuple[np.ndarray, ...]:
+        """The log probabilities as (batch, *decisions, classes), and the `UNCERTAINTIES` as (batch, *decisions)."""
+
+    @classmethod
+    def _of(cls, *fields: np.ndarray) -> Self:
+        """The inverse of `_fields`."""
+        return cls(*fields)
+
+    @abstractmethod
+    def _answers(self) -> dict[str, Any]:
+        """The first columns of `table`."""
+
+    @abstractmethod
+    def _annotate(self, ax: "Axes", index: int) -> None:
+        """Give the `plot` of an example its title."""
+
+    @property
+    def _outcomes(self) -> np.ndarray:
+        """Each example's probabilities of `as_outcomes`."""
+        return np.exp(as_outcomes(self._fields[0]))
+
+    def _total(self, name: str) -> np.ndarray:
+        """One of the `UNCERTAINTIES`, summed over each example's decisions."""
+        values = getattr(self, name)
+        return values.sum(axis=tuple(range(1, values.ndim)))
+
+    def _named(self, names: Names | None) -> Self:
+        """For a prediction that has just been made."""
+        vars(self)["class_names"] = names
+        return self
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]  # type: ignore[arg-type]
+
+    def _take(self, rows: Any) -> Self:
+        return type(self)(*(array[rows] for array in self._arrays()))._named(self.class_names)
+
+    def _joined(self, later: Sequence[Self]) -> Self:
+        arrays = zip(*(part._arrays() for part in (self, *later)), strict=True)
+        return type(self)(*map(np.concatenate, arrays))._named(self.class_names)
+
+    def _formatted(self) -> "pd.DataFrame":
+        return self.table
+
+    def _full_table(self) -> "pd.DataFrame":
+        names = self.class_names or range(self.probs.shape[1])
+        return self.table.assign(**{f"p_{name}": probs for name, probs in zip(names, self.probs.T, strict=True)})
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Prediction(Probabilities):
+    """Class probabilities and their uncertainty, in nats. `predict` makes one. Indexing selects examples.
+
+    Attributes
+    ----------
+    log_probs : ndarray of shape (batch, k)
+        Finite even where `probs` underflows to zero.
+    entropy : ndarray of shape (batch,)
+        The entropy of `probs`: the sum of the next two, which are NaN after a closed-form link.
+    aleatoric : ndarray of shape (batch,)
+        The mean entropy of a single draw's probabilities: noise in the data.
+    mutual_information : ndarray of shape (batch,)
+        How much the draws disagree: what the model does not know.
+    class_names : tuple of str or None
+        Those of the network.
+    """
+
+    log_probs: np.ndarray
+    entropy: np.ndarray
+    aleatoric: np.ndarray
+    mutual_information: np.ndarray
+
+    def __init__(
+        self, log_probs: np.ndarray, entropy: np.ndarray, aleatoric: np.ndarray, mutual_information: np.ndarray
+    ) -> None:
+        # A frozen dataclass's own constructor would take a microsecond of the compiled `predict`.
+        vars(self).update(
+            log_probs=log_probs, entropy=entropy, aleatoric=aleatoric, mutual_information=mutual_information
+        )
+
+    @functools.cached_property
+    def probs(self) -> np.ndarray:
+        """Class probabilities, of shape (batch, k)."""
+        return np.exp(self.log_probs)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The number of each example's most probable class."""
+        return as_positions(self.log_probs.argmax(axis=1), self.class_names)
+
+    @property
+    def _fields(self) -> tuple[np.ndarray, ...]:
+        return self.log_probs, self.entropy, self.aleatoric, self.mutual_information
+
+    def _answers(self) -> dict[str, Any]:
+        labels = self.labels if self.class_names is None else np.array(self.class_names)[self.labels]
+        return {"label": labels, "probability": self.probs.max(axis=1)}
+
+    def _annotate(self, ax: "Axes", index: int) -> None:
+        split = f"aleatoric {self.aleatoric[index]:.2g} nats,\nmutual information {self.mutual_information[index]:.2g}"
+        shown = f"entropy {self.entropy[index]:.2g}" if np.isnan(self.aleatoric[index]) else split
+        ax.set_title(f"Example {index}: {shown} nats")
+
+    def __len__(self) -> int:
+        return len(self.log_probs)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(examples={len(self)}, classes={self.log_probs.shape[1]})"
+
+    def _notes(self) -> list[str]:
+        return [f"{self!r}, uncertainties in nats"]
+
+
+def as_outcomes(logits: np.ndarray, batch_axes: int = 1) -> np.ndarray:
+    """The logits of all of an example's decisions as those of one: pick a decision at random, and see its class.
+
+    The total variation between two of these distributions is the mean of that between their decisions.
+    """
+    if logits.ndim == batch_axes + 1:
+        return logits
+    by_class = np.moveaxis(log_softmax(logits.astype(np.float64), axis=-1), -1, batch_axes)
+    outcomes = math.prod(logits.shape[batch_axes:])
+    return by_class.reshape(*logits.shape[:batch_axes], outcomes) - np.log(outcomes // logits.shape[-1])

@@ -1,0 +1,19 @@
+"""The tasks. A new one is a module here, and its head in `TASKS`."""
+
+from pfplab.checks import Shape
+from pfplab.layers import Layer
+from pfplab.prediction.head import Head, TaskHead
+from pfplab.prediction.tasks.classes import ClassesHead
+from pfplab.prediction.tasks.labels import BinaryHead, LabelsHead
+from pfplab.prediction.tasks.regression import RegressionHead
+
+#: Each task's head, by its name. Later ones are asked first, since "classes" takes any vector that no other claims.
+TASKS: dict[str, type[TaskHead]] = {
+    str(head.name): head for head in (ClassesHead, BinaryHead, LabelsHead, RegressionHead)
+}
+
+
+def head_for(layers: tuple[Layer, ...], shapes: list[Shape]) -> Head:
+    """The head that a network's layers imply, given the shape before each and after the last."""
+    found = (task.find(layers, shapes) for task in reversed(TASKS.values()))
+    return next(filter(None, found), None) or Head(layers, shapes[-1])

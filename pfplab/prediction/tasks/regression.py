@@ -1,0 +1,268 @@
+"""The task "regression": real targets with Gaussian noise."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
+from pfplab.backend.points import POINTS
+from pfplab.checks import Shape, as_array
+from pfplab.distributions.gaussian import Gaussian
+from pfplab.errors import InputError
+from pfplab.layers import GaussianHead, Layer, Sigmoid
+from pfplab.layers.links import GRID, WEIGHTS, Link, apply_link, mean_variance
+from pfplab.metrics.arguments import as_targets
+from pfplab.prediction.drawn import drawn_moments
+from pfplab.prediction.fields import ROUNDING, TOLERANCE, Field, largest
+from pfplab.prediction.head import Head, TaskHead
+from pfplab.prediction.outputs import HeadDraws, HeadGaussian, head_of, in_float64, names_of, task_of
+from pfplab.prediction.predictive import Predictive
+from pfplab.prediction.targets import RegressionPrediction
+from pfplab.prediction.view import View
+from pfplab.results.answers import Answer, Titles, rounded
+
+# Far out on the grid, the precision of a noise could overflow float32.
+_LARGEST_EXPONENT = 60.0
+# What the result of a pass keeps of each entry's noise, under the names that `Predictive` has for it.
+_NOISE = np.dtype([("s_mean", float), ("s_var", float), ("cov", float), ("target", np.intp)])
+
+
+class RegressionView(View):
+    """One target at a time, since each has its own units."""
+
+    titles = Titles("Value without noise", "Target", "95% interval", "Target", "Variance", "Aleatoric² + epistemic²")
+    quantity, wrong, things = "Epistemic deviation", "outside the 95% interval", "targets"
+    is_one_at_a_time, wrong_button = True, "Missed"
+
+    def answer(self, p: Any, rows: np.ndarray) -> Answer:
+        at, ends = (0, rows[0]), np.column_stack([end[0, rows] for end in p.interval(0.95)])
+        noise, doubt = p.aleatoric_var[at], p.epistemic_var[at]
+        digits = int(np.clip(np.log10((abs(p.mean[at]) + p.std[at]) / p.std[at]) + 3, 3, 9))
+        words = f"{p.mean[at]:.{digits}g} ± {rounded(p.std[at])} (std)"
+        return Answer(words, ends, noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
+
+    def scale(self, answers: Sequence[Answer], y: Any, target: int) -> tuple[tuple[float, float], float | None]:
+        truth = None if y is None else float(y[target])
+        ends = [*(end for answer in answers for end in answer.bars.ravel()), *([] if truth is None else [truth])]
+        margin = 0.1 * np.ptp(ends) or 1.0
+        return (min(ends) - margin, max(ends) + margin), truth
+
+    def truth(self, y: Any, target: int) -> str:
+        return f"{y[target]:.6g}"
+
+    def information(self, p: Any, target: int) -> np.ndarray:
+        return np.sqrt(p.epistemic_var[:, target])
+
+    def uncertainty(self, p: Any, target: int) -> np.ndarray:
+        return p.std[:, target]
+
+    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
+        return np.abs(p.cdf(y)[:, target] - 0.5) - 0.95 / 2
+
+
+def _variance_tolerance(found: RegressionPrediction, var: np.ndarray) -> np.ndarray:
+    return 10 * TOLERANCE * var + ROUNDING**2 * largest(found.var)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionHead(TaskHead):
+    """The network's last `layer` holds the targets' units and any constant noise.
+
+    Results are the noise-free targets, in float64 since their offset may dwarf their spread. They keep their noise.
+    """
+
+    name, metric, is_continuous, has_columns, view = "regression", "rmse", True, True, RegressionView
+    fields: ClassVar = {
+        "target": Field(
+            "the mean of each target, in its own units",
+            lambda found, mean: TOLERANCE * found.std + ROUNDING * largest(mean),
+            "mean",
+        ),
+        "epistemic_var": Field("its variance from what the model does not know", _variance_tolerance),
+        "aleatoric_var": Field("its variance from noise in the data", _variance_tolerance),
+    }
+
+    layer: GaussianHead = field(default_factory=GaussianHead)
+
+    @classmethod
+    def find(cls, layers: tuple[Layer, ...], shapes: list[Shape]) -> Head | None:
+        return cls(layers[:-1], shapes[-1], layers[-1]) if layers and isinstance(layers[-1], GaussianHead) else None
+
+    @property
+    def name_count(self) -> int:
+        return self.shape[0]
+
+    def moments(self, ops: Backend, outputs: Moments) -> Moments:
+        (k,), std, var, cov = self.shape, ops.constant(self._std), outputs.var, outputs.cov
+        return Moments(
+            outputs.mean[..., :k] * std + ops.constant(self.layer.mean),
+            None if var is None else var[:, :k] * ops.constant(self._std**2),
+            None if cov is None else cov[:, :k, :k] * ops.constant(np.outer(self._std, self._std)),
+        )
+
+    def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
+        (k,), outputs = self.shape, in_float64(Moments(mean, var, cov))
+        noise = np.zeros((len(mean), k), _NOISE)
+        noise["s_mean"], noise["target"] = self._noise_output(outputs.mean), np.arange(k)
+        if self.layer.log_var is None:
+            noise["s_var"] = var[:, k:]
+            noise["cov"] = 0 if cov is None else np.einsum("bii->bi", cov[:, :k, k:]) * self._std
+        return HeadGaussian(self._carried, self.names, noise, **vars(self.moments(NumpyBackend(), outputs)))
+
+    def draws(self, values: np.ndarray) -> np.ndarray:
+        """They are paired with the logarithm of their noise variance."""
+        ops, values = NumpyBackend(), np.asarray(values, np.float64)
+        targets = self.moments(ops, Moments(values)).mean
+        log_var = apply_link(ops, self._link, self._noise_output(values))
+        return HeadDraws.of(targets, self._carried, self.names, np.broadcast_to(log_var, targets.shape))
+
+    def predict(self, result: Any, points: int, link: str, noise: Any) -> RegressionPrediction:
+        """With `noise`, the result is that of a network without `GaussianHead`, or draws that have lost their own."""
+        if (points, link) != (POINTS, "sobol"):
+            raise InputError("points and link are for classifiers. Leave them out for a regressor.")
+        source = getattr(result, "_stacked", result)  # the components of a Mixture
+        _check_noise(source, is_given=noise is not None)
+        if isinstance(source, Gaussian):
+            is_mixture = source is not result
+            source = source[None] if len(source.shape) == 1 else source
+            mean, var = as_array(source.mean, "The mean"), as_array(source.var, "The variance")
+            shape = (result._n, *result.shape) if is_mixture else (1, *mean.shape)
+        else:
+            mean, var = as_array(source, "The array of draws"), np.zeros(())
+            shape = mean.shape
+        if len(shape) != 3 or not shape[0]:
+            raise InputError(
+                "A regressor's Gaussian has shape (batch, targets) and its draws (n, batch, targets), "
+                f"but this has shape {mean.shape}. Select with slices, which keep their axis."
+            )
+        kept = source._paired if noise is None else 2 * np.log(_as_noise(noise, shape[1:]))
+        is_of_pass = kept.dtype == _NOISE  # anything else is a log variance
+        *of_noise, target = [kept[name] for name in kept.dtype.names] if is_of_pass else [kept, 0, 0, 0]
+        fields = *(np.array(each, np.float64) for each in (mean, var, *of_noise)), target
+        arrays = (np.broadcast_to(each, mean.shape).reshape(shape) for each in fields)
+        predictive = Predictive(*arrays, link=self._link if is_of_pass else ())
+        return RegressionPrediction(predictive, names_of(source, shape[2]))
+
+    def export_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
+        link, squares = self.layer.link, ops.constant(self._std**2)
+        if isinstance(outputs, Moments):
+            f, noise = Moments(outputs.mean, outputs.var), mean_variance(ops, link, self.layer.split(ops, outputs)[1])
+        else:
+            values, s = self.layer.split(ops, Moments(outputs[0]))
+            f = drawn_moments(ops, values.mean[None])
+            noise = ops.sum(mean_variance(ops, link, s), (0,))[None] / outputs.shape[1]
+        out = self.moments(ops, f)
+        return {"target": out.mean, "epistemic_var": out.var, "aleatoric_var": noise * squares}
+
+    def export_summary(self, predicts: bool) -> str:
+        mean, std = np.ravel(self.layer.mean).tolist(), np.ravel(self.layer.std).tolist()
+        parts = (
+            "The first half of them is f, and the second half is s."
+            if self.layer.log_var is None
+            else f"They are f, and s = {np.ravel(self.layer.log_var).tolist()}."
+        )
+        if self.layer.link:
+            steps = ", ".join(" ".join([name, *(str(c.tolist()) for c in more)]) for name, *more in self.layer.link)
+            parts = f"The first half of them is f, and the second half becomes s by these steps: {steps}."
+        return (
+            "The outputs target, epistemic_var and aleatoric_var are the prediction, in the targets' units. The others "
+            f"are the moments of what enters the GaussianHead, and not in the targets' units. {parts} A target is "
+            f"offset + scale * f, with noise of variance scale^2 * exp(s), offset = {mean} and scale = {std}."
+        )
+
+    @property
+    def caveats(self) -> list[str]:
+        return [
+            "The regressor has no noise, so its intervals, NLL and CRPS cover the model's uncertainty alone. "
+            "Import it with noise=, the standard deviation of the targets about the model."
+        ] * self.layer.lacks_noise
+
+    def targets(self, y: Any, examples: int) -> np.ndarray:
+        return as_targets(y, (examples, *self.shape), self.names)
+
+    def loss(self, ops: Backend, outputs: Moments, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The NLL, summed over the targets, and the squared error, both in the targets' units.
+
+        For jointly Gaussian f and s with covariance c the expectation is exact (Wu et al., 2019)::
+
+            E[(y - f)²·exp(-s)] = ((y - m_f + c)² + v_f)·exp(v_s/2 - m_s)
+
+        With a link, s is integrated on a grid.
+        """
+        (f, s), std = self.layer.split(ops, outputs), y.new_tensor(self.layer.std)
+        error = y - f.mean
+        cov = None if outputs.cov is None else outputs.cov.diagonal(self.shape[0], 1, 2)
+        if self.layer.link and s.var is not None:
+            grid, weights = (ops.constant(each[:, None, None]) for each in (GRID, WEIGHTS))
+            s_std = ops.sqrt(s.var + ops.tiny)
+            slope: Tensor = 0.0 if cov is None else cov / s_std
+            log_var = apply_link(ops, self.layer.link, s.mean + s_std * grid)
+            squares = (error - slope * grid).square() + (f.var - slope * slope)
+            twice = (weights * (log_var + squares * (-log_var).clamp(max=_LARGEST_EXPONENT).exp())).sum(0)
+        else:
+            log_var, shifted = apply_link(ops, self.layer.link, s.mean), error if cov is None else error + cov
+            squares = shifted.square() if f.var is None else shifted.square() + f.var
+            twice = log_var + squares * (-log_var if s.var is None else s.var / 2 - log_var).exp()
+        nll = (math.log(2 * math.pi) + twice) / 2 + std.log()
+        return nll.sum(1).mean(), (error.detach().double() * std).square().mean()
+
+    @property
+    def loss_covariance(self) -> str:
+        return "output" if self.layer.log_var is None else "diagonal"
+
+    def loss_targets(self, y: Any, examples: int) -> np.ndarray:
+        """The targets, standardised before float32 can round them."""
+        return ((self.targets(y, examples) - self.layer.mean) / self.layer.std).astype(np.float32)
+
+    def epoch_score(self, mean_score: float) -> float:
+        return math.sqrt(mean_score)
+
+    def fitted_and_observed(self, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return outputs[:, : self.shape[0]], y
+
+    def starting_layer(self, squared_errors: Callable[[], np.ndarray]) -> Layer | None:
+        """Unknown noise starts at the mean squared error, as steps cannot bridge a gap of units."""
+        if not self.layer.lacks_noise:
+            return None
+        error = squared_errors()
+        return self.layer.with_fields({"log_var": np.log(np.where(np.isfinite(error) & (error > 0), error, 1))})
+
+    @property
+    def _std(self) -> np.ndarray:
+        return self.layer.std.astype(np.float64)
+
+    @property
+    def _link(self) -> Link:
+        """The steps from `_noise_output` to the logarithm of the noise variance, in the targets' units."""
+        return self.layer.link and (*self.layer.link, ("add", 2 * np.log(self._std)))
+
+    def _noise_output(self, outputs: np.ndarray) -> np.ndarray:
+        s = outputs[..., self.shape[0] :] if self.layer.log_var is None else self.layer.log_var
+        return s if self.layer.link else s + 2 * np.log(self._std)
+
+
+def _check_noise(result: Any, is_given: bool) -> None:
+    """Refuse a noise for a result that has its own or has another task, and the lack of one for any other."""
+    if not task_of(result):
+        return
+    head, kept = head_of(result), result._paired
+    has_lost_noise = head.is_continuous and (kept is None or kept.shape != result.shape)
+    if is_given and not (has_lost_noise or isinstance(head.activation, Sigmoid)):  # that gives targets in (0, 1)
+        raise InputError(
+            "noise is for a bare network, but this one ends in GaussianHead, Softmax or the like. Leave noise out."
+        )
+    if has_lost_noise and not is_given:
+        raise InputError(
+            "These draws come from a regressor, but have lost their noise by being copied or changed. "
+            "Predict from the result as it is or from a selection of it, or state a constant noise with noise=."
+        )
+
+
+def _as_noise(noise: Any, shape: tuple[int, ...]) -> np.ndarray:
+    noise = as_array(noise, "noise").astype(np.float64)
+    if noise.shape not in ((), (1,), shape[1:]) or (noise <= 0).any():
+        raise InputError(f"noise must be a positive standard deviation, or one for each of the {shape[1]} targets.")
+    return noise

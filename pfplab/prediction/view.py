@@ -1,0 +1,66 @@
+"""How the explorer and plots put a task's predictions into words and bars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pfplab.errors import InputError
+from pfplab.results.answers import Answer, Titles
+
+
+class View:
+    """Shows one of several classes, and other tasks override what differs. A `p` is a prediction.
+
+    Attributes
+    ----------
+    names : list of str
+        Of the classes, labels or targets.
+    row_names : list of str
+        Of the outputs.
+    """
+
+    titles = Titles(
+        "Logits", "Logit (nats)", "Prediction", "Probability", "Uncertainty (nats)", "Aleatoric + mutual information"
+    )
+    quantity, wrong, things = "Mutual information (nats)", "misclassified", "classes"
+    #: Whether the outputs have their own units, so that only the one at `target` is shown.
+    is_one_at_a_time = False
+    wrong_button, row_title = "Misclassified", "Class"
+
+    def __init__(self, head: Any, names: Any) -> None:
+        count = head.name_count
+        if names is not None and (isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count):
+            raise InputError(f"classes must list a name for each of the network's {count} {self.things}.")
+        self.names = [str(name) for name in (range(count) if names is None else names)]
+        self.row_names = self.names[-head.shape[0] :]  # the one logit of two classes is that of the second
+
+    def weights(self, p: Any) -> np.ndarray:
+        """How much each output matters to the first example, for choosing those to show."""
+        return p.probs[0, -len(self.row_names) :]
+
+    def answer(self, p: Any, rows: np.ndarray) -> Answer:
+        aleatoric, information = p.aleatoric[0], p.mutual_information[0]
+        bars = np.column_stack([np.zeros(len(rows)), self.weights(p)[rows]])
+        return Answer(self._words(p), bars, aleatoric, information, f"{aleatoric:.2g} + {information:.2g}")
+
+    def scale(self, answers: Sequence[Answer], y: Any, target: int) -> tuple[tuple[float, float], float | None]:
+        """The ends of the bars' axis, and the place of the truth `y` on it."""
+        return (0, 1), None
+
+    def truth(self, y: Any, target: int) -> str:
+        return self.names[y]
+
+    def information(self, p: Any, target: int) -> np.ndarray:
+        """Each example's `quantity`."""
+        return p.mutual_information
+
+    def uncertainty(self, p: Any, target: int) -> np.ndarray:
+        return p.entropy
+
+    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
+        """Above 0 where an example is `wrong`, and the larger the surer the prediction was."""
+        return p.log_probs.max(axis=1) - p.log_probs[np.arange(len(p)), y]
+
+    def _words(self, p: Any) -> str:
+        return f"{self.names[p.labels[0]]} ({p.probs[0].max():.1%})"
