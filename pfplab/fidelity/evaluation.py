@@ -100,7 +100,9 @@ def prediction_of(found: Any) -> Any:
     return found.prediction if isinstance(found, Evaluation) else found
 
 
-def evaluate_sampler(sampler: Callable[[Batch], np.ndarray], blocks: list[Batch], progress: bool = False) -> Any:
+def evaluate_sampler(
+    sampler: Callable[[Batch], np.ndarray], x: Batch, logits_per_example: int, progress: bool = False
+) -> Any:
     """Evaluate a seeded sampler block by block, so that the draws of a large data set are never held at once."""
 
     def scored(block: Batch, keep: bool) -> Any:
@@ -108,7 +110,7 @@ def evaluate_sampler(sampler: Callable[[Batch], np.ndarray], blocks: list[Batch]
         with busy("Scoring", progress):
             return evaluate(draws, keep)
 
-    return join_blocks([scored(block, keep=i == 0) for i, block in enumerate(blocks)])
+    return join_blocks([scored(block, keep=i == 0) for i, block in enumerate(blocks_of(x, logits_per_example))])
 
 
 def join_blocks(blocks: Sequence[Any]) -> Any:

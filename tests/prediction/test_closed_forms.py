@@ -15,6 +15,12 @@ def test_zero_variance_gives_the_softmax_and_finite_logarithms(link):
     np.testing.assert_allclose(found.log_probs, special.log_softmax(mean, axis=1), atol=1e-12)
 
 
+@pytest.mark.parametrize("task", ["binary", "multilabel"])
+def test_probit_shrinks_the_logit_of_a_label_towards_zero(task):
+    found = pfp.predict(pfp.Gaussian([[0.0], [3.0]], 8 * 8 / np.pi), link="probit", task=task)
+    np.testing.assert_allclose(found.probs[:, -1], [0.5, 1 / (1 + np.exp(-1))])
+
+
 def test_probit_by_hand():
     found = pfp.predict(pfp.Gaussian([2.0, 3.0], np.array([3, 8]) * 8 / np.pi), link="probit")
     np.testing.assert_allclose(found.probs, [[0.5, 0.5]])

@@ -21,7 +21,7 @@ from pfplab.covariance import as_mode, describe_mode
 from pfplab.distributions.base import mean_of
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.fidelity.evaluation import Batch, blocks_of, evaluate, evaluate_sampler, join_blocks
+from pfplab.fidelity.evaluation import Batch, evaluate, evaluate_sampler, join_blocks
 from pfplab.fidelity.evidence import Evidence
 from pfplab.names import Names, by_name, column_names
 from pfplab.network import Network, as_inputs
@@ -104,13 +104,12 @@ def compare(
     choice = Choice(reason="the input is a Gaussian") if uncertain else automatic(given)
     advice = Advice(describe_mode(covariance, net.body, uncertain), compiled=f"pfp.compile(net) would use {choice}.")
     long_run = functools.partial(sampler, n=n, seed=seed, progress=progress, executor=executor)
+    logits = 1 if head.is_continuous else n * math.prod(head.shape)  # real values keep their draws, so need no blocks
 
     def both_on(batch: Batch) -> dict[str, Any]:
         with busy("Propagating", progress):
             passed = evaluate(model(batch))
-        # The prediction of real values keeps all its draws, so blocks would save nothing.
-        blocks = [batch] if head.is_continuous else blocks_of(batch, n * math.prod(head.shape))
-        return {PFP: passed, SAMPLING: evaluate_sampler(long_run, blocks, progress)}
+        return {PFP: passed, SAMPLING: evaluate_sampler(long_run, batch, logits, progress)}
 
     found = both_on(x), {} if unfamiliar is None else both_on(unfamiliar)
     if y is not None:

@@ -38,7 +38,7 @@ static int agrees(const char *name, const float *found, const float *expected, s
 int main(void) {
     static unsigned char workspace[PFP_WORKSPACE_BYTES];
     pfp_outputs out;
-#define PROVIDE(name, size) static float name[STORED_EXAMPLES * size]; out.name = name;
+#define PROVIDE(name, size) static float name##_values[STORED_EXAMPLES * size]; out.name = name##_values;
     EACH_OUTPUT(PROVIDE)
 
     memset(workspace, 0xff, sizeof workspace); /* NaN, which no result may depend on */
@@ -48,7 +48,7 @@ int main(void) {
 
     const float *expected = pfp_reference + STORED_EXAMPLES * PFP_INPUT_SIZE;
 #define CHECK(name, size) \
-    passed &= agrees(#name, name, expected, STORED_EXAMPLES * size); expected += 2 * STORED_EXAMPLES * size;
+    passed &= agrees(#name, out.name, expected, STORED_EXAMPLES * size); expected += 2 * STORED_EXAMPLES * size;
     EACH_OUTPUT(CHECK)
 
     printf("Self-test %s on %d examples.\n", passed ? "passed" : "FAILED", STORED_EXAMPLES);
