@@ -20,12 +20,12 @@ from pfplab.importers.libraries.posterior import sampled_names
 from pfplab.importers.libraries.pyro.other_guides import refuse_bare_means
 from pfplab.importers.libraries.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.live import as_stand_ins, convert
-from pfplab.importers.report import NOTHING_RANDOM, issue_warnings, with_report
+from pfplab.importers.report import NOTHING_RANDOM, finish_import
 from pfplab.importers.tasks import check_task, likelihood_warnings, task_for, with_task
 from pfplab.layers import GaussianHead, Normalize
 from pfplab.names import listed
 from pfplab.network import Network
-from pfplab.network.randomness import has_dropout, is_random
+from pfplab.network.randomness import is_random
 
 
 def import_checkpoint(
@@ -100,20 +100,9 @@ def import_checkpoint(
         for name, value in reading.parameters.items()
         if not (name.endswith(STATISTICS) or isinstance(value, ExtraState))
     }
-    traced = None if isinstance(architecture, str | Network) else net.report  # a Network's is of an earlier import
-    sources = [*reading.conventions, *["Monte-Carlo dropout"] * has_dropout(net)]
-    net = with_report(
-        net.with_layers([*preprocessing, *net.layers]).rescale(rescale),
-        parameters,
-        convention=", ".join(sources) or net.report.convention,
-        formula=" and ".join(dict.fromkeys(reading.conventions.values())),
-        unused=[key for key in reading.entries if key not in reading.used],
-        conflicts=reading.conflicts,
-        notes=reading.notes + list(traced.notes if traced else ()),
-        verification=traced.verification if traced else None,
-        warnings=reading.warnings + list(traced.warnings if traced else ()),
-    )
-    return issue_warnings(net)
+    reading.unused = [key for key in reading.entries if key not in reading.used]
+    net = net.with_layers([*preprocessing, *net.layers]).rescale(rescale)
+    return finish_import(net, parameters, reading, " and ".join(dict.fromkeys(reading.conventions.values())))
 
 
 def _into_layers(reading: Reading, architecture: str | Network, order: Any, task: str | None, noise: Any) -> Network:
@@ -163,13 +152,16 @@ def _into_module(
         fitted.noise, fitted.noise_note = guides.match_file(filled, trial_inputs(filled, shape), reading, needs_noise)
     if noise is None and not fitted.noise_note:
         fitted.noise = _noise(reading, task, noise)
-    net = convert(filled, shape, fitted, task, noise, stand_ins, dropout)
+    net, _ = convert(filled, shape, fitted, task, noise, stand_ins, dropout)
     if not (reading.conventions or is_random(net)):
         reading.warn(
             f"The file holds no posterior in a known convention, so {NOTHING_RANDOM} and the network has no model "
             "uncertainty. pfp.training.train starts a posterior from its weights."
         )
     _warn_of_flipout(reading, net, map(unwrapped, variances))  # a library's own layer shows whether it uses Flipout
+    reading.notes += fitted.notes
+    reading.warnings += fitted.warnings
+    reading.verification = fitted.verification
     return net
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from pfplab.backend import Parameter
 from pfplab.distributions.base import Distribution, varies
 from pfplab.errors import warn_user
+from pfplab.importers.libraries.posterior import Posterior
 from pfplab.names import listed, printable
 from pfplab.network import Network
-from pfplab.network.randomness import is_random
+from pfplab.network.randomness import has_dropout, is_random
 from pfplab.results.base import TabularResult
 
 if TYPE_CHECKING:
@@ -111,11 +112,13 @@ def with_report(net: Network, parameters: Mapping[str, Parameter], **fields: Any
     return reported
 
 
-def issue_warnings(net: Network) -> Network:
-    """Issue the warnings of `net`'s report, and return `net`."""
-    for warning in net.report.warnings:
+def finish_import(net: Network, parameters: Mapping[str, Parameter], found: Posterior, formula: str) -> Network:
+    """`net` with the report of what was `found`, whose warnings are issued."""
+    sources = [*found.conventions, *["Monte-Carlo dropout"] * has_dropout(net)] or ["layers="] * is_random(net)
+    fields = {name: getattr(found, name) for name in ("unused", "conflicts", "notes", "verification", "warnings")}
+    for warning in found.warnings:
         warn_user(warning)
-    return net
+    return with_report(net, parameters, convention=", ".join(sources) or "deterministic", formula=formula, **fields)
 
 
 def _titled(title: str, lines: Sequence[str]) -> list[str]:

@@ -20,6 +20,8 @@ class Posterior:
     #: The variance formula of each convention that was used.
     conventions: dict[str, str] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    verification: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     #: The name of a Laplace fit's likelihood.

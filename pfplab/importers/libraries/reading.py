@@ -84,7 +84,6 @@ class Reading(Posterior):
     #: The names of a module's state beside its weights, such as masks, whose keys may look like a library's.
     other_state: Collection[str] = ()
     used: set[str] = field(default_factory=set)
-    conflicts: list[str] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)
     #: What was read but is no part of the model's layers, by its name in the file.
     extras: dict[str, Parameter] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ MEANINGS: dict[str, tuple[str, Link]] = {
     "log_std": ("logarithm of the standard deviation", (("multiply", 2.0),)),
     "log_var": ("logarithm of the variance", ()),
 }
-ASK_FOR_MEANING = 'Say what it is with noise="std", "var", "log_std" or "log_var".'
+_ASK_FOR_MEANING = 'Say what it is with noise="std", "var", "log_std" or "log_var".'
 
 _NAMES = dict.fromkeys(("std", "stds", "stddev", "stdev", "sd", "sigma", "sigmas", "scale"), "std")
 _NAMES |= dict.fromkeys(("var", "vars", "variance", "variances", "sigmasq", "sigmasquared"), "var")
@@ -61,12 +61,38 @@ class Formula(Layer):
         raise NotImplementedError
 
 
-def constant_deviation(values: np.ndarray, meaning: str) -> np.ndarray:
-    """The standard deviation that constant `values` stand for."""
+class OwnNoise(NamedTuple):
+    """A regressor's second result: its `meaning` where that is known, and its values if they are `constant`."""
+
+    meaning: str | None
+    of_normal: bool = False
+    constant: np.ndarray | None = None
+
+
+def choose_noise(own: OwnNoise | None, given: Any, fitted: Any) -> tuple[Any, list[str]]:
+    """The `noise` of `with_task` and notes, from the module's `own` noise, the user's and that of the posterior."""
+    word = given if isinstance(given, str) else None
+    number = None if word else fitted if given is None else given
+    if own is None:
+        return word or number, []
+    if own.constant is not None and number is not None:
+        return number, []
+    if given is not None and not word:
+        raise InputError(f"It computes its noise itself, so noise takes no number. {_ASK_FOR_MEANING}")
+    meaning = word if word in MEANINGS else own.meaning
+    if own.of_normal and meaning != own.meaning:
+        raise InputError(f"Its noise is the scale of a Normal, a standard deviation. Leave out noise={word!r}.")
+    if not meaning:
+        otherwise = " If it is no noise, give a number, such as noise=0.1." * (own.constant is not None)
+        raise InputError(f"It returns a second result, which may be its noise. {_ASK_FOR_MEANING}{otherwise}")
+    if own.constant is None:
+        return meaning, []
     called, steps = MEANINGS[meaning]
-    if meaning in ("std", "var") and (values <= 0).any():
-        raise InputError(f"Its noise is {values.min():.3g}, so it is no {called}. {ASK_FOR_MEANING}")
-    return np.exp(apply_link(NumpyBackend(), steps, values.astype(float)) / 2)
+    if meaning in ("std", "var") and (own.constant <= 0).any():
+        raise InputError(f"Its noise is {own.constant.min():.3g}, so it is no {called}. {_ASK_FOR_MEANING}")
+    std = np.exp(apply_link(NumpyBackend(), steps, own.constant.astype(float)) / 2)
+    shown = ", ".join(f"{value:.6g}" for value in std)
+    return std, [f"The noise is the module's own {called}: a standard deviation of {shown}."]
 
 
 def with_noise_head(net: Network, meaning: str) -> Network:

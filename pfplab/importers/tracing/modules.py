@@ -1,4 +1,4 @@
-"""A user's module, copied and made ready to run. Importing this loads torch."""
+"""Copying a user's module, and running the copy. Importing this loads torch."""
 
 import contextlib
 import copy
@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import recognise
 from pfplab.importers.libraries.posterior import is_a
+from pfplab.importers.returned import ReturnedTensor, returned_tensors
 from pfplab.importers.tracing.calls import tensors_in
 
 
 def core_of(module: Any) -> Any:
-    """The model inside a wrapper that only compiles or repeats it, with the same parameters. Any other is itself."""
+    """The model inside any wrappers that only compile or repeat it, with the same parameters."""
     if is_a(module, "torch", "OptimizedModule"):
         return core_of(module._orig_mod)
     if is_a(module, "torch_uncertainty", "StochasticModel"):
@@ -73,7 +75,7 @@ def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> to
 
 
 def set_modes(module: torch.nn.Module, keep: bool) -> None:
-    """Put `module` in eval mode. To `keep` are parts in training mode inside one in eval mode: that was on purpose."""
+    """Put `module` in eval mode. With `keep`, a part in training mode inside one in eval mode keeps its mode."""
     parts = [part for part in module.modules() if keep and not part.training]
     on_purpose = [inner for part in parts for inner in part.modules() if inner.training]
     module.eval()  # a class may do more in its own method, such as merging weights
@@ -95,8 +97,22 @@ def around_forwards(module: torch.nn.Module, around: Callable[..., Any]) -> Iter
         yield
 
 
-def running_plainly(module: torch.nn.Module, params: Mapping[str, Any] | None) -> contextlib.AbstractContextManager:
-    """Without compilation, and without Pyro's checks and store: a likelihood would read values to validate them.
+def run_module(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[ReturnedTensor]:
+    """Run `module`, and leave PyTorch's random generator as it was."""
+    draws: list[tuple[Any, Any]] = []
+    with torch.no_grad(), torch.random.fork_rng([]), contextlib.ExitStack() as stack:
+        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        Distribution.set_default_validate_args(False)  # validation would read the values of tensors
+        if "pyro" in sys.modules:
+            from pfplab.importers.libraries.pyro.models import Draws
+
+            stack.enter_context(Draws(draws))
+        torch.default_generator.manual_seed(seed)
+        return returned_tensors(module(x), draws)
+
+
+def eager_context(module: torch.nn.Module, params: Mapping[str, Any] | None) -> contextlib.AbstractContextManager:
+    """A context that turns off torch.compile and Pyro's validation, which reads values, and guards the param store.
 
     A ``pyro.param`` gets its unconstrained value from a file's `params`, or without a file from Pyro's store.
     """

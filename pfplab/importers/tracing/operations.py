@@ -1,5 +1,11 @@
-"""PyTorch's functions as layers. Each takes the arguments of a `Call`, with constants as NumPy arrays."""
+"""PyTorch's functions as layers.
 
+An entry of `OPERATIONS` takes the arguments of a `Call`: an `Activation` for each tensor that depends on the input,
+and a NumPy array for each constant. It returns a layer, or for several activations a `Join` of their branches. An
+operation with parameters also needs an entry in `FIELDS`.
+"""
+
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -34,12 +40,20 @@ FIELDS = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Activation:
+    """A tensor that depends on the network's input. Its `shape` includes the batch axis."""
+
+    shape: Shape
+    ndim: int
+
+
 def _is_constant(value: Any) -> bool:
     return isinstance(value, int | float | np.ndarray)
 
 
 def _entrywise(x: Any, constant: Any, make: Callable[[np.ndarray], Layer]) -> Layer:
-    """The layer that `make` gives for one number or one for each channel, for any `constant` that examples share."""
+    """A layer for a `constant` that all examples share. `make` builds it from one number, or one for each channel."""
     values = np.asarray(constant, float)
     if np.broadcast_shapes(values.shape, x.shape) != x.shape:
         raise InputError("its constant is larger than the activation")
@@ -50,7 +64,7 @@ def _entrywise(x: Any, constant: Any, make: Callable[[np.ndarray], Layer]) -> La
         raise InputError("its constant differs between the examples of a batch")
     if math.prod(values.shape[2:]) == 1:
         return make(np.squeeze(values))
-    return _in_turn(layers.Flatten(), make(np.broadcast_to(values[0], x.shape[1:]).ravel()), reshaped(x.shape))
+    return _sequence(layers.Flatten(), make(np.broadcast_to(values[0], x.shape[1:]).ravel()), reshaped(x.shape))
 
 
 def reshaped(shape: Shape) -> Layer:
@@ -63,7 +77,7 @@ def repeated(old: Shape, new: Shape) -> Layer | None:
     if len(old) != len(new):
         raise InputError("it adds an axis before the batch")
     copies = [layers.Concat(((),) * (new[at] // old[at]), at) for at in range(1, len(old)) if new[at] > old[at]]
-    return _in_turn(*copies) if len(copies) > 1 else next(iter(copies), None)
+    return _sequence(*copies) if len(copies) > 1 else next(iter(copies), None)
 
 
 def _add(x: Any, other: Any, alpha: float = 1) -> Layer | Join:
@@ -81,7 +95,7 @@ def _subtracted_from(constant: Any, factor: float = 1) -> Layer:
     return layers.Add(((layers.Normalize(constant / factor, 1.0),),), (-factor,))
 
 
-def _in_turn(*steps: Layer) -> Layer:
+def _sequence(*steps: Layer) -> Layer:
     return layers.Add((steps,))
 
 
@@ -106,7 +120,7 @@ def _times(factor: np.ndarray) -> Layer:
 
 def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Layer:
     if _is_constant(x) and not rounding_mode:
-        return _in_turn(_power(other, -1), _mul(other, x))
+        return _sequence(_power(other, -1), _mul(other, x))
     if rounding_mode or not _is_constant(other) or not np.all(other):
         raise InputError("only plain division by a constant other than zero is supported")
     return _entrywise(x, other, lambda c: layers.Normalize(0.0, c) if (c > 0).all() else _times(1 / c))
@@ -173,8 +187,8 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Layer:
     if np.isfinite([low, high]).all():
         return _hardtanh(x, low, high)
     if np.isfinite(high):  # high - relu(high - x)
-        return _in_turn(_subtracted_from(high), layers.ReLU(), _subtracted_from(high))
-    return _in_turn(layers.Normalize(low, 1.0), layers.ReLU(), layers.Normalize(-low, 1.0)) if low else layers.ReLU()
+        return _sequence(_subtracted_from(high), layers.ReLU(), _subtracted_from(high))
+    return _sequence(layers.Normalize(low, 1.0), layers.ReLU(), layers.Normalize(-low, 1.0)) if low else layers.ReLU()
 
 
 def _max_pool(
@@ -246,7 +260,7 @@ def _movedim(x: Any, source: Any, destination: Any) -> Layer:
 def _fill(x: Any, value: Any = 0.0) -> Layer:
     if not _is_constant(value):
         raise InputError("it fills with an activation")
-    return _in_turn(_times(np.zeros(())), _entrywise(x, value, lambda values: layers.Normalize(-values, 1.0)))
+    return _sequence(_times(np.zeros(())), _entrywise(x, value, lambda values: layers.Normalize(-values, 1.0)))
 
 
 def _getitem(x: Any, index: Any) -> Layer:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -14,15 +15,15 @@ from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import recognise, translate
 from pfplab.importers.libraries.posterior import as_numpy
-from pfplab.importers.returned import ReturnedTensor
 from pfplab.importers.tracing import operations
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.graph import Node
-from pfplab.importers.tracing.modules import around_forwards
-from pfplab.importers.tracing.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, UNSUPPORTED
-from pfplab.importers.tracing.results import run_module
+from pfplab.importers.tracing.modules import around_forwards, run_module, trial_inputs
+from pfplab.importers.tracing.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, Activation
 from pfplab.importers.tracing.tape import Tape, shares_memory
 from pfplab.layers import Dropout, Dropout1d, Dropout2d, Layer
+
+StandIns = Mapping[type, Any]
 
 NOISY = "it draws noise in a layer that is not known"
 MOVES_BATCH = "its result must hold real numbers, with the batch as its first axis"
@@ -36,34 +37,14 @@ _TAKES_SHAPE = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros",
 _TAKES_FIRST = (RESHAPES | IDENTITIES | REPEATS) - {"broadcast_tensors"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Choices:
-    """How a module is read.
-
-    Attributes
-    ----------
-    stand_ins : mapping
-        For a class of module: the layer that stands for it, or a function of the module that makes the layer.
-    regression : bool
-        A second result is the noise.
-    forced : set of torch.nn.Module
-        The modules whose dropout is on, whatever their mode.
-    """
-
-    stand_ins: Mapping[type, Any] = dataclasses.field(default_factory=dict)
-    regression: bool = False
-    forced: frozenset[torch.nn.Module] = frozenset()
-
-    def stand_in(self, part: torch.nn.Module) -> Any:
-        return next((self.stand_ins[kind] for kind in type(part).__mro__ if kind in self.stand_ins), None)
-
-
 class Recorder(TorchFunctionMode):
-    """Records one pass of `module` on `x`. `random` names the parameters that will get a posterior.
+    """Records one pass of `module` on a few random inputs of this `shape`.
+
+    `random` names the parameters that will get a posterior. `stand_ins` is the user's ``layers=``, and the `forced`
+    modules have their dropout on, whatever their mode.
 
     Attributes
     ----------
-    choices : Choices
     tape : Tape
     results : list of ReturnedTensor
     names : mapping
@@ -72,29 +53,29 @@ class Recorder(TorchFunctionMode):
         The inputs of the dropouts that were off.
     dropouts : list of torch.nn.Module
         For each call of a dropout, on or off, the module that made it.
-    stand_ins : list
+    replaced : list
         For each call of a module that a layer stands for: the module, its node, and the shape of one example.
     """
 
-    def __init__(self, module: torch.nn.Module, x: torch.Tensor, random: Collection[str], choices: Choices) -> None:
+    def __init__(
+        self, module: Module, shape: Shape, random: Collection[str], stand_ins: StandIns, forced: Collection[Module]
+    ) -> None:
         super().__init__()
-        self.tape, self.names = Tape(), WeakIdKeyDictionary()
+        self.module, self.shape, self.forced = module, shape, forced
+        self.tape, self.names, x = Tape(), WeakIdKeyDictionary(), trial_inputs(module, shape)
         self.omitted_dropouts: set[Node | None] = set()
-        self.dropouts: list[torch.nn.Module] = []
-        self.stand_ins: list[tuple[torch.nn.Module, Node, Shape]] = []
-        self._random, self.choices, self._batch = random, choices, len(x)
+        self.dropouts: list[Module] = []
+        self.replaced: list[tuple[Module, Node, Shape]] = []
+        self._random, self._stand_ins, self._batch = random, stand_ins, len(x)
         self._running = [(type(module).__name__, module)]
         self._is_opaque = False  # inside a Bayesian layer or a stand-in
         for name, tensor in (*module.named_parameters(), *module.named_buffers()):
             self.names[tensor] = name
         self.tape.record(x, Node("the input", has_input=True))
-        self.results = self._run(module, x)
-
-    def _run(self, module: torch.nn.Module, x: torch.Tensor) -> list[ReturnedTensor]:
         _check_takes_one_input(module)
         try:
             with around_forwards(module, self._around), self:
-                return run_module(module, x, seed=0)
+                self.results = run_module(module, x, seed=0)
         except InputError:
             raise
         except Exception as error:
@@ -103,14 +84,18 @@ class Recorder(TorchFunctionMode):
                 "input_shape is the shape of one example, without the batch axis."
             ) from error
 
+    def stand_in(self, part: Module) -> Any:
+        """The layer that the user gave for `part`, or the function that makes it, or None."""
+        return next((self._stand_ins[kind] for kind in type(part).__mro__ if kind in self._stand_ins), None)
+
     @property
     def _place(self) -> str:
         return self._running[-1][0]
 
-    def _around(self, name: str, part: torch.nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+    def _around(self, name: str, part: Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
         """Run a part's `forward`. A Bayesian layer or a stand-in becomes one node."""
         self._running.append((f"{name} ({type(part).__name__})" if name else type(part).__name__, part))
-        known, stand_in = recognise(part), self.choices.stand_in(part)
+        known, stand_in = recognise(part), self.stand_in(part)
         if self._is_opaque or not (known or stand_in):
             result = forward(*args, **kwargs)
         else:
@@ -129,18 +114,18 @@ class Recorder(TorchFunctionMode):
         self._running.pop()  # not after an error, whose message names the place
         return result
 
-    def _record_whole(self, part: torch.nn.Module, node: Node, given: list[torch.Tensor], run: Callable) -> Any:
+    def _record_whole(self, part: Module, node: Node, given: list[torch.Tensor], run: Callable) -> Any:
         """Run a module that one `node` stands for."""
         before, result = [tensor.clone() for tensor in given], run()
         output = next(tensors_in(result))
         if isinstance(node.layer, Dropout) and not node.problem:
             self.dropouts.append(part)
-            if part not in self.choices.forced and torch.equal(output, before[0]):  # it is off in its present mode
+            if part not in self.forced and torch.equal(output, before[0]):  # it is off in its present mode
                 self.omitted_dropouts.update(node.inputs)
                 self.tape.record(output, node.inputs[0])
                 return result
-        if self.choices.stand_in(part) and not node.problem:
-            self.stand_ins.append((part, node, tuple(given[0].shape[1:])))
+        if self.stand_in(part) and not node.problem:
+            self.replaced.append((part, node, tuple(given[0].shape[1:])))
         if not all(map(torch.equal, given, before)):
             self.tape.record_write(output, node)
             return result
@@ -160,7 +145,7 @@ class Recorder(TorchFunctionMode):
         if call.name in DROPOUTS:
             owner = self._running[-1][1]
             self.dropouts += [owner] * bool(call.dropout_rate(True))
-            if not call.dropout_rate(owner in self.choices.forced):
+            if not call.dropout_rate(owner in self.forced):
                 self.omitted_dropouts |= {self.tape.producer(call.args[0])} if call.dropout_rate(True) else set()
                 return call.args[0]
             run = functools.partial(call.masked, 1.0)
@@ -191,7 +176,7 @@ class Recorder(TorchFunctionMode):
         if node.has_input:
             self._check_can_run(call)
         versions = {id(tensor): tensor._version for tensor in call.tensors}
-        activations = {id(t): _Activation(tuple(t.shape), t.ndim) for t in call.tensors if self.tape.producer(t)}
+        activations = {id(t): Activation(tuple(t.shape), t.ndim) for t in call.tensors if self.tape.producer(t)}
         result = run()
         outputs = [call.args[0]] if call.name == "setitem" else list(tensors_in(result))
         outputs = [tensor for tensor in outputs if versions.get(id(tensor)) != tensor._version]  # not merely passed on
@@ -232,14 +217,15 @@ class Recorder(TorchFunctionMode):
         if call.name in _RANDOM:
             return NOISY
         if node.has_input and call.name not in _KNOWN:
-            return next((why for starts, why in UNSUPPORTED.items() if call.name.startswith(starts)), NO_LAYER)
+            known = operations.UNSUPPORTED.items()
+            return next((why for starts, why in known if call.name.startswith(starts)), NO_LAYER)
         used = (self.names[tensor] for tensor in sources if tensor in self.names)
         computed = [name for name in used if name in self._random and not (node.inputs and name in node.names.values())]
         return (
             f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is" if computed else None
         )
 
-    def _describe(self, node: Node, call: Call, activations: Mapping[int, "_Activation"], shapes: list[Shape]) -> None:
+    def _describe(self, node: Node, call: Call, activations: Mapping[int, Activation], shapes: list[Shape]) -> None:
         """Give `node` its layer or join. `shapes` are those of the call's results up to the node's own."""
 
         def as_argument(value: Any) -> Any:
@@ -274,7 +260,7 @@ class Recorder(TorchFunctionMode):
         return Node(label, inputs, has_input=any(source.has_input for source in inputs), place=self._place)
 
 
-def _check_takes_one_input(module: torch.nn.Module) -> None:
+def _check_takes_one_input(module: Module) -> None:
     try:
         inspect.signature(module.forward).bind(None)
     except TypeError as error:
@@ -284,7 +270,7 @@ def _check_takes_one_input(module: torch.nn.Module) -> None:
         ) from None
 
 
-def _made(stand_in: Any, part: torch.nn.Module) -> Layer:
+def _made(stand_in: Any, part: Module) -> Layer:
     layer = stand_in if isinstance(stand_in, Layer) else stand_in() if isinstance(stand_in, type) else stand_in(part)
     if not isinstance(layer, Layer):
         raise InputError(f"layers= must give a layer of pfplab for it, but gave {type(layer).__name__}")
@@ -298,9 +284,3 @@ def _dropout(name: str, rank: int) -> type[Dropout]:
     if (name, rank) not in (("dropout1d", 3), ("dropout2d", 3), ("dropout2d", 4)):
         raise InputError("only dropout of entries, or of the channels of signals and images, can stay on")
     return Dropout1d if rank == 3 else Dropout2d
-
-
-@dataclasses.dataclass(frozen=True)
-class _Activation:
-    shape: Shape
-    ndim: int

@@ -1,20 +1,19 @@
 """Which of a module's results is its output, and which a regressor's noise. Importing this loads torch."""
 
-import contextlib
-import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import torch
-from torch.distributions import Distribution
 
 from pfplab.errors import InputError
-from pfplab.importers.libraries.posterior import as_numpy
-from pfplab.importers.outputs.noise import MEANINGS, meaning_of
-from pfplab.importers.returned import ReturnedTensor, returned_tensors
+from pfplab.importers.libraries.posterior import Posterior, as_numpy
+from pfplab.importers.outputs.noise import MEANINGS, OwnNoise, meaning_of
+from pfplab.importers.returned import ReturnedTensor, affine_slope
 from pfplab.importers.tracing.graph import Node
+from pfplab.importers.tracing.modules import around_forwards, copy_of, run_module, trial_inputs
 from pfplab.importers.tracing.operations import IDENTITIES, REPEATS, RESHAPES
+from pfplab.importers.tracing.recorder import Recorder
 from pfplab.importers.tracing.tape import Tape
 
 _KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
@@ -24,30 +23,9 @@ _OTHER_UNITS = (
 )
 
 
-class Noise(NamedTuple):
-    """A regressor's second result: its `meaning` where that is known, and its values if they are `constant`."""
-
-    meaning: str | None
-    of_normal: bool = False
-    constant: np.ndarray | None = None
-
-
-def run_module(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[ReturnedTensor]:
-    """Run `module`, and leave PyTorch's random generator as it was."""
-    draws: list[tuple[Any, Any]] = []
-    with torch.no_grad(), torch.random.fork_rng([]), contextlib.ExitStack() as stack:
-        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
-        Distribution.set_default_validate_args(False)  # validation would read the values of tensors
-        if "pyro" in sys.modules:
-            from pfplab.importers.libraries.pyro.models import Draws
-
-            stack.enter_context(Draws(draws))
-        torch.default_generator.manual_seed(seed)
-        return returned_tensors(module(x), draws)
-
-
-def choose_outputs(results: Sequence[ReturnedTensor], tape: Tape, regression: bool) -> list[int]:
-    """The position of the output among `results`, and then that of any noise that depends on the input."""
+def choose_outputs(recorder: Recorder, regression: bool) -> list[int]:
+    """The position of the output among the results, and then that of any noise that depends on the input."""
+    results, tape = recorder.results, recorder.tape
     varying = [at for at, each in enumerate(results) if tape.depends_on_input(each.tensor) and each.tensor.ndim]
     returned = [at for at in varying if results[at].is_returned]
 
@@ -84,19 +62,24 @@ def _only(positions: list[int], for_a_pair: str) -> list[int]:
     return positions
 
 
-def varying_noise(mean: ReturnedTensor, noise: ReturnedTensor, results: Sequence[ReturnedTensor], tape: Tape) -> Noise:
-    """What a `noise` that depends on the input means: by a Normal that has it, its key, or its layer's name."""
+def own_noise(recorder: Recorder, outputs: list[int], unused: Collection[str]) -> OwnNoise | None:
+    """A regressor's second result, if it has one."""
+    results, tape = recorder.results, recorder.tape
+    if len(outputs) == 1:
+        return _constant_noise(recorder, results[outputs[0]].tensor, unused)
+    # The meaning comes from a Normal that has it, from its key, or from its layer's name.
+    mean, noise = (results[at] for at in outputs)
     of_normals = {(each.meaning, _source(tape, each)) for each in results if each.of_normal}
     if ("std", _source(tape, noise)) in of_normals:
         if ("mean", _source(tape, mean)) not in of_normals:
             raise InputError(_OTHER_UNITS)
-        return Noise("std", of_normal=True)
+        return OwnNoise("std", of_normal=True)
     meaning = noise.meaning if noise.meaning in MEANINGS else _meaning_by_layer(tape, noise)
-    return Noise(meaning if meaning in MEANINGS else None)
+    return OwnNoise(meaning if meaning in MEANINGS else None)
 
 
 def _meaning_by_layer(tape: Tape, result: ReturnedTensor) -> str | None:
-    """What the name of the layer says whose output `result` is, but for a clamp."""
+    """The meaning in the name of the layer that computed `result`, looking through any clamp."""
     source = _source(tape, result)
     while source and source.operation.startswith(("clamp", "hardtanh")):
         source = source.inputs[0]
@@ -105,20 +88,49 @@ def _meaning_by_layer(tape: Tape, result: ReturnedTensor) -> str | None:
     return None if meaning in ("std", "var") else meaning  # its own output can be negative, so it is neither
 
 
-def constant_noise(constants: Sequence[tuple[ReturnedTensor, str]], mean: torch.Tensor) -> Noise | None:
-    """The noise among results that do not depend on the input, each with the name that it has as a parameter."""
-    meanings = [meaning_of(name.rpartition(".")[2]) if result.meaning in (None, "unknown") else result.meaning
-                for result, name in constants]  # fmt: skip
-    candidates = [at for at, meaning in enumerate(meanings) if meaning in MEANINGS] or range(len(constants))
-    if len(candidates) != 1:
+def _constant_noise(recorder: Recorder, mean: torch.Tensor, unused: Collection[str]) -> OwnNoise | None:
+    """The noise among the results that do not depend on the input."""
+    results, tape = recorder.results, recorder.tape
+    constants = [at for at, each in enumerate(results) if each.is_returned and not tape.depends_on_input(each.tensor)]
+    if not constants:
         return None
-    (at,) = candidates
-    values = constants[at][0].tensor
+    # A KL term changes with the layers' parameters, and a draw from a prior with the seed.
+    changed = copy_of(recorder.module)
+    for name, parameter in changed.named_parameters():
+        parameter.data = parameter.data if name in unused else 0.5 * parameter.data + 0.25
+    again, found = run_module(changed, trial_inputs(changed, recorder.shape), seed=1), []
+    for each in (results[at] for at in constants if torch.equal(results[at].tensor, again[at].tensor)):
+        name = recorder.names.get(each.tensor, "")
+        if name or each.meaning or each.tensor.ndim or each.tensor:  # a lone zero is the KL term of a plain model
+            meaning = meaning_of(name.rpartition(".")[2]) if each.meaning in (None, "unknown") else each.meaning
+            found.append(each._replace(meaning=meaning if meaning in MEANINGS else None))
+    if len(found := [each for each in found if each.meaning] or found) != 1:
+        return None
+    values = found[0].tensor
     if values.numel() not in (1, mean.numel()):
         values = torch.broadcast_tensors(values, mean)[0]
     values = values.reshape(len(mean), -1)[0] if values.numel() == mean.numel() else values
-    meaning = meanings[at] if meanings[at] in MEANINGS else None
-    return Noise(meaning, constants[at][0].of_normal, np.ravel(as_numpy(values)))
+    return OwnNoise(found[0].meaning, found[0].of_normal, np.ravel(as_numpy(values)))
+
+
+def scale_noise_to_output(posterior: Posterior, recorder: Recorder, output: int) -> None:
+    """Put a noise that was fitted for a part of the module in the units of the result at the position `output`."""
+    given, generator, part = [], torch.Generator().manual_seed(0), posterior.noisy_part
+
+    def replace(name: str, _: Any, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        result = forward(*args, **kwargs)
+        if name == part:  # random values of any size show how the output follows
+            given.append(result := 3 * torch.randn(result.shape, generator=generator).to(result))
+        return result
+
+    with around_forwards(module := recorder.module, replace):
+        found = [run_module(module, trial_inputs(module, recorder.shape), 0)[output].tensor for _ in range(8)]
+    inner, outer = (each.reshape(len(each), -1) for each in map(torch.cat, (given, found)))
+    if inner.shape != outer.shape or (slope := affine_slope(inner, outer)) is None:
+        posterior.noise, posterior.noise_note = None, f"The fit's noise is that of {part}, not of the module's output."
+    elif not np.allclose(slope, 1):
+        posterior.noise = posterior.noise * slope
+        posterior.notes.append(f"The noise was scaled as the output of {part} is.")
 
 
 def _source(tape: Tape, result: ReturnedTensor) -> Node | None:

@@ -1,4 +1,4 @@
-"""Hold a traced network to the module itself, which runs without the recorder. Importing this loads torch."""
+"""Check a traced network against the module, which runs without the recorder. Importing this loads torch."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -17,9 +17,8 @@ from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import recognise
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
-from pfplab.importers.tracing.modules import around_forwards, dtype_of
+from pfplab.importers.tracing.modules import around_forwards, dtype_of, run_module
 from pfplab.importers.tracing.recorder import Recorder
-from pfplab.importers.tracing.results import run_module
 from pfplab.layers import Dropout, Layer
 from pfplab.network import Network, run_forward
 from pfplab.network.structure import walk
@@ -33,24 +32,17 @@ _SCALES = np.array([1, 1, 1, 1, 0.01, 10, 1000])
 _DROPOUT_DRAWS, _MASK_ENTRIES, _STANDARD_ERRORS = 400, 1024, 6.0
 
 
-def verify(
-    net: Network,
-    module: Module,
-    recorder: Recorder,
-    outputs: Sequence[int],
-    softmax_axis: int | None,
-    with_noise: bool,
-) -> float:
+def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int | None, with_noise: bool) -> float:
     """The difference between `net` and the module's results at the positions `outputs`. A large one is refused.
 
     Both use mean weights and no dropout, or `with_noise` the same draw of both. A layer that stands for a module keeps
-    its means. `net` lacks a final log_softmax over any `softmax_axis`.
+    its means. `net` lacks a final log_softmax over any `axis`.
     """
-    rng, dtype = np.random.default_rng(1), dtype_of(module)
+    module, rng, dtype = recorder.module, np.random.default_rng(1), dtype_of(recorder.module)
     x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
     x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
-    stand_ins = {part: node.layer for part, node, _ in recorder.stand_ins if node.layer}
-    fixed = _FixedNoise(with_noise, recorder.choices.forced, stand_ins)
+    stand_ins = {part: node.layer for part, node, _ in recorder.replaced if node.layer}
+    fixed = _FixedNoise(with_noise, recorder.forced, stand_ins)
     try:
         with around_forwards(module, fixed.around), fixed:
             results = run_module(module, torch.tensor(x), seed=1)
@@ -58,7 +50,7 @@ def verify(
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"It runs on one batch, but fails on another of {len(x)} examples: {error}") from error
     theirs = np.stack(parts, 1)
-    still = {id(layer) for _, node, _ in recorder.stand_ins if node.layer for _, layer in walk([node.layer])}
+    still = {id(layer) for _, node, _ in recorder.replaced if node.layer for _, layer in walk([node.layer])}
 
     def run(jitter: float = 0.0) -> np.ndarray:
         ops = _FixedDraws(with_noise, still, jitter)
@@ -66,7 +58,7 @@ def verify(
             ours = x
             for layer in net.layers:
                 ours = run_forward(ops, [layer], ops.constant(ours))  # which jitters each layer's input
-            ours = ours if softmax_axis is None else log_softmax(ours, softmax_axis)
+            ours = ours if axis is None else log_softmax(ours, axis)
         return ours.reshape(theirs.shape) if ours.size == theirs.size else np.full(theirs.shape, np.inf)
 
     # On the largest inputs a module may overflow, as an exp does, or divide by a number that has lost its digits.
