@@ -1,6 +1,6 @@
 """From a checkpoint file to a network."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,12 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.files.tensor_files import ExtraState, read_tensors
-from pfplab.importers.checkpoints import templates
+from pfplab.importers.checkpoints import networks
 from pfplab.importers.checkpoints.architectures import ARCHITECTURES, assemble
-from pfplab.importers.checkpoints.extras import keep_the_model, read_plain_layers, warn_of_unread
-from pfplab.importers.libraries import CONVENTIONS, LIBRARIES, flat, flipout, read_live
+from pfplab.importers.checkpoints.parameters import read_parameters
+from pfplab.importers.libraries import CONVENTIONS, flat, flipout, read_live
 from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
-from pfplab.importers.libraries.posterior import sampled_names
-from pfplab.importers.libraries.pyro.other_guides import refuse_bare_means
+from pfplab.importers.libraries.posterior import Posterior, sampled_names
 from pfplab.importers.libraries.reading import STATISTICS, Reading, unwrapped
 from pfplab.importers.live import as_stand_ins, convert
 from pfplab.importers.report import NOTHING_RANDOM, finish_import
@@ -84,11 +83,10 @@ def import_checkpoint(
     reading = Reading(entries=read_tensors(path), asked=convention)
     try:
         if isinstance(architecture, str | Network):
-            net = _into_layers(reading, architecture, order, task, noise)
+            net, traced = _into_layers(reading, architecture, order, task, noise), Posterior()
         else:
-            net = _into_module(
-                reading, architecture, as_shape(input_shape, "input_shape"), task, noise, layers, dropout
-            )
+            shape = as_shape(input_shape, "input_shape")
+            net, traced = _into_module(reading, architecture, shape, task, noise, layers, dropout)
     except (FormatError, InputError) as error:
         raise type(error)(f"Cannot import {path}. {error}") from error
     if preprocessing and isinstance(net.layers[0], Normalize):
@@ -100,20 +98,22 @@ def import_checkpoint(
         for name, value in reading.parameters.items()
         if not (name.endswith(STATISTICS) or isinstance(value, ExtraState))
     }
+    reading.notes += traced.notes + traced.warnings
+    reading.warnings += traced.warnings
+    reading.verification = traced.verification
     reading.unused = [key for key in reading.entries if key not in reading.used]
     net = net.with_layers([*preprocessing, *net.layers]).rescale(rescale)
     return finish_import(net, parameters, reading, " and ".join(dict.fromkeys(reading.conventions.values())))
 
 
 def _into_layers(reading: Reading, architecture: str | Network, order: Any, task: str | None, noise: Any) -> Network:
-    reading.layout = templates.layout_of(architecture) if isinstance(architecture, Network) else {}
-    _read(reading, ())
-    _check(reading, needs_posterior=True)
+    reading.layout = networks.layout_of(architecture) if isinstance(architecture, Network) else {}
+    read_parameters(reading, (), needs_posterior=True)
     task = task_for(task, reading.likelihood)
     if isinstance(architecture, str):
         net = assemble(architecture, reading, order)
     else:
-        net = templates.fill_network(architecture, reading, order)
+        net = networks.fill_network(architecture, reading, order)
     _warn_of_flipout(reading, net, reading.sources)
     if isinstance(head := net.layers[-1], GaussianHead) and head.log_var is not None and task in (None, "regression"):
         task, noise = "regression", _noise_for(head, reading) if noise is None else noise
@@ -129,8 +129,9 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
 
 def _into_module(
     reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
-) -> Network:
-    from pfplab.importers.checkpoints.filling import Slots, fill_module  # these load torch
+) -> tuple[Network, Posterior]:
+    """The network, and what tracing the module found."""
+    from pfplab.importers.checkpoints.torch_modules import Slots, fill_module  # these load torch
     from pfplab.importers.tracing.modules import core_of, trial_inputs, working_copy
 
     reading.module = module = core_of(module)
@@ -141,8 +142,7 @@ def _into_module(
         from pfplab.importers.libraries.pyro import guides, models
 
         reading.site_layout = lambda: models.site_layout(copy := working_copy(module, {}), trial_inputs(copy, shape))
-    _read(reading, slots.names)
-    _check(reading, needs_posterior=bool(slots.sampled) or slots.names.isdisjoint(reading.parameters))
+    read_parameters(reading, slots.names, needs_posterior=bool(slots.sampled))
     task = task_for(task, reading.likelihood)
     filled, variances = fill_module(module, slots, reading)
     fitted = read_live(filled, variances or None)
@@ -159,10 +159,7 @@ def _into_module(
             "uncertainty. pfp.training.train starts a posterior from its weights."
         )
     _warn_of_flipout(reading, net, map(unwrapped, variances))  # a library's own layer shows whether it uses Flipout
-    reading.notes += fitted.notes
-    reading.warnings += fitted.warnings
-    reading.verification = fitted.verification
-    return net
+    return net, fitted
 
 
 def _noise(reading: Reading, task: str | None, noise: Any) -> Any:
@@ -194,30 +191,6 @@ def _warn_of_flipout(reading: Reading, net: Network, names: Iterable[str]) -> No
     shapes = {reading.parameters[name].shape for name in doubtful}
     if any(net[path].parameters()["weight"].shape in shapes for path in flipout.shared_weights(net)):
         reading.warn(flipout.UNRECORDED)
-
-
-def _read(reading: Reading, wanted: Collection[str]) -> None:
-    """Read the parameters of one model. `wanted` are their names, if the architecture has names."""
-    for library in LIBRARIES:
-        library.read_named(reading)
-    read_plain_layers(reading)
-    keep_the_model(reading, wanted)
-    for library in LIBRARIES:
-        library.read_flat(reading)
-
-
-def _check(reading: Reading, needs_posterior: bool) -> None:
-    if not reading.conventions:
-        refuse_bare_means([key for key in reading.unread() if reading.rank(key)])
-        if needs_posterior or reading.asked:
-            raise FormatError(
-                f"It holds no posterior in a known convention, only keys such as {reading.tensors()[:4]}. For an "
-                "ordinary model give its torch module as the architecture, and for a file that pfp.save wrote use "
-                "pfp.load. For another library give layers=, or give pfp.from_torch a mapping of variances."
-            )
-    if reading.asked is not None and reading.asked not in reading.conventions:
-        raise InputError(f"Its keys follow {' and '.join(map(repr, reading.conventions))}, not {reading.asked!r}.")
-    warn_of_unread(reading)
 
 
 def _as_architecture(architecture: Any, input_shape: Any, order: Any) -> Any:

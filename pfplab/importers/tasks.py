@@ -7,6 +7,7 @@ import numpy as np
 
 from pfplab.checks import as_array, as_choice
 from pfplab.errors import InputError
+from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
 from pfplab.importers.outputs.bounds import are_nonnegative
 from pfplab.importers.outputs.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
 from pfplab.importers.outputs.probabilities import gives_probabilities, with_sigmoid_last
@@ -38,7 +39,7 @@ _LAPLACE_TASKS = {
     "classification": ("classes",),
     "bernoulli": ("multilabel", "binary"),
     "regression": ("regression",),
-    "heteroscedastic_gaussian": ("regression",),
+    HETEROSCEDASTIC: ("regression",),
 }
 _PROBABILITIES = (
     "Its outputs lie between 0 and 1, as probabilities do, but it does not end in the sigmoid or softmax that makes "

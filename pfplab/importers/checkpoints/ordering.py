@@ -1,4 +1,4 @@
-"""Which of a checkpoint's layers comes first, where their shapes would fit either way."""
+"""Grouping a checkpoint's parameters into layers, and ordering layers whose shapes would fit either way."""
 
 import itertools
 import re

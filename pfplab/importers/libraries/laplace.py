@@ -260,4 +260,4 @@ _CORRELATED = {
     **dict.fromkeys(("FullLLLaplace", "FullLaplace"), _read_full),
 }
 
-LIBRARY = Library(_FORMULAS, _read_live, read_flat=_read_flat)
+LIBRARY = Library(_FORMULAS, _read_live, read_flat=_read_flat, may_be_partial=True)

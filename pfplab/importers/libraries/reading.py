@@ -26,7 +26,7 @@ _WRAPPERS = re.compile(r"^(?:(?:(?!ema|swa)\w*state_dict|model_state|state|model
 
 
 class Library(NamedTuple):
-    """A library's `conventions`, and its readers. Each reader does nothing with what is another library's."""
+    """A library's `conventions`, and its readers. A reader ignores the objects and keys of other libraries."""
 
     conventions: Collection[str]
     #: Takes a module, what was given as its ``posterior=``, and whether a regressor's noise is needed.
@@ -35,6 +35,8 @@ class Library(NamedTuple):
     read_named: Callable[["Reading"], None] = lambda _: None
     #: Reads a file's flat vector over all parameters. It runs once the model's own parameters have been read.
     read_flat: Callable[["Reading"], None] = lambda _: None
+    #: Its files may cover only a part of a model, and a module then supplies the rest.
+    may_be_partial: bool = False
 
 
 class KeyPair(NamedTuple):
@@ -177,7 +179,7 @@ class Reading(Posterior):
 
 
 def _is_tensor(value: Any) -> bool:
-    """One that could not be read counts too, so that a layer is refused and not skipped."""
+    """A tensor that could not be read counts too, so that its layer is refused and not skipped."""
     if isinstance(value, Instance):
         return "._rebuild" in value.name or "._reconstruct" in value.name
     return isinstance(value, np.ndarray | ExtraState)

@@ -1,4 +1,4 @@
-"""The values that a network's outputs can take whatever its weights, which show what the outputs cannot mean."""
+"""Bounds on a network's outputs for any weights, found by probing, to detect probabilities and positive scales."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,16 +17,16 @@ _OFFSETS = np.tile([-5.0, 0.0, 0.0, 5.0], 8)
 
 
 def output_range(net: Network) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of each output, when the last layers with weights may give anything."""
+    """The least and the greatest value of each output, if the last layers with weights may return any values."""
     rng = np.random.default_rng(0)
     low, high = np.full(net.output_shape, np.inf), np.full(net.output_shape, -np.inf)
     for scale in _SCALES:
 
-        def anything(shape: Shape, scale: float = scale) -> np.ndarray:
+        def probe(shape: Shape, scale: float = scale) -> np.ndarray:
             return scale * (rng.permutation(_OFFSETS) + rng.standard_normal((*shape[::-1], len(_OFFSETS)))).T
 
         with np.errstate(all="ignore"):
-            values = _run_tail(net.layers, net.input_shape, None, anything)
+            values = _run_tail(net.layers, net.input_shape, None, probe)
         low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
     return low, high
 
@@ -38,15 +38,15 @@ def are_nonnegative(net: Network) -> np.ndarray:
 
 
 def _run_tail(
-    layers: Sequence[Layer], shape: Shape, x: np.ndarray | None, anything: Callable[[Shape], np.ndarray]
+    layers: Sequence[Layer], shape: Shape, x: np.ndarray | None, probe: Callable[[Shape], np.ndarray]
 ) -> np.ndarray:
-    """Run what follows the last layer with weights. Without one, run all `layers` on `x`, or else on anything."""
+    """Run the layers after the last one with weights on a `probe`. If none has weights, run all on any `x`."""
     ops, shapes = NumpyBackend(), shapes_through(layers, shape)
     start = max((at + 1 for at, layer in enumerate(layers) if layer.parameters()), default=0)
-    values = anything(shapes[start]) if start or x is None else x
+    values = probe(shapes[start]) if start or x is None else x
     for layer, before in zip(layers[start:], shapes[start:], strict=False):
         if isinstance(layer, Container):
-            values = layer.merge(ops, [_run_tail(route, before, values, anything) for route in layer.routes().values()])
+            values = layer.merge(ops, [_run_tail(route, before, values, probe) for route in layer.routes().values()])
         else:
             values = layer.forward(ops, values)
     return values

@@ -1,4 +1,4 @@
-"""Outputs that are probabilities. A head knows them only by a final Sigmoid or Softmax, and else takes logits."""
+"""Detecting outputs that are probabilities, which a head takes for logits unless a Sigmoid or Softmax comes last."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A call of a PyTorch function, in one spelling. Importing this loads torch."""
+"""A call of a PyTorch function, with its synonyms and keywords normalised. Importing this loads torch."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple

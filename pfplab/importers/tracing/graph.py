@@ -18,7 +18,7 @@ class Node:
     layer: Layer | None = None
     join: Join | None = None
     problem: str | None = None
-    #: The operation's name, and the source's name for each of the layer's fields.
+    #: The operation's name, and the module's name for each of the layer's parameters.
     operation: str = ""
     names: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The module that ran it, and whether it depends on the network's input.

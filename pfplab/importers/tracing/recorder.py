@@ -213,7 +213,7 @@ class Recorder(TorchFunctionMode):
             )
 
     def _problem(self, call: Call, node: Node, sources: list[torch.Tensor]) -> str | None:
-        """Why no layer can stand for `call`, whatever its arguments."""
+        """Why `call` is unsupported, whatever its arguments."""
         if call.name in _RANDOM:
             return NOISY
         if node.has_input and call.name not in _KNOWN:

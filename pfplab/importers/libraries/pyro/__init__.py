@@ -21,4 +21,4 @@ def _read_live(module: Any, guide: Any, needs_noise: bool) -> Posterior | None:
     return read_guide(module, guide, needs_noise)
 
 
-LIBRARY = Library(files.SCALES, _read_live, files.read_named)
+LIBRARY = Library(files.SCALES, _read_live, files.read_named, may_be_partial=True)

@@ -16,7 +16,7 @@ from pfplab.importers.libraries.reading import KeyPair, Reading, ends_in, unwrap
 from pfplab.importers.libraries.scales import LOG_STD, LOG_VARIANCE, SOFTPLUS, STD, Scale
 
 #: What a guide's scales mean where the file does not record their constraint. "published" is the PFP library's reading.
-SCALES = {"pyro": SOFTPLUS, "pyro-exp": LOG_STD, "published": LOG_VARIANCE}
+SCALES = {"pyro": SOFTPLUS, "pyro-exp": LOG_STD, "published": LOG_VARIANCE, "std": STD}
 
 _USE_LIVE = "Or load it in Pyro, and use pfp.from_torch(module, posterior=guide)."
 _SUFFIX = "_unconstrained"  # a state dict's keys have it, and a param store's do not
@@ -114,8 +114,7 @@ def _read_state_dict(reading: Reading, auto_normals: Collection[str]) -> None:
         (mean, scale), has_suffix = _pair_keys(guide), key.endswith(_SUFFIX)
         if not (has_suffix or (mean in keys and scale in keys)):  # such as a list named "scales"
             continue
-        pair = KeyPair(guide[3].removesuffix(_SUFFIX), [mean], [scale], SCALES | {"std": STD}, is_certain=has_suffix)
-        pair = pair.among(keys, key)
+        pair = KeyPair(guide[3].removesuffix(_SUFFIX), [mean], [scale], SCALES, has_suffix).among(keys, key)
         seen |= {mean, scale}
         if unwrapped(pair.name) in from_store:  # the guide's state dict beside its store
             reading.aside |= {mean, scale}
@@ -137,7 +136,7 @@ def _pair_keys(guide: re.Match[str]) -> list[str]:
 
 
 def _refuse_messengers(store: _Store) -> None:
-    """Their scales are `positive`, as AutoNormal's once were, and their keys have no class name or place in a list."""
+    """Ask which guide it is if `positive` scales have no class name or list index in their key, as in a messenger."""
     for key, (_, bound) in store.items():
         guide = GUIDE_KEY.fullmatch(key)
         is_positive = bound.name.endswith("._GreaterThan") and bound.state.get("lower_bound") == 0
@@ -146,7 +145,7 @@ def _refuse_messengers(store: _Store) -> None:
 
 
 def _auto_normals(reading: Reading, keys: Collection[str]) -> set[str]:
-    """The prefixes of AutoNormal's keys: a messenger is no part of a list, and an optimiser names the class."""
+    """The prefixes that are surely an AutoNormal's: an optimiser's state names the class, or it is in a guide list."""
     guides = [match for key in keys if (match := GUIDE_KEY.fullmatch(key))]
     prefixes = {match[0][: match.start(2)] for match in guides}
     if any(re.search(r"(^|\.)AutoNormal\.locs\.", key) for key in reading.entries):

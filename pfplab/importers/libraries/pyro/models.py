@@ -16,7 +16,7 @@ from pfplab.importers.returned import entrywise, returned_tensors
 
 
 class Site(NamedTuple):
-    """A guide's normal distribution, which a bijection takes to `support`."""
+    """A guide's normal distribution in unconstrained space. A bijection maps it to the site's `support`."""
 
     mean: Any
     std: Any
@@ -38,7 +38,7 @@ class Model(NamedTuple):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The context of the other methods: eval mode, with the `params`. Modules and the store stay as they are."""
+        """A context for the other methods: eval mode, with the `params`. It restores the modules and the store."""
         with contextlib.ExitStack() as stack:
 
             def to_eval_mode(part: torch.nn.Module, _: Any = None) -> None:

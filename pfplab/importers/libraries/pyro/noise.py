@@ -22,7 +22,7 @@ class _UnreadError(Exception):
 
 
 def likelihood_noise(model: Model, guide: Mapping[str, Site]) -> tuple[np.ndarray | None, str]:
-    """The root of the likelihood's mean variance for each target, and a note on it. Without one, None and the cause."""
+    """The noise's standard deviation √E[scale²] for each target, and a note. If it is unknown, None and the cause."""
     try:
         with model.running():
             others = [name for name in model.sites(_values(guide, {})) if name not in guide]
@@ -68,7 +68,7 @@ class _Likelihood:
     def output_slope(self) -> np.ndarray:
         """|b| for each target, where the module's output is a + b·loc.
 
-        The weights move well beyond their posterior, so that a curve cannot pass for a line.
+        The weights are perturbed far beyond their posterior, so that a nonlinear relation shows.
         """
         widths = {name: site.std + (site.mean.square().mean().sqrt() or 1) for name, site in self.guide.items()}
         pairs = []

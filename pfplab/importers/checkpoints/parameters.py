@@ -1,4 +1,4 @@
-"""A checkpoint's plain layers, and the extras saved beside its model: a second copy, a loss's weights, a noise site."""
+"""The parameters of a checkpoint's model, without the extras saved beside it, such as a copy or a loss's weights."""
 
 import itertools
 import re
@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from pfplab.distributions.gaussian import Gaussian
-from pfplab.errors import InputError
+from pfplab.errors import FormatError, InputError
+from pfplab.importers.libraries import LIBRARIES
+from pfplab.importers.libraries.pyro.other_guides import refuse_bare_means
 from pfplab.importers.libraries.reading import ROLES, Reading, ends_in, unwrapped
 from pfplab.names import listed
 
@@ -14,7 +16,28 @@ from pfplab.names import listed
 _BOOKKEEPING = re.compile(r"(^|[._])(eps|prior)|(^|\.)(weight|bias)$")
 
 
-def read_plain_layers(reading: Reading) -> None:
+def read_parameters(reading: Reading, wanted: Collection[str], needs_posterior: bool) -> None:
+    """Read the parameters of one model. `wanted` are their names, if the architecture has names."""
+    for library in LIBRARIES:
+        library.read_named(reading)
+    _read_plain_layers(reading)
+    _keep_the_model(reading, wanted)
+    for library in LIBRARIES:
+        library.read_flat(reading)
+    if not reading.conventions:
+        refuse_bare_means([key for key in reading.unread() if reading.rank(key)])
+        if needs_posterior or reading.asked or reading.parameters.keys().isdisjoint(wanted):
+            raise FormatError(
+                f"It holds no posterior in a known convention, only keys such as {reading.tensors()[:4]}. For an "
+                "ordinary model give its torch module as the architecture, and for a file that pfp.save wrote use "
+                "pfp.load. For another library give layers=, or give pfp.from_torch a mapping of variances."
+            )
+    if reading.asked is not None and reading.asked not in reading.conventions:
+        raise InputError(f"Its keys follow {' and '.join(map(repr, reading.conventions))}, not {reading.asked!r}.")
+    _warn_of_unread(reading)
+
+
+def _read_plain_layers(reading: Reading) -> None:
     """Read the weights, biases and running statistics that no library has taken, and a module's other state."""
     random, keys = set(reading.parameters), reading.unread()
     wrapped = {unwrapped(key) for key in keys if unwrapped(key) != key}  # of "model.mask" and "mask", the first counts
@@ -25,12 +48,12 @@ def read_plain_layers(reading: Reading) -> None:
             reading.add(key, reading.take(key))
 
 
-def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
-    """Leave the parameters of one model in `reading`. `wanted` are their names, if the architecture has names."""
+def _keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
+    """Set aside every parameter that is not the model's, and remove the model's prefix from the others."""
     prefix = _prefix(reading, wanted)
     inside = {name: unwrapped(name.removeprefix(prefix)) for name in reading.parameters if name.startswith(prefix)}
     known = [name for name, own in inside.items() if own in wanted]
-    places = {reading.wrapper(name) for name in known or _likeliest(reading)}
+    places = {reading.wrapper(name) for name in known or _likeliest_weights(reading)}
     originals = {name for name in reading.parameters if reading.wrapper(name) in places}
 
     def is_extra(name: str) -> bool:
@@ -44,9 +67,9 @@ def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
 
     extras = [name for name in reading.parameters if is_extra(name)]
     matrices = [name for name in extras if len(reading.parameters[name].shape) > 1]
-    if strangers := [name for name in matrices if not _is_copy(name, {*inside.values(), *originals} - {name})]:
-        reading.warn(f"{listed(strangers)} lie outside of the model, and are left out. Check that no layer is missing.")
-    if copies := [name for name in matrices if name not in strangers]:
+    if outside := [name for name in matrices if not _is_copy(name, {*inside.values(), *originals} - {name})]:
+        reading.warn(f"{listed(outside)} lie outside of the model, and are left out. Check that no layer is missing.")
+    if copies := [name for name in matrices if name not in outside]:
         reading.notes.append(f"A second copy of the model was left out: {listed(copies)}.")
     if sites := [name for name in extras if name not in matrices and isinstance(reading.parameters[name], Gaussian)]:
         reading.notes.append(f"No layer has {listed(sites)}. Sites such as the noise are no part of the network.")
@@ -56,18 +79,18 @@ def keep_the_model(reading: Reading, wanted: Collection[str]) -> None:
     reading.sources = {inside.get(name, name): source for name, source in reading.sources.items()}
 
 
-def warn_of_unread(reading: Reading) -> None:
+def _warn_of_unread(reading: Reading) -> None:
     """Warn of any unread matrix, which may be a layer, and of vectors in the model's state dict, which may be masks."""
-    home = _home(reading)
+    prefix = _layers_prefix(reading)
     unread = (key for key in reading.unread() if not _BOOKKEEPING.search(key))
-    if unknown := [key for key in unread if reading.rank(key) > (home is None or not key.startswith(home))]:
+    if unknown := [key for key in unread if reading.rank(key) > (prefix is None or not key.startswith(prefix))]:
         reading.warn(
             f"{unknown[:6]} follow no known convention and are left out. Check that no layer or buffer is missing."
         )
 
 
-def _home(reading: Reading) -> str | None:
-    """What the keys of all layers start with, if they lie in a state dict. Pyro's keys hold a site's name later."""
+def _layers_prefix(reading: Reading) -> str | None:
+    """The common prefix of the layers' keys in a state dict. None for Pyro's keys, which start with the guide."""
     layers = [(s.name.rpartition(".")[0], s.keys) for s in reading.sources.values() if s.name.endswith(ROLES)]
     paths = [layer.split(".")[:-1] for layer, keys in layers if any(key.startswith(layer) for key in keys)]
     shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*paths, strict=False))
@@ -75,7 +98,7 @@ def _home(reading: Reading) -> str | None:
 
 
 def _prefix(reading: Reading, wanted: Collection[str]) -> str:
-    """What stands before most of the `wanted` names: a key of the user's own, or a model that encloses this one."""
+    """The prefix of most of the `wanted` names in the file: the user's own key, or an enclosing model."""
     counts: Counter[str] = Counter()
     for name in reading.parameters:
         starts = [0, *(at + 1 for at, letter in enumerate(name) if letter == ".")]
@@ -88,8 +111,8 @@ def _prefix(reading: Reading, wanted: Collection[str]) -> str:
     return best[0]
 
 
-def _likeliest(reading: Reading) -> list[str]:
-    """Without names to go by, the model is what lies under a usual key such as "state_dict", if its layers do."""
+def _likeliest_weights(reading: Reading) -> list[str]:
+    """The model's matrices if it has no names: those under a usual key such as "state_dict", or else all."""
     matrices = [name for name, value in reading.parameters.items() if len(value.shape) > 1]
     return [name for name in matrices if reading.wrapper(name)] or matrices
 

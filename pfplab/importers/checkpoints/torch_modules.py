@@ -16,7 +16,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.inert_pickle import Instance, is_replaced
 from pfplab.files.tensor_files import EXTRA_STATE, ExtraState
-from pfplab.importers.libraries import laplace, pyro
+from pfplab.importers.libraries import LIBRARIES
 from pfplab.importers.libraries.bayesian_layers import find_pairs
 from pfplab.importers.libraries.posterior import as_numpy, sampled_names
 from pfplab.importers.libraries.reading import ROLES, KeyPair, Reading, ends_in, unwrapped
@@ -51,7 +51,7 @@ class Slots(NamedTuple):
 
     @classmethod
     def of(cls, module: Any, stand_ins: Collection[type] = ()) -> "Slots":
-        """The state of a module that has one of the `stand_ins` is taken as it is, whatever its keys look like."""
+        """A submodule of a class in `stand_ins` takes its state as stored, even if its keys look like a library's."""
         state, parts = module.state_dict(), module.named_modules()
         own = tuple(f"{name}.".lstrip(".") for name, part in parts if isinstance(part, tuple(stand_ins)))
         known = dict.fromkeys(key for key in state if not key.startswith(own) and _has_axes(state[key]))
@@ -113,8 +113,7 @@ def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[
             raise InputError(f"It has no posterior for {pair.name!r}, which is random in the module.")
         write(pair.means, value.mean)
         write(pair.scales, next(iter(pair.conventions.values())).stored(value.var))
-    # These store a posterior apart from its model, and may cover only a part of it.
-    partial = reading.conventions.keys() & {*pyro.LIBRARY.conventions, "std", *laplace.LIBRARY.conventions}
+    partial = any(library.may_be_partial and reading.conventions.keys() & library.conventions for library in LIBRARIES)
     lacking = [key for key in points + others if partial and unwrapped(key) not in left]
     if lacking:
         reading.warn(f"The file lacks {', '.join(lacking)}. The module's own values were taken, so it must be trained.")
