@@ -1,5 +1,7 @@
 """The noise of a Pyro likelihood, against closed forms and plain sampling."""
 
+from dataclasses import make_dataclass
+
 import numpy as np
 import pyro
 import pyro.distributions as D
@@ -51,6 +53,7 @@ def imports(model, path):  # noqa: F811
     [
         ({"output": lambda mu: 100 + 50 * mu}, 5),
         ({"output": lambda mu: torch.tensor([1e4, 0]) + torch.tensor([50, -0.5]) * mu}, [5, 0.05]),
+        ({"output": lambda mu: make_dataclass("Output", ["mean"])(50 * mu)}, 5),
         ({"loc": lambda mu: 100 + 50 * mu}, 0.002),
     ],
 )

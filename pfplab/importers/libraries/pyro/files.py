@@ -66,37 +66,34 @@ def _read_store(reading: Reading, store: _Store) -> None:
         (means, real), (scales, bound) = store.pop(loc), store.pop(scale)
         parts = _unflattened(reading, store, loc, means, scales)
         store |= {key: (part, real if kind == "locs" else bound) for kind, key, part in parts}
-    parameters, in_lists, formulas = dict[str, Parameter](), _sites_in_lists(store), dict[str, None]()
+    parameters, in_lists, formulas = dict[str, Parameter](), _sites_in_lists(store), list[str]()
     for key, (value, constraint) in store.items():
+        parameter: Parameter
         if (guide := GUIDE_KEY.fullmatch(key)) is None:  # fitted as a point
             site = in_lists.get(key, key.removeprefix("AutoDelta."))
             if not (constraint.name.endswith("._Real") or site.endswith(("weight", "bias"))):  # such as the noise
                 continue
+            parameter = _real(key, value, constraint)
         else:
             site, (means_key, scales_key) = guide[3], _pair_keys(guide)
             if lacking := {means_key, scales_key} - store.keys():
                 raise FormatError(f"It has {key!r} but not {lacking.pop()!r}. Save the whole param store.")
             if key == scales_key:
                 continue
-        if not constraint.name.endswith("._Real"):
-            raise FormatError(
-                f"{key!r} has the constraint {constraint.name}, so it is no weight or bias of an AutoNormal guide. "
-                "Other guides are not supported."
-            )
+            mean, (stored, bound) = _real(key, value, constraint), store[scales_key]
+            meaning = SCALES["published"] if reading.asked == "published" else _scale_of(bound)
+            parameter = meaning.gaussian(mean, stored, scales_key)
+            formulas.append(meaning.formula)
         if site in parameters:
             raise FormatError(f"It describes {site!r} twice. Call pyro.clear_param_store() before training a guide.")
-        parameters[site] = value
-        if guide:
-            stored, bound = store[scales_key]
-            meaning = SCALES["published"] if reading.asked == "published" else _scale_of(bound)
-            parameters[site], formulas[meaning.formula] = meaning.gaussian(value, stored, scales_key), None
+        parameters[site] = parameter
     if not any(GUIDE_KEY.fullmatch(key) or key.startswith("AutoDelta.") for key in store):
         raise FormatError(
             f"It has no keys like 'AutoNormal.locs.<site>', only {list(store)[:4]}. "
             "Train with an AutoNormal guide, which keeps a mean and a scale for each site. For a hand-written guide, "
             "give pfp.from_torch a mapping of variances."
         )
-    formula = LOG_VARIANCE.formula if reading.asked == "published" else " and ".join(formulas)
+    formula = LOG_VARIANCE.formula if reading.asked == "published" else " and ".join(dict.fromkeys(formulas))
     is_as_asked = reading.asked in SCALES and formula == SCALES[reading.asked].formula
     reading.conventions[str(reading.asked) if is_as_asked else "pyro"] = formula
     for site, parameter in parameters.items():
@@ -220,6 +217,15 @@ def _entrywise(constraint: Instance) -> Instance:
     """``constraints.independent`` only groups axes, and leaves each entry's transform as it is."""
     base = constraint.state.get("base_constraint")
     return base if constraint.name.endswith("._IndependentConstraint") and isinstance(base, Instance) else constraint
+
+
+def _real(key: str, value: np.ndarray, constraint: Instance) -> np.ndarray:
+    if not constraint.name.endswith("._Real"):
+        raise FormatError(
+            f"{key!r} has the constraint {constraint.name}, so it is no weight or bias of an AutoNormal guide. "
+            "Other guides are not supported."
+        )
+    return value
 
 
 def _scale_of(constraint: Instance) -> Scale:
