@@ -226,6 +226,14 @@ def add(draw, shape):
 
 
 @proposes()
+def product(draw, shape):
+    if chains := draw.branches(shape, 2):
+        if draw.flag():  # a factor that broadcasts
+            chains[-1] = [*chains[-1], layers.Reduce("mean", draw.one_of(1, -1), keepdims=draw.flag())]
+        return layers.Product(chains)
+
+
+@proposes()
 def concat(draw, shape):
     if chains := draw.branches(shape, draw.integer(2, 3)):
         return layers.Concat(chains, draw.one_of(1, 1, 2, -1))
@@ -356,8 +364,13 @@ def batch_norm(draw, shape):
 @proposes()
 def normalize(draw, shape):
     size = draw.one_of((), shape[:1])
-    mean, std = draw.rng.uniform(-1, 1, size), draw.rng.uniform(0.5, 2, size)
-    return layers.Scale(np.sign(mean) * std) if np.mean(mean) < 0 else layers.Normalize(mean, std)
+    return layers.Normalize(draw.rng.uniform(-1, 1, size), draw.rng.uniform(0.5, 2, size))
+
+
+@proposes()
+def scale(draw, shape):
+    size = draw.one_of((), shape[:1])
+    return layers.Scale(draw.rng.choice([-1, 1], size) * draw.rng.uniform(0.5, 2, size))
 
 
 @proposes()

@@ -9,6 +9,7 @@ from pfplab.layers.activations.prelu import PReLU
 from pfplab.layers.activations.sigmoid import Sigmoid, Tanh
 from pfplab.layers.base import Layer
 from pfplab.layers.containers.linear import Add, Concat, Residual
+from pfplab.layers.containers.product import Product
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
@@ -57,6 +58,7 @@ __all__ = [
     "PReLU",
     "Pad",
     "Permute",
+    "Product",
     "ReLU",
     "ReLU6",
     "Reduce",

@@ -188,6 +188,16 @@ EXAMPLES = {
         (4,),
         lambda x: 2 * x[:, :2, None] - x[:, 2, None, None].relu() + 0.5 * x[:, 3, None, None],
     ),
+    "product": Example(
+        layers.Product([[pick(0, 1), layers.LeakyReLU(0.5)], [pick(2, 3)]]),
+        (3, 4),
+        lambda x: functional.leaky_relu(x[..., :2], 0.5) * x[..., 2:],
+    ),
+    "product-broadcast": Example(
+        layers.Product([[pick(0, 1), layers.Reshape((2, 1))], [pick(2, 3)]]),
+        (4,),
+        lambda x: x[:, :2, None] * x[:, None, 2:],
+    ),
     "concat": Example(layers.Concat([[layers.ReLU()], []]), (3, 2, 2), lambda x: torch.cat([x.relu(), x], 1)),
     "concat-last-axis": Example(layers.Concat([[pick(3)], []], -1), (2, 4), lambda x: x[..., [3, 0, 1, 2, 3]]),
 }

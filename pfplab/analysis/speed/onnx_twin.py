@@ -11,6 +11,7 @@ from pfplab.backend import Parameter, Window
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError, UnavailableError, how_to_install
+from pfplab.layers.containers.base import Container
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 
@@ -148,7 +149,9 @@ class _Graph:
             case layers.Concat():
                 return self.add("Concat", *(self.chain(part, x, shape) for part in layer.parts), axis=layer.axis)
             case layers.Residual() | layers.Add():
-                return self._sum(layer, x, shape)
+                return self._broadcast("Add", layer, layer.coefficients(), x, shape)
+            case layers.Product():
+                return self._broadcast("Mul", layer, (1, 1), x, shape)
         for kind, operator in _PLAIN.items():
             if isinstance(layer, kind):
                 return self.add(operator, x)
@@ -163,14 +166,15 @@ class _Graph:
             out = out if parameter is None else self.add(operator, out, _by_channel(parameter, shape))
         return out
 
-    def _sum(self, layer: layers.Residual | layers.Add, x: str, shape: Shape) -> str:
+    def _broadcast(self, operator: str, layer: Container, scales: tuple[float, ...], x: str, shape: Shape) -> str:
+        """Join the branches of `layer`, each times its scale, with a binary `operator`."""
         out = ""
-        for scale, route in zip(layer.coefficients(), layer.routes().values(), strict=True):
+        for scale, route in zip(scales, layer.routes().values(), strict=True):
             term = self.chain(route, x, shape)
             if missing := len(layer.output_shape(shape)) - len(Network(route, shape).output_shape):
                 term = self.add("Unsqueeze", term, np.arange(1, 1 + missing))
             term = term if scale == 1 else self.add("Mul", term, np.array([scale]))
-            out = self.add("Add", out, term) if out else term
+            out = self.add(operator, out, term) if out else term
         return out
 
     def _reduce(self, layer: layers.Reduce, x: str, shape: Shape) -> str:
