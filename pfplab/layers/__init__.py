@@ -1,6 +1,5 @@
 """Layers, with PyTorch's argument names, defaults and weight layouts."""
 
-from pfplab.layers import traits as traits
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.gelu import GELU
 from pfplab.layers.activations.numerical import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, SiLU, Softplus, TanhGELU

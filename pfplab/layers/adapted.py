@@ -1,13 +1,13 @@
 """Layers that only an adapted pass runs, among a network's own. None of them changes the forward pass."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor, Window
 from pfplab.backend.tensors import total, variance_terms
 from pfplab.checks import Shape, frozen
-from pfplab.layers.base import Layer
+from pfplab.layers.base import Layer, Wrapper
 from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import IDENTITY
 from pfplab.layers.traits.weights import Convolution
@@ -26,7 +26,6 @@ class Marker(Layer):
         return IDENTITY
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Correction(Marker):
     """Multiplies each channel's variance by `gain`."""
 
@@ -43,22 +42,14 @@ class Correction(Marker):
         return Moments(x.mean, var * ops.align(ops.constant(self.gain), var))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class WindowAveragedConv(Layer):
+class WindowAveragedConv(Wrapper):
     """A convolution whose variance uses a kernel's average over the window in place of the kernel.
 
     That is a 1×1 convolution and a box filter. `terms` says for which of `variance_terms`: "weight" averages V in
     V·(m² + v), and "input" averages M² in M²·v.
     """
 
-    layer: Layer
     terms: frozenset[str]
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return self.layer.output_shape(shape)
-
-    def working_size(self, shape: Shape) -> int:
-        return self.layer.working_size(shape)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return self.layer.forward(ops, x)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class _LayerType(ABCMeta):
         return layer
 
 
+@dataclass_transform(eq_default=False)
 class Layer(metaclass=_LayerType):
     """Base class of all layers. A layer is an immutable dataclass whose fields are its arguments.
 
@@ -57,9 +58,12 @@ class Layer(metaclass=_LayerType):
     #: The fields that hold a tuple of layers, or None.
     branch_names: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, is_dataclass: bool = True, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if not is_built_in(cls):
+        if is_built_in(cls):  # a user's class may still get a decorator, so it waits until its first call
+            if is_dataclass:
+                dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        else:
             for name in vars(cls).keys() & {"forward", "moments", "moment_rule"}:
                 setattr(cls, name, explained(getattr(cls, name)))
             if overridden(cls) & FORWARD_METHODS and not overridden(cls) & RULE_METHODS:
@@ -222,6 +226,18 @@ class Layer(metaclass=_LayerType):
             if (value := getattr(self, name)) is not None and brief(value) != brief(default)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Wrapper(Layer):
+    """Stands in for `layer`, and has its shapes."""
+
+    layer: Any
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.layer.output_shape(shape)
+
+    def working_size(self, shape: Shape) -> int:
+        return self.layer.working_size(shape)
 
 
 def has_distributions(layer: Layer) -> bool:

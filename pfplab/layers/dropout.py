@@ -1,7 +1,6 @@
 """Noise on the activations."""
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -12,7 +11,6 @@ from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import Gain
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dropout(Layer):
     """Monte-Carlo dropout, which is always on: zero with probability p, and otherwise x/(1 - p).
 
@@ -49,7 +47,6 @@ class Dropout(Layer):
         return Gain(lambda ops, x: float(self.p < 1), noisy=self.p > 0)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _ChannelDropout(Dropout):
     """Drops whole channels. Each entry has the moments of `Dropout`, and a channel's positions share the noise."""
 
@@ -70,14 +67,12 @@ class _ChannelDropout(Dropout):
         return Gain(lambda ops, x: 1.0, shared=lambda ops, x: [math.sqrt(self.p / (1 - self.p)) * x.mean])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dropout1d(_ChannelDropout):
     """`Dropout` of whole channels of a signal, as ``torch.nn.Dropout1d`` in training. Exact for each output."""
 
     _axes = ("channels", "length")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dropout2d(_ChannelDropout):
     """`Dropout` of whole channels of an image, as ``torch.nn.Dropout2d`` in training. Exact for each output."""
 

@@ -1,6 +1,5 @@
 """Last layers that give a network its task."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -17,7 +16,6 @@ from pfplab.layers.traits.maps import IDENTITY, LinearMap
 NO_NOISE = -80.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GaussianHead(Layer):
     """Makes a network a regressor: y = mean + std·(f + ε), with ε ~ N(0, exp(s)), for each of k targets.
 
@@ -88,7 +86,6 @@ class GaussianHead(Layer):
         return LinearMap(lambda ops, x: self.split(ops, Moments(x))[0].mean * ops.constant(self.std))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class HeteroscedasticHead(GaussianHead):
     """A `GaussianHead` whose input holds k values of f, then k of s, where the noise variance is exp(link(s)).
 
@@ -120,7 +117,6 @@ class HeteroscedasticHead(GaussianHead):
         return targets
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class BernoulliHead(Layer):
     """Makes each output the logit of a label that is present or absent, and leaves it as it is.
 
@@ -142,7 +138,6 @@ class BernoulliHead(Layer):
         return IDENTITY
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ValuesHead(Reshaping):
     """Says that the outputs are no logits, and leaves them as they are. The network has moments, but no prediction.
 

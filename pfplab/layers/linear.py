@@ -4,7 +4,6 @@ import copy
 import functools
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +22,6 @@ from pfplab.layers.traits.weights import Convolution, CorrelatedMatrix, Matrix
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Linear(Layer):
     """A weighted sum of the inputs, plus a bias.
 
@@ -78,7 +76,6 @@ class Linear(Layer):
         self._set(weight=weight, bias=bias)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dense(Linear):
     """x·Wᵀ + b over the last axis, as ``torch.nn.Linear``. The rule is exact; see `Linear`.
 
@@ -180,7 +177,6 @@ class Dense(Linear):
         return np.allclose(contract(x, weight), x @ (scale * weight.take(source, mode="clip")), 1e-6, 0)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Conv(Linear):
     """A convolution over the axes that a subclass names."""
 
@@ -240,7 +236,6 @@ class Conv(Linear):
         return Convolution(self.weight, self.bias, window=self.window, groups=self.groups)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Conv2d(Conv):
     """A convolution, as ``torch.nn.Conv2d``.
 
@@ -260,7 +255,6 @@ class Conv2d(Conv):
     _also_takes = (Tied,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Conv1d(Conv):
     """A convolution of signals of shape (channels, length), as ``torch.nn.Conv1d``. Its rule is that of `Conv2d`.
 

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from dataclasses import dataclass
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import MAX_CLASSES, POINTS, sobol_points
@@ -16,7 +15,6 @@ from pfplab.layers.traits.maps import Coupled
 _SMALL, _TERMS = 0.25, 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Layer):
     """``exp(xₖ) / Σⱼ exp(xⱼ)`` along one axis.
 

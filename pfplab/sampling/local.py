@@ -1,33 +1,24 @@
 """The local reparameterisation: draw a layer's outputs instead of its weights (Kingma, Salimans and Welling, 2015)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
+from pfplab.layers.base import Wrapper
 from pfplab.network import Network, Path, layer_inputs
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LocalLinear(Layer):
+class LocalLinear(Wrapper):
     """A dense or convolution layer whose only random parameter is a standard normal number for each output."""
 
-    layer: Layer
     noise: Gaussian
 
     parameter_names = ("noise",)
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return self.layer.output_shape(shape)
-
-    def working_size(self, shape: Shape) -> int:
-        return self.layer.working_size(shape)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         ops.enter(self.layer)

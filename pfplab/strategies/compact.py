@@ -6,7 +6,6 @@ independent, which matters the less the larger the layer is.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
+from pfplab.layers.base import Wrapper
 from pfplab.layers.linear import Linear
 from pfplab.network import Network, Path, layer_inputs
 
@@ -91,32 +91,23 @@ class _OnlySampled(Layer):
         raise NotImplementedError("It is only sampled.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Flipout(_OnlySampled):
-    """One draw's `offset` from the `mean` weights, under random signs for the input and the output channels.
+class _Flipout(Wrapper, _OnlySampled):
+    """One draw's `offset` from the mean weights of `layer`, under random signs for the input and the output channels.
 
     All positions share the signs, so each draw is one ordinary kernel (Wen et al., 2018). It takes twice the work.
     """
 
-    mean: Any
     offset: Any
     before: Discrete
     after: Discrete
 
     parameter_names = ("before", "after")
 
-    def output_shape(self, shape: Shape) -> Shape:
-        return self.mean.output_shape(shape)
-
-    def working_size(self, shape: Shape) -> int:
-        return self.mean.working_size(shape)
-
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         noise = self.offset.forward(ops, x * self.offset.align_bias(ops, ops.draw(self.before), x))
-        return self.mean.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
+        return self.layer.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _LocalKronecker(_OnlySampled):
     """Draws a dense layer's outputs, which are independent along the left basis of its `KroneckerGaussian`."""
 
@@ -125,7 +116,7 @@ class _LocalKronecker(_OnlySampled):
     noise: Gaussian
 
     parameter_names = ("bias", "noise")
-    _takes_correlated = True
+    _also_takes = (Correlated,)
 
     def output_shape(self, shape: Shape) -> Shape:
         return self.noise.shape
@@ -138,7 +129,6 @@ class _LocalKronecker(_OnlySampled):
         return out if self.bias is None else out + ops.align(ops.draw(self.bias), out)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _RotatedDropout(_OnlySampled):
     """Dropout by fixed `uniform` numbers, to which each draw adds a `rotation` for each channel, modulo 1."""
 

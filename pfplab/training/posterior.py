@@ -24,7 +24,6 @@ from pfplab.training.start import INITIAL_STD, unit_of
 _STATISTICS = ("running_mean", "running_var")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TrainingBatchNorm(TrackingBatchNorm):
     """Tracks its statistics in the rule too, where a channel's variance includes that of its entries."""
 

@@ -1,7 +1,7 @@
 """Fit one candidate pass to sampled variances: a gain for each channel, and the features' correlation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,6 @@ def _normalised(values: np.ndarray, axis: int | tuple[int, int]) -> np.ndarray:
     return values / np.where(lengths > 0, lengths, 1)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _GainFitter(Marker):
     """Fits and applies the `Correction` that gives each channel its `sampled` variance, averaged over the examples.
 

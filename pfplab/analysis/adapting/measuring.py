@@ -74,7 +74,6 @@ def measure(
     return {path: at(path) for path in places}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Tap(Marker):
     seen: list[Tensor] = field(default_factory=list)
 
@@ -83,7 +82,6 @@ class _Tap(Marker):
         return x
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Tapped(Layer):
     """Runs `layers`, and gives the `size` entries at `places` side by side."""
 

@@ -1,6 +1,6 @@
 """The published form of the linear rule, which is here to be timed."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from pfplab.backend import Backend, Moments
 from pfplab.backend.tensors import total
@@ -11,7 +11,6 @@ from pfplab.layers.linear import Linear
 from pfplab.network import Network
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Raw(Linear):
     def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> object:
         if x.var is None or weight.var is None:

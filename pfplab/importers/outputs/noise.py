@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,6 @@ def meaning_of(name: str) -> str | None:
     return _NAMES.get("".join(word for word in re.split(r"[\W_]+", name.lower()) if word not in _FILLERS))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Formula(Layer):
     """A traced function without a moment rule, such as exp. It must end up in the link of the head."""
 

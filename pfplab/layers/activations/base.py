@@ -16,7 +16,7 @@ from pfplab.layers.subclassing import FORWARD_METHODS, is_older, overridden
 from pfplab.layers.traits.linearisation import Structure
 
 
-class Elementwise(Layer):
+class Elementwise(Layer, is_dataclass=False):  # so that a user's subclass may be a frozen dataclass or a plain one
     """A function of each entry alone.
 
     Subclasses write ``forward(self, ops, x)``. That is enough, since the moments then come from quadrature. A

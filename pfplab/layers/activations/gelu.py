@@ -1,7 +1,6 @@
 """The Gaussian error linear unit."""
 
 import math
-from dataclasses import dataclass
 
 from pfplab.backend import Backend, Tensor
 from pfplab.layers.activations.base import Elementwise
@@ -15,7 +14,6 @@ _SERIES = tuple((-0.5) ** k / (math.factorial(k) * (2 * k + 1) * math.sqrt(2 * m
 _SERIES_LIMIT = 1.5
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GELU(Elementwise):
     """x·Φ(x) (Hendrycks and Gimpel, 2016), without the tanh approximation.
 

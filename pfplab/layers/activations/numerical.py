@@ -1,7 +1,6 @@
 """Activations that have only a forward pass. Their moments come from the quadrature of `Elementwise`."""
 
 import math
-from dataclasses import dataclass
 
 from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_number
@@ -13,7 +12,6 @@ from pfplab.layers.activations.sigmoid import sigmoid
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SiLU(Elementwise):
     """x·sigmoid(x), which is also called swish."""
 
@@ -21,7 +19,6 @@ class SiLU(Elementwise):
         return x * sigmoid(ops, x)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TanhGELU(Elementwise):
     """x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³))), as ``torch.nn.GELU(approximate="tanh")``."""
 
@@ -30,7 +27,6 @@ class TanhGELU(Elementwise):
         return x * sigmoid(ops, math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ELU(Elementwise):
     """x where it is positive, and `alpha`·(exp(x) - 1) elsewhere."""
 
@@ -43,7 +39,6 @@ class ELU(Elementwise):
         return _elu(ops, x, self.alpha)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SELU(Elementwise):
     """1.0507 times `ELU` with an alpha of 1.6733 (Klambauer et al., 2017)."""
 
@@ -51,7 +46,6 @@ class SELU(Elementwise):
         return _SELU_SCALE * _elu(ops, x, _SELU_ALPHA)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Softplus(Elementwise):
     """ln(1 + exp(`beta`·x))/`beta`, and x itself where `beta`·x exceeds `threshold`."""
 
@@ -71,7 +65,6 @@ class Softplus(Elementwise):
         return ops.where(scaled > self.threshold, x, (ops.where(scaled > 0, scaled, 0.0) + rest) / self.beta)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Mish(Elementwise):
     """x·tanh(softplus(x)) (Misra, 2019)."""
 
@@ -81,7 +74,6 @@ class Mish(Elementwise):
         return x * (excess / (excess + 2))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Hardswish(Elementwise):
     """x·ReLU6(x + 3)/6."""
 
@@ -89,7 +81,6 @@ class Hardswish(Elementwise):
         return x * (_clipped(ops, x + 3, 0.0, 6.0) / 6)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ReLU6(Elementwise):
     """x, clipped to the range from 0 to 6."""
 
@@ -97,7 +88,6 @@ class ReLU6(Elementwise):
         return _clipped(ops, x, 0.0, 6.0)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Hardtanh(Elementwise):
     """x, clipped to the range from `min_val` to `max_val`."""
 

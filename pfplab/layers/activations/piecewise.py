@@ -1,14 +1,11 @@
 """The piecewise linear activation functions, whose rules are exact."""
 
-from dataclasses import dataclass
-
 from pfplab.backend import Backend, Tensor
 from pfplab.checks import as_number
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.normal import share_above_zero, standard_distance
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ReLU(Elementwise):
     """max(x, 0).
 
@@ -29,7 +26,6 @@ class ReLU(Elementwise):
         return {"kink": 1.0}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class LeakyReLU(Elementwise):
     """x where it is positive, and `negative_slope` times x elsewhere.
 
@@ -58,7 +54,6 @@ class LeakyReLU(Elementwise):
         return {"kink": 1 - self.negative_slope}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Sign(Elementwise):
     """-1, 0 or 1.
 

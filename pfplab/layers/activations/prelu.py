@@ -1,6 +1,6 @@
 """The leaky ReLU whose slope is a parameter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -14,7 +14,6 @@ from pfplab.layers.arguments import as_parameter
 from pfplab.layers.traits.linearisation import Structure
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class PReLU(Elementwise):
     """x where it is positive, and `weight` times x elsewhere, as ``torch.nn.PReLU``.
 

@@ -1,7 +1,6 @@
 """The logistic function and the hyperbolic tangent, which share a rule."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ _MIXTURE = ((0.42866, 0.0, 1.51518), (0.49666, 0.0, 3.91037), (0.07468, 0.0, 9.3
 _SQUARE_MIXTURE = ((0.45492, 0.53262, 1.07273), (0.49371, 1.24979, 2.48778), (0.05137, 2.72823, 5.50553))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Sigmoid(Elementwise):
     """1/(1 + exp(-x)).
 
@@ -59,7 +57,6 @@ class Sigmoid(Elementwise):
         return with_covariance(ops, point.out, curve.linearised(point).covariance(x))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tanh(Elementwise):
     """tanh(x) = 2·sigmoid(2x) - 1. The rule is `Sigmoid`'s accurate one, which is not exact."""
 

@@ -5,7 +5,6 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +19,6 @@ from pfplab.layers.traits.maps import General
 Branch = tuple[Layer, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Container(Layer):
     """Computes ``merge(f₁(x), f₂(x), ...)`` for branches f. A subclass gives the merge's rule and linearisation."""
 
@@ -69,7 +67,6 @@ class Container(Layer):
         return known[shape]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ListedContainer(Container):
     """Any number of branches in one field. Paths call them "branch0", "branch1" and so on."""
 

@@ -5,7 +5,6 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -20,7 +19,6 @@ from pfplab.layers.containers.base import Branch, Container, ListedContainer, br
 from pfplab.layers.traits.linearisation import Linearisation, Point
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _LinearMerge(Container):
     """Computes ``join(c₁·f₁(x), c₂·f₂(x), ...)`` for branches f and fixed coefficients c.
 
@@ -73,7 +71,6 @@ class _LinearMerge(Container):
         return len(set(shapes)) > 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Residual(_LinearMerge):
     """``shortcut(x) + scale · body(x)``.
 
@@ -117,7 +114,6 @@ class Residual(_LinearMerge):
         return body
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Add(ListedContainer, _LinearMerge):
     """``Σ scales[i] · terms[i](x)``, with variance ``Σ scales[i]²·vᵢ``: exact if the terms are uncorrelated.
 
@@ -150,7 +146,6 @@ class Add(ListedContainer, _LinearMerge):
         return broadcast_shape(shapes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Concat(ListedContainer, _LinearMerge):
     """The results of several branches, side by side. Exact.
 

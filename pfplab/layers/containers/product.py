@@ -1,7 +1,6 @@
 """The product of two branches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -13,7 +12,6 @@ from pfplab.layers.containers.base import Branch, ListedContainer, broadcast_sha
 from pfplab.layers.traits.linearisation import Linearisation, Point
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Product(ListedContainer):
     """``factors[0](x) · factors[1](x)``, entry by entry, as in a gate.
 

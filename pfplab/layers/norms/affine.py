@@ -1,7 +1,6 @@
 """The scale and the shift of each channel with which every norm ends."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -26,7 +25,6 @@ def affine_effects(ops: Backend, x: Tensor, scale: Moments, shift: Moments) -> l
     return [by * ops.sqrt(part.var) for part, by in ((scale, x), (shift, 0 * x + 1)) if part.var is not None]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Affine(Layer):
     """A norm's own `weight` and `bias`, flattened to one for each channel."""
 

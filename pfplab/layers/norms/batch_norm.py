@@ -18,7 +18,6 @@ from pfplab.layers.traits.maps import Gain
 from pfplab.moments import Accumulator, moments_over
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BatchNorm(Layer):
     """weight·(x - running_mean)/√(running_var + eps) + bias for each channel, as ``torch.nn.BatchNorm2d`` in eval mode.
 
@@ -172,7 +171,6 @@ class BatchNorm(Layer):
         return x
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TrackingBatchNorm(BatchNorm):
     """Stands in for a `BatchNorm` in PyTorch: it uses each batch's moments, and updates its statistics in place."""
 

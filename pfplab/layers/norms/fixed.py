@@ -1,6 +1,5 @@
 """Layers that shift and scale each channel."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -11,7 +10,6 @@ from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import Gain
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Normalize(Layer):
     """(x - mean)/std, the preprocessing that a network was trained with. Exact: v' = v/std².
 
@@ -54,7 +52,6 @@ class Normalize(Layer):
         return 1 / ops.align(ops.constant(self.std), x)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scale(Layer):
     """factor·x, for a fixed factor that may be negative or zero, such as a mask. Exact: v' = factor²·v.
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -20,11 +19,10 @@ from pfplab.moments import centre
 
 
 class _Norm(Layer):
-    """Standardises runs of an example's entries, and then scales and shifts each entry."""
+    """Standardises runs of an example's entries, and then scales and shifts each entry.
 
-    weight: Any
-    bias: Any
-    eps: float
+    Subclasses have the fields ``weight``, ``bias`` and ``eps``.
+    """
 
     parameter_names = ("weight", "bias")
 
@@ -36,7 +34,7 @@ class _Norm(Layer):
     def _first_axis(self, rank: int) -> int:
         """The axis of a batch at which those of the parameters start."""
 
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+    def forward(self: Any, ops: Backend, x: Tensor) -> Tensor:
         out, axis = self._steps(tuple(x.shape[1:]))[0].forward(ops, x), self._first_axis(len(x.shape))
         if self.weight is not None:
             out = out * ops.align(ops.draw(self.weight), x, axis)
@@ -50,7 +48,7 @@ class _Norm(Layer):
     def structure(self, shape: Shape) -> Structure:
         return in_sequence(self._steps(shape))
 
-    def _check(self, shape: Shape | None) -> None:
+    def _check(self: Any, shape: Shape | None) -> None:
         """Store the parameters, which must have `shape`, or else be vectors of one length."""
         name = type(self).__name__
         self._set(eps=as_number(self.eps, f"{name}'s eps", minimum=0))
@@ -64,7 +62,6 @@ class _Norm(Layer):
                 raise InputError(f"{name}'s {field} must have shape {wanted}, but has shape {value.shape}.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class LayerNorm(_Norm):
     """weight·(x - μ)/√(s² + eps) + bias, with μ and s² over the last axes, as ``torch.nn.LayerNorm``.
 
@@ -105,7 +102,6 @@ class LayerNorm(_Norm):
         return standardise, Reshape((-1, size)), swap, affine, swap, Reshape(shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GroupNorm(_Norm):
     """weight·(x - μ)/√(s² + eps) + bias, with μ and s² over each group of channels, as ``torch.nn.GroupNorm``.
 
@@ -142,7 +138,6 @@ class GroupNorm(_Norm):
         return Standardise(math.prod(shape) // self.num_groups, self.eps), Affine(self.weight, self.bias)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Standardise(Layer):
     """(x - μ)/√S with S = s² + eps, for each run of `size` entries in row-major order.
 

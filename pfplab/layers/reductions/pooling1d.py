@@ -1,7 +1,6 @@
 """Pooling of signals, which is that of images with one row."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -16,7 +15,6 @@ from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import LinearMap, in_sequence
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Pool1d(Layer):
     """PyTorch's pooling geometry. Subclasses add the field ``ceil_mode``."""
 
@@ -62,7 +60,6 @@ class _Pool1d(Layer):
         return (1, self.kernel_size), (1, self.stride), (0, self.padding)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class MaxPool1d(_Pool1d):
     """The maximum of each window, as ``torch.nn.MaxPool1d``. The arguments and the rules are those of `MaxPool2d`."""
 
@@ -83,7 +80,6 @@ class MaxPool1d(_Pool1d):
         return in_sequence((Reshape(_one_row(shape)), self.on_images, Reshape(self.output_shape(shape))))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AvgPool1d(_Pool1d):
     """The average of each window, as ``torch.nn.AvgPool1d``. Exact. The arguments are those of `AvgPool2d`."""
 

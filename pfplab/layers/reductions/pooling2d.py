@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,6 @@ from pfplab.layers.traits.linearisation import Map, Structure
 from pfplab.layers.traits.maps import Coupled, LinearMap
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Pool2d(Layer):
     """PyTorch's pooling geometry. Subclasses add the field ``ceil_mode``, and may add ``dilation``."""
 
@@ -75,7 +74,6 @@ class _Pool2d(Layer):
         return max(unfolded, shape[0] * math.prod(self.window(shape).padded(shape)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class MaxPool2d(_Pool2d):
     """The maximum of each window, as ``torch.nn.MaxPool2d``.
 
@@ -143,7 +141,6 @@ class MaxPool2d(_Pool2d):
         return transpose, ops.sum(chances * chances * var, (-2, -1))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AvgPool2d(_Pool2d):
     """The average of each window, as ``torch.nn.AvgPool2d``. The rule is exact.
 
@@ -195,7 +192,6 @@ class AvgPool2d(_Pool2d):
         return NumpyBackend().windows(counted, replace(window, padding=(rows, columns)), 0.0).sum((-2, -1))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GlobalAvgPool2d(Layer):
     """The average of each channel, kept as 1×1, as ``torch.nn.AdaptiveAvgPool2d(1)``. The rule is exact."""
 

@@ -1,7 +1,6 @@
 """Reductions over any axes but the batch."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -29,7 +28,6 @@ _IDENTITIES = {"sum": 0.0, "prod": 1.0}
 _FRACTION_TERMS = 24
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Layer):
     """Reduce axes of each example, as the NumPy function named `op` does.
 

@@ -1,18 +1,16 @@
 """A layer that reorders axes."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Tensor
 from pfplab.checks import Shape, as_shape
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer
+from pfplab.layers.shapes.reshape import Rearranging
 from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import IDENTITY, LinearMap
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Permute(Layer):
+class Permute(Rearranging):
     """Reorder the axes, as ``torch.permute``. Exact.
 
     Parameters
@@ -35,9 +33,6 @@ class Permute(Layer):
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.transpose(x, self.dims)
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
 
     def structure(self, shape: Shape) -> Structure:
         inverse = tuple(self.dims.index(axis) for axis in range(len(self.dims)))

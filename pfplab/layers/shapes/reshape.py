@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_shape
@@ -13,8 +12,14 @@ from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import IDENTITY, LinearMap
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Reshaping(Layer):
+class Rearranging(Layer):
+    """Each output is one of the inputs, or zero, so the variances move as the means do."""
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
+
+
+class Reshaping(Rearranging):
     """Gives the entries of an example another shape, in row-major order."""
 
     @abstractmethod
@@ -23,16 +28,12 @@ class Reshaping(Layer):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return ops.reshape(x, (x.shape[0], *self.output_shape(tuple(x.shape[1:]))))
 
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
-
     def structure(self, shape: Shape) -> Structure:
         if self.output_shape(shape) == shape:
             return IDENTITY
         return LinearMap(self.forward, lambda ops, dy: ops.reshape(dy, (dy.shape[0], *shape)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Flatten(Reshaping):
     """Join all axes but the batch, in row-major order. Exact."""
 
@@ -40,7 +41,6 @@ class Flatten(Reshaping):
         return (math.prod(shape),)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Reshaping):
     """Give each example another shape, in row-major order. Exact.
 

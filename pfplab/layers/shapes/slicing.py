@@ -2,24 +2,22 @@
 
 import numbers
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Tensor
 from pfplab.backend.transposes import padded
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.layers.base import Layer
+from pfplab.layers.shapes.reshape import Rearranging
 from pfplab.layers.traits.linearisation import Structure
 from pfplab.layers.traits.maps import IDENTITY, LinearMap
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*))?")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Slice(Layer):
+class Slice(Rearranging):
     """Keep ``x[index]``. Exact.
 
     Parameters
@@ -48,9 +46,6 @@ class Slice(Layer):
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return x[self._spelt_out(tuple(x.shape[1:]))]
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
 
     def structure(self, shape: Shape) -> Structure:
         if self.output_shape(shape) == shape:
@@ -85,8 +80,7 @@ class Slice(Layer):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Pad(Layer):
+class Pad(Rearranging):
     """Surround an example with zeros that have no variance, as ``torch.nn.functional.pad``. Exact.
 
     Parameters
@@ -121,9 +115,6 @@ class Pad(Layer):
         for axis, (before, after) in enumerate(self.widths(tuple(x.shape[1:])), 1):
             x = padded(ops, x, axis, before, after)
         return x
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
 
     def structure(self, shape: Shape) -> Structure:
         return LinearMap(self.forward, Pad([-width for width in self.pad]).forward) if any(self.pad) else IDENTITY
