@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pfplab as pfp
 from pfplab import layers
 from pfplab.backend import Moments, NumpyBackend
+from pfplab.layers.traits.linearisation import Point
 from pfplab.training.backend import TorchBackend
 from tests.support import assert_matches_draws, on_both_paths, random_conv, random_dense, run_compiled
 
@@ -27,7 +28,8 @@ def assert_is_map(layer, function, shape):
     assert_array_equal(layer.forward(ops, x), expected.detach())
     dy = rng.normal(size=expected.shape)
     (gradient,) = torch.autograd.grad(expected, leaf, torch.tensor(dy))
-    assert_array_equal(layer.structure(shape).transpose(ops, dy[:, None], Moments(x))[:, 0], gradient)
+    (pull,) = layer.structure(shape).linearised(Point(ops, layer.moments, [Moments(x, 0 * x)])).pull
+    assert_array_equal(pull(dy[:, None])[:, 0], gradient)
 
 
 @settings(max_examples=150)

@@ -85,7 +85,7 @@ class Linearisation:
     Attributes
     ----------
     pull : sequence of callable
-        For each input, Jᵢᵀ: from sensitivities to the output to those to that input.
+        For each input, Jᵢᵀ: from sensitivities to the output to those to that input, which must have a variance.
     push : callable
         Σ Jᵢ·dᵢ, for directions dᵢ of every input.
     independent : callable
