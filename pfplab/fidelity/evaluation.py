@@ -91,7 +91,7 @@ class Evaluation:
 def evaluate(result: Gaussian | np.ndarray, keep: bool = False) -> Any:
     """What a comparison needs of a pass's result or of draws. `keep` is as for `summarize`."""
     if head_to_predict(result).is_continuous:
-        return predict(result)
+        return predict(result)._for_comparing()
     return Evaluation(result, predict(result)) if isinstance(result, Gaussian) else summarize(result, keep)
 
 

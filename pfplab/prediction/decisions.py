@@ -92,8 +92,8 @@ class DecisionHead(TaskHead):
         self._check_origin(result)
         is_mixture = hasattr(result, "_stacked")
         outputs = result._stacked if is_mixture else result
-        outputs = outputs if self.activation is None else self.before_activation(outputs)
-        return _checked(result._points(outputs) if is_mixture else outputs, len(self.shape) or 1)
+        outputs = _checked(outputs if self.activation is None else self.before_activation(outputs), self.rank)
+        return result._points(outputs) if is_mixture else outputs
 
     def before_activation(self, result: Any) -> Any:
         """The logits behind a result that holds the `activation` of them."""

@@ -76,6 +76,11 @@ class Head:
         return self.name is not None
 
     @property
+    def rank(self) -> int:
+        """How many axes one example's result has. The head of plain values knows no shape, and takes vectors."""
+        return len(self.shape) or 1
+
+    @property
     def name_count(self) -> int:
         """How many classes, labels or targets there are."""
         return 0

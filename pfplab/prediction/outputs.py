@@ -51,7 +51,7 @@ class HeadGaussian(Gaussian):
         return self._head.scale_share
 
     def __getitem__(self, index: Any) -> Gaussian:
-        names, paired = _selected(self._names, self.shape, index), self._paired
+        names, paired = _selected_names(self, index), self._paired
         moments = vars(super().__getitem__(index))
         return HeadGaussian(self._head, names, None if paired is None else paired[index], **moments)
 
@@ -80,7 +80,7 @@ class HeadDraws(np.ndarray):
             part = part.view()  # as in `of`
             if self._paired is not None and self._paired.shape == self.shape:
                 part._paired = self._paired[index]
-            part._names = _selected(self._names, self.shape, index)
+            part._names = _selected_names(self, index)
         return part
 
     def __array_finalize__(self, source: Any) -> None:
@@ -93,7 +93,7 @@ class HeadDraws(np.ndarray):
         return self._derived(super().__array_function__(func, types, args, kwargs))
 
     def _derived(self, value: Any) -> Any:
-        are_draws = type(value) is np.ndarray and value.ndim == len(self._head.shape) + 2 and value.dtype.kind == "f"
+        are_draws = type(value) is np.ndarray and value.ndim == self._head.rank + 2 and value.dtype.kind == "f"
         if not (are_draws and self._head.is_stated):
             return value
         draws = self.of(value, self._head)
@@ -135,12 +135,14 @@ def in_float64(x: Gaussian | Moments) -> Moments:
     return Moments(*(None if part is None else np.asarray(part, np.float64) for part in (x.mean, x.var, x.cov)))
 
 
-def _selected(names: Names | None, shape: Shape, index: Any) -> Names | None:
-    """The names of the columns that `index` leaves of an array of `shape`."""
-    if not names or shape[-1:] != (len(names),):  # such as the two classes of one logit
+def _selected_names(result: HeadGaussian | HeadDraws, index: Any) -> Names | None:
+    """The names that `index` leaves. They run along the first axis of an example."""
+    names, rank = result._names, result._head.rank
+    if not names or result.shape[-rank:][:1] != (len(names),):  # such as the two classes of one logit
         return names
-    columns = np.broadcast_to(np.arange(len(names), dtype=np.min_scalar_type(len(names))), shape)[index]
-    if not columns.ndim or not columns.size:
+    numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names))).reshape(-1, *[1] * (rank - 1))
+    columns = np.broadcast_to(numbers, result.shape)[index]
+    if columns.ndim < rank or not columns.size:
         return None
-    first = columns[(0,) * (columns.ndim - 1)].tolist()
+    first = columns.swapaxes(-rank, -1)[(0,) * (columns.ndim - 1)].tolist()
     return tuple(names[k] for k in first) if len(set(first)) == len(first) else None

@@ -48,7 +48,7 @@ def predict(
     """
     head = head_to_predict(logits, task, noise)
     if isinstance(logits, DrawnGaussian):
-        is_one_example = len(logits.shape) == (len(head.shape) or 1)
+        is_one_example = len(logits.shape) == head.rank
         logits = logits.unedited_draws()[:, None] if is_one_example else logits.unedited_draws()
         if link != "sobol" and isinstance(head, DecisionHead):  # a closed form takes the moments of the logits
             moments, plain = DrawnGaussian(np.asarray(head.logits(logits))), Head(names=getattr(logits, "_names", None))

@@ -54,6 +54,10 @@ class Rows(TabularResult):
     def _full_table(self) -> "pd.DataFrame":
         """The table that ``pfplab predict`` writes."""
 
+    def _for_comparing(self) -> "Rows":
+        """Itself, or for real values with more axes a `RegressionPrediction` with a target for each entry."""
+        return self
+
     def _scores(self, y: Any) -> dict[str, float]:
         return {name: metric.function(self, y) for name, metric in self._metrics.items() if metric.function}
 

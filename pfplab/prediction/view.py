@@ -1,5 +1,6 @@
 """How the explorer and plots put a task's predictions into words and bars."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,12 @@ class View:
         if names is not None and (isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count):
             raise InputError(f"classes must list a name for each of the network's {count} {self.things}.")
         self.names = [str(name) for name in (range(count) if names is None else names)]
-        self.row_names = self.names[-head.shape[0] :]  # the one logit of two classes is that of the second
+        self.row_names = self.of_outputs(self.names, math.prod(head.shape))
+
+    @staticmethod
+    def of_outputs(names: Sequence[str], outputs: int) -> list[str]:
+        """The name of each of so many `outputs`, or its number if the `names` are not theirs."""
+        return list(names if len(names) == outputs else map(str, range(outputs)))
 
     def weights(self, p: Any) -> np.ndarray:
         """How much each output matters to the first example, for choosing those to show."""

@@ -1,12 +1,12 @@
 """The result of sampling first and propagating afterwards."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pfplab.checks import Shape, check_size
 from pfplab.distributions.gaussian import Gaussian, covariance_root
-from pfplab.errors import InputError
 from pfplab.names import Names
 from pfplab.sampling.noise import Noise
 
@@ -66,15 +66,13 @@ class Mixture:
 
     def _points(self, logits: Gaussian) -> np.ndarray:
         """Equally likely points of the components' stacked `logits`. Each takes its own run of one Sobol sequence."""
-        if len(self.shape) != 2:
-            raise InputError(f"The logits must have shape (batch, classes), but have shape {self.shape}.")
-        n, (size, classes) = self._n, self.shape
+        n, size, classes = self._n, self.shape[0], math.prod(self.shape[1:])
         each = max(_POINTS_EACH, 1 << ((_POINTS - 1) // n).bit_length())
         check_size((n * each, size, classes), "The array of the mixture's points")
         normal = Noise(0, "sobol").normal(0, range(n * each), (classes,)).reshape(n, 1, each, classes)
         if logits.cov is None:
-            points = normal * self._by_draw(logits.std)[:, :, None]
+            points = normal * logits.std.reshape(n, size, 1, classes)
         else:
             points = normal @ self._by_draw(covariance_root(logits.cov)).swapaxes(2, 3)
-        points += self._by_draw(logits.mean)[:, :, None]
-        return points.swapaxes(1, 2).reshape(n * each, size, classes)
+        points += logits.mean.reshape(n, size, 1, classes)
+        return points.swapaxes(1, 2).reshape(n * each, *self.shape)

@@ -49,10 +49,11 @@ def logits(name: str, results: Evaluations, index: int, ax: Axes) -> None:
             f"index must be below {draws.shape[1]}, the number of {name} examples whose draws were kept, "
             f"but is {index}. Compare a later example on its own."
         )
-    moments, names = results[PFP].logits[index], results[PFP].prediction.class_names
-    classes = names and names[-draws.shape[2] :]  # a binary task's one logit is that of the second class
-    plots.logits(moments.mean, moments.var, draws[:, index], ax=ax, classes=classes)
-    ax.set_ylabel(head_to_predict(results[PFP].logits).view.row_title)
+    logits, names, draws = results[PFP].logits, results[PFP].prediction.class_names, draws[:, index]
+    head, draws = head_to_predict(logits), draws.reshape(len(draws), -1)
+    shown = names and head.view.of_outputs(names, draws.shape[1])
+    plots.logits(logits.mean[index].ravel(), logits.var[index].ravel(), draws, ax=ax, classes=shown)
+    ax.set_ylabel(head.view.row_title)
     ax.set_title(f"Logits of {name} example {index}", parse_math=False)
 
 

@@ -36,7 +36,7 @@ def judge_width(net: Network, sampled: Evaluation | RegressionPrediction, x: Bat
     if n < _FEWEST_DRAWS or (isinstance(x, Gaussian) and x.var.any()):  # an input's noise is no fault of the posterior
         return Width()
     rows = slice(None, None, math.ceil(len(y) / _MOST_EXAMPLES))
-    mean: Any = predict(_mean_network(net, mean_of(x)[rows]))
+    mean = predict(_mean_network(net, mean_of(x)[rows]))._for_comparing()
     drawn, y = prediction_of(sampled)[rows], y[rows]
     has_dropout = any(isinstance(layer, Dropout) and layer.p for _, layer in net.walk())
     remedy = (

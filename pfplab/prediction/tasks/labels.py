@@ -1,6 +1,7 @@
 """The tasks "multilabel" and "binary": labels that are each present or absent, with a logit for each."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -119,6 +120,11 @@ class LabelPrediction(Probabilities):
 
 class BinaryView(View):
     row_title = "Label"
+
+    @staticmethod
+    def of_outputs(names: Sequence[str], outputs: int) -> list[str]:
+        """The one logit of two classes is that of the second."""
+        return list(names[-outputs:])
 
 
 class LabelsView(BinaryView):

@@ -39,8 +39,11 @@ class Screen:
         weights = map(view.weights, predictions.values())
         rows = np.array([target]) if view.is_one_at_a_time else shown_classes(np.max([*weights], axis=0))
         passes = {PFP: result.logits, PINNED: result.pinned_logits}
-        shown = {name: unchecked(g.mean[0, rows], g.var[0, rows]) for name, g in passes.items() if g is not None}
-        self._outputs.show_outputs([view.row_names[k] for k in rows], shown, np.asarray(result.draws)[:, 0, rows])
+        shown = {
+            name: unchecked(g.mean.ravel()[rows], g.var.ravel()[rows]) for name, g in passes.items() if g is not None
+        }
+        draws = np.asarray(result.draws).reshape(s.draws, -1)[:, rows]
+        self._outputs.show_outputs([view.row_names[k] for k in rows], shown, draws)
         answers = {method: view.answer(prediction, rows) for method, prediction in predictions.items()}
         y = None if edit.source.y is None else edit.source.y[edit.index]
         example = edit.source.name + f", number {edit.index}" * (len(edit.source.x) > 1)
