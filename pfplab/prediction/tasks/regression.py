@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -230,11 +231,11 @@ class RegressionHead(TaskHead):
         error = squared_errors()
         return self.layer.with_fields({"log_var": np.log(np.where(np.isfinite(error) & (error > 0), error, 1))})
 
-    @property
+    @cached_property
     def _std(self) -> np.ndarray:
         return self.layer.std.astype(np.float64)
 
-    @property
+    @cached_property
     def _link(self) -> Link:
         """The steps from `_noise_output` to the logarithm of the noise variance, in the targets' units."""
         return self.layer.link and (*self.layer.link, ("add", 2 * np.log(self._std)))
