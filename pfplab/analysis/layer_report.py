@@ -1,16 +1,13 @@
 """What `check_layer` found."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from pfplab.layers import Layer
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 MOMENTS = ("mean", "variance")
 #: Errors of this relative size are float64's own.
@@ -58,8 +55,6 @@ class LayerCheck(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each moment at each point, the worst first."""
-        import pandas as pd
-
         moment, var, mean = np.meshgrid(MOMENTS, self.variances, self.means, indexing="ij")
         columns = {
             **{"input_mean": mean, "input_var": var, "moment": moment, "rule": self.rule, "sampled": self.sampled},

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,10 +25,8 @@ from pfplab.prediction import predict
 from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.results.base import TabularResult
+from pfplab.results.lazy import pd
 from pfplab.sampling.draws import sample
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: Factors are sought from 1 / LIMIT to LIMIT.
 LIMIT = 100.0
@@ -63,8 +61,6 @@ class Fit(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each factor."""
-        import pandas as pd
-
         names = [key if isinstance(key, str) else f"layer {'.'.join(map(str, key))}" for key in self.factors]
         return pd.DataFrame({"factor": list(self.factors.values())}, index=names)
 

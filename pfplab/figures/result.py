@@ -5,17 +5,14 @@ import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pfplab.figures.drawing.width import WIDTH, as_width
 from pfplab.figures.registry import module_of
 from pfplab.files.cache import atomic_write
 from pfplab.files.delimited import as_text
 from pfplab.files.paths import PathLike, as_path
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+from pfplab.results.lazy import Figure, pd
 
 _DPI = 200
 

@@ -23,6 +23,7 @@ from pfplab.figures.result import Result
 from pfplab.files.cache import atomic_write
 from pfplab.files.envelope import Arrays
 from pfplab.files.paths import PathLike, as_path
+from pfplab.results.lazy import pd
 
 
 def compute(name: str, study: Study | None = None, *, refresh: bool = False, width: float = WIDTH) -> Result:
@@ -44,8 +45,6 @@ def compute(name: str, study: Study | None = None, *, refresh: bool = False, wid
     NotApplicableError
         If the models or the data do not allow this figure.
     """
-    import pandas as pd
-
     module, study, width = module_of(name), _as_study(study), as_width(width)
     machine = {"cpu": cpu_name(), "versions": versions("scipy", "pandas")}
 

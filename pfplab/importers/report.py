@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from pfplab.names import listed, printable
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout, is_random
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 #: A warning with these words stops being repeated once the network has been made random, as by training.
 NOTHING_RANDOM = "nothing is random"
@@ -76,8 +74,6 @@ class ImportReport(TabularResult):
         return ["Import report", *_titled("Warning", self.warnings), f"Convention: {convention}"]
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         return pd.DataFrame({"Median std": self.median_std}).rename(index=printable)
 
     def _notes(self) -> list[str]:

@@ -3,15 +3,13 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pfplab.layers.base import Layer
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 #: A layer's address: positions and branch names, such as ``(2,)`` or ``(3, "body", 0)``.
 Path = tuple[int | str, ...]
@@ -93,8 +91,6 @@ class Adaptation(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """`worth`, `information_ratio`, `error` and `work`, in the rows "before" and "after"."""
-        import pandas as pd
-
         return pd.DataFrame(self.scores.values(), list(self.scores), Scores._fields).drop(columns="worth_text")
 
     @property
@@ -136,8 +132,6 @@ class Adaptation(TabularResult):
         return lines
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         rows: dict[str, Callable[[Scores], str]] = {
             "Worth in draws": lambda scores: scores.worth_text,
             "Information over sampling's": lambda scores: f"{scores.information_ratio:.2f}".replace("nan", "-"),

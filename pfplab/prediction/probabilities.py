@@ -15,10 +15,7 @@ from pfplab.checks import as_int
 from pfplab.errors import InputError
 from pfplab.names import Names, as_positions
 from pfplab.prediction.rows import Metric, Rows
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 UNCERTAINTIES = ("entropy", "aleatoric", "mutual_information")
 
@@ -52,8 +49,6 @@ class Probabilities(Rows):
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each example. Its class or its labels are given by name, where those are known."""
-        import pandas as pd
-
         return pd.DataFrame(self._answers() | {name: self._total(name) for name in UNCERTAINTIES})
 
     def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:

@@ -3,15 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pfplab.errors import InputError
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 
 class Metric(NamedTuple):

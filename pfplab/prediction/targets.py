@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,10 +12,7 @@ from pfplab.metrics.arguments import as_level, as_targets
 from pfplab.names import Names
 from pfplab.prediction.predictive import Normals, Predictive
 from pfplab.prediction.rows import Metric, Rows
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 _MOST_WIDTHS = 100
 
@@ -95,8 +92,6 @@ class RegressionPrediction(Rows):
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each example. With several targets, each column's name ends in the target's name or number."""
-        import pandas as pd
-
         columns = {"mean": self.mean, "std": self.std}
         columns |= {"epistemic_std": np.sqrt(self.epistemic_var), "aleatoric_std": np.sqrt(self.aleatoric_var)}
         columns |= dict(zip(("low_95", "high_95"), self.interval(0.95), strict=True))

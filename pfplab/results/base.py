@@ -2,10 +2,9 @@
 
 import html
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 
 class TabularResult(ABC):

@@ -9,6 +9,7 @@ import numpy as np
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
 from pfplab.chunks import chunks, rows_at_once
+from pfplab.compiler.draws import compile_draws
 from pfplab.covariance.adapted import with_stand_ins
 from pfplab.layers import Layer
 from pfplab.layers.adapted import Marker
@@ -42,8 +43,6 @@ def measure(
     net: Network, x: np.ndarray, places: dict[Path, Shape], whole: Sequence[Path], n: int, seed: int, progress: bool
 ) -> dict[Path, Measured]:
     """Sample the inputs of the layers at `places`. The draws are streamed, and kept only at `whole`."""
-    from pfplab.compiler.draws import compile_draws  # loads TVM
-
     edges = np.cumsum([0, *map(math.prod, places.values())])
     columns = {path: slice(start, stop) for path, start, stop in zip(places, edges, edges[1:], strict=False)}
     draws = compile_draws(Network([_Tapped(net.layers, tuple(places), int(edges[-1]))], net.input_shape), 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,10 +15,7 @@ from pfplab.fidelity.evaluation import (
 )
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_flips
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 
 class Comparison(SideBySide[Evaluation]):
@@ -36,8 +33,6 @@ class Comparison(SideBySide[Evaluation]):
         `noise` is how far another seed may move what depends on the draws. `difference` is PFP less sampling,
         and `low` and `high` are its paired bootstrap interval over the examples.
         """
-        import pandas as pd
-
         passed, sampled, table = self._of(PFP), self._of(SAMPLING), self.table
         noise = scores.sampling_noise(
             lambda half: scores.own_scores(half, self.y) | scores.agreement_scores(passed, half), sampled

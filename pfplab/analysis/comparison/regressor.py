@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from pfplab.metrics.arguments import as_target
 from pfplab.names import Names
 from pfplab.prediction import RegressionPrediction
 from pfplab.prediction.rows import Metric
+from pfplab.results.lazy import Axes
 from pfplab.results.timing import Timing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ROWS = {
     "epistemic_std": Metric("Epistemic std", format="#.4g"),

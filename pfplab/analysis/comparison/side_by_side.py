@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from pfplab.fidelity.worth import Worth
 from pfplab.names import Names
 from pfplab.prediction.rows import Metric
 from pfplab.results.base import TabularResult
+from pfplab.results.lazy import Axes, pd
 from pfplab.results.timing import Timing
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 PFP, SAMPLING = "PFP", "Sampling"
 
@@ -95,8 +92,6 @@ class SideBySide(TabularResult, Generic[Found]):
     @property
     def examples(self) -> "pd.DataFrame":
         """A row for each example, the largest `distance` first. The index is its position in its `data_set`."""
-        import pandas as pd
-
         sets = zip(self.names, self._of(PFP), self._of(SAMPLING), strict=False)
         parts = [pd.DataFrame({"data_set": name} | self._by_example(*found)) for name, *found in sets]
         return pd.concat(parts).rename_axis("example").sort_values("distance", ascending=False, kind="stable")
@@ -104,8 +99,6 @@ class SideBySide(TabularResult, Generic[Found]):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each score that the inputs allow and a column for each method: ``table.loc["nll", "PFP"]``."""
-        import pandas as pd
-
         table = pd.DataFrame(self._columns)
         if self.latency:
             table.loc["latency_ms"] = [1e3 * self.latency[method].median for method in table]
@@ -217,8 +210,6 @@ class SideBySide(TabularResult, Generic[Found]):
         return [str(self.verdict), ""]
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         rows = {self._rows[name].label: self._cells(name, row) for name, row in self.table.iterrows()}
         rows.pop(None, None)
         return pd.DataFrame.from_dict(rows, orient="index")

@@ -2,16 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Path
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 _ERRORS = ("accumulated", "local", "harm", "remaining")
 _TITLES = {
@@ -103,8 +100,6 @@ class Diagnosis(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each layer."""
-        import pandas as pd
-
         names = [*(name + suffix for name in _ERRORS for suffix in ("", "_noise")), "removed", "unresolved", "cause"]
         return pd.DataFrame(
             {"path": f.path, "layer": type(f.layer).__name__} | {name: getattr(f, name) for name in names}

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pfplab.analysis.speed.inputs import (
     CHECKED_EXAMPLES,
@@ -21,11 +21,8 @@ from pfplab.layers import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from pfplab.network import Network, as_network
 from pfplab.propagation import propagate
 from pfplab.results.base import TabularResult
+from pfplab.results.lazy import Axes, pd
 from pfplab.results.timing import Timing, time_calls
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 _DENSE_STEPS = ("reorder", "vectorize", "blocking", "unroll", "packing")
 _SWITCHES = {"pooling": ("generic", "vectorised"), "moments": ("raw", "variance"), "loops": ("two", "one", "auto")}
@@ -57,8 +54,6 @@ class Ablation(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each trial. ``speedup`` is over the first variant of its study at the same batch size."""
-        import pandas as pd
-
         table = pd.DataFrame([trial._asdict() | in_milliseconds(trial.timing) for trial in self.trials])
         table["speedup"] = table.groupby(["study", "batch_size"])["median_ms"].transform("first") / table["median_ms"]
         return table.drop(columns="timing")
@@ -80,8 +75,6 @@ class Ablation(TabularResult):
         return drawn
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         rows = {
             (t.batch_size, t.study, t.variant): timing_cells(t.timing)
             | {"Speed-up": digits(speedup), "Threads": str(t.threads), "Error": f"{t.error:.0e}"}

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,8 @@ from pfplab.compiler import CompiledModel, Schedule, compile
 from pfplab.compiler.options import Options
 from pfplab.network import Network
 from pfplab.results.base import TabularResult
+from pfplab.results.lazy import Axes, pd
 from pfplab.results.timing import repeats_for, take_turns
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 REST = "Python call and checks"
 _WHOLE = "Whole call"
@@ -54,8 +51,6 @@ class Profile(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """Milliseconds by operator. The last row is what the operators leave of the whole call, if anything."""
-        import pandas as pd
-
         table = pd.DataFrame(self.operators, dtype=float).fillna(0)  # a layer may be fused in one schedule only
         table = table.loc[sorted(table.index, key=_position)]
         table.loc[REST] = (pd.Series(self.whole) - table.sum()).clip(lower=0)
@@ -74,8 +69,6 @@ class Profile(TabularResult):
         return drawn
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         columns = {}
         for name, times in self.table.items():
             whole = 1e3 * self.whole[str(name)]

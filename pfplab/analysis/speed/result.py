@@ -1,7 +1,7 @@
 """What a benchmark found."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pfplab.analysis.speed import json_file
 from pfplab.analysis.speed.ablating import Ablation
@@ -10,10 +10,7 @@ from pfplab.analysis.speed.printing import digits, in_milliseconds, timing_cells
 from pfplab.analysis.speed.profiling import Profile
 from pfplab.files.paths import PathLike
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes, pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,8 +50,6 @@ class Benchmark(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each measurement. ``speedup`` is its time over PFP's at the same batch size."""
-        import pandas as pd
-
         rows = [
             {"method": m.method, "draws": m.draws, "batch_size": m.batch_size, **in_milliseconds(m.timing)}
             | {"speedup": self._speedup(m), "fraction_of_peak": self._fraction(m)}
@@ -100,8 +95,6 @@ class Benchmark(TabularResult):
         return of.multiply_adds / of.timing.median / self.peak
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         rows = {}
         for m in self.measurements:
             cells = rows[m.batch_size, m.label] = timing_cells(m.timing) | {"Time / PFP": digits(self._speedup(m))}

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfplab.fidelity.reference import Reference
 from pfplab.fidelity.worth import Worth
 from pfplab.results.base import TabularResult
+from pfplab.results.lazy import Axes, pd
 from pfplab.results.timing import Timing
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 SAMPLING, BETTER_SAMPLING = "Sampling", "Local Sobol sampling"
 UNADAPTED = "auto, unadapted"
@@ -50,8 +47,6 @@ class Frontier(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each point: ``table.loc["full", "worth"]``, or ``table.loc["Sampling, n=64"]``."""
-        import pandas as pd
-
         return pd.DataFrame.from_dict({_label(point): self._row(point) for point in self.points}, orient="index")
 
     def plot(self, *, ax: "Axes | None" = None) -> Any:
@@ -113,8 +108,6 @@ class Frontier(TabularResult):
         return float(np.exp(np.interp(-np.log(found.distance), closeness, seconds, left=np.nan, right=np.nan)))
 
     def _formatted(self) -> "pd.DataFrame":
-        import pandas as pd
-
         def times(ratio: float, point: Point) -> str:
             return "-" if math.isnan(ratio) else f"{'>' * point.worth.is_lower_bound}{ratio:,.1f}×"
 

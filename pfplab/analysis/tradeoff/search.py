@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pfplab import compiler
 from pfplab.analysis.comparison.run import as_data
 from pfplab.analysis.tradeoff.result import BETTER_SAMPLING, SAMPLING, UNADAPTED, Frontier, Point
 from pfplab.checks import as_flag, as_int, as_shape, check_size
@@ -96,8 +97,6 @@ def frontier(
             f"reference must be a pfp.analysis.Reference of these {x.shape[0]:,} examples and {classes} classes. "
             "Make one with Reference.of(draws), or leave it out."
         )
-
-    from pfplab import compiler  # loads TVM, so bad input is refused first
 
     def methods() -> Iterator[tuple[str, int | None, list[Predictor], bool]]:
         """Each name, with its draws, its runs, and whether it is tuned."""

@@ -1,12 +1,10 @@
 """What a tuning run returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,7 @@ from pfplab.compiler.tuning.result import TuningResult
 from pfplab.compiler.tuning.runner import LocalRunner, Runner
 from pfplab.covariance import as_mode
 from pfplab.network import Network, as_network
+from pfplab.results.lazy import pd
 from pfplab.results.progress import progress_bar
 
 _COLUMNS = ["layer", "examples", "default_us", "best_us", "trials", "wrong", "adopted"]
@@ -60,8 +61,6 @@ def tune_on(
     runner: Runner, net: Network, covariance: str, precision: str, seconds: float, seed: int, progress: bool
 ) -> TuningResult:
     """`tune` for the processor of any runner."""
-    import pandas as pd
-
     options = Options(precision, target=runner.cpu)
     program, _ = lower_moments(net.body, covariance, options)
     layers: dict[Contraction, dict[str, None]] = {}

@@ -3,14 +3,12 @@
 import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pfplab.figures.computing.study import Study
 from pfplab.network.memory import digest
 from pfplab.prediction.decisions import RoughInformationWarning
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfplab.results.lazy import pd
 
 RECORD_VERSION = 1
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -22,9 +22,7 @@ from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.head import TO_REGRESSION, Head
 from pfplab.prediction.probabilities import UNCERTAINTIES, Prediction, Probabilities
 from pfplab.prediction.view import View
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from pfplab.results.lazy import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
