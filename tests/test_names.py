@@ -171,7 +171,7 @@ def test_tables_and_plots_show_the_names_as_text():
 
 def test_a_study_matches_columns_and_labels_for_all_its_models():
     data = pfp.figures.Dataset("Pets", TURNED, ["cat", "dog"] * 3)
-    found = pfp.figures.Study({"A": PLAIN, "B": CLASSIFIER}, data)._given["familiar"]
+    found = pfp.figures.Study({"A": PLAIN, "B": CLASSIFIER}, data)._sets.given["familiar"]
     np.testing.assert_allclose(found.x, TABLE, rtol=1e-6)
     assert (found.y.tolist(), found.classes) == ([2, 0] * 3, NAMES)
     with pytest.raises(pfp.PfpError, match="order of their features"):

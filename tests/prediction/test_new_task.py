@@ -2,7 +2,6 @@
 
 import runpy
 import subprocess
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -26,7 +25,6 @@ def test_a_task_of_counts_predicts_trains_compares_and_exports(monkeypatch, tmp_
     trials = 4
     counts = np.arange(trials + 1)
 
-    @dataclass(frozen=True, eq=False, repr=False)
     class Binomial(Reshaping):
         """Makes the one output the logit of a success in each trial."""
 
