@@ -5,9 +5,10 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from pfplab.compiler.codegen import contractions, driver, loops
+from pfplab.compiler.codegen import contractions, driver, loops, tir
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.plan.stages import Contraction, Loop
+from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.
 _LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggressive:uint=0"]}
@@ -20,22 +21,27 @@ def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
         for kernel in (call.kernel, *call.batched):
             names.setdefault(kernel, f"{prefix}_{type(kernel).__name__.lower()}_{len(names)}")
     functions = [_function(name, kernel, program) for kernel, name in names.items()]
-    return _module(*functions, *driver.entry_points(program, names, prefix))
+    return module_of(*functions, *driver.entry_points(program, names, prefix))
 
 
-def build(program: Program, packed: bool = False, prefix: str = "pfp", entry: Any = None) -> Any:
-    """The program as an LLVM module. With `packed`, or an `entry` of its own, TVM's loader can call it too."""
-    target = tvm.target.Target({**program.options.cpu.tvm_config(), **_LLVM_OPTIONS})
+def build(program: Program, prefix: str = "pfp", entry: Any = None) -> Any:
+    """The program as an LLVM module. With an `entry` from `tir.entry_function`, TVM's loader can call it too."""
+    return compile_module(scheduled_module(program, prefix), program.options.cpu, entry)
+
+
+def compile_module(module: Any, cpu: Cpu, entry: Any = None) -> Any:
+    """`build` for any ``IRModule`` of C functions."""
+    target = tvm.target.Target({**cpu.tvm_config(), **_LLVM_OPTIONS})
     bind = tirx.transform.BindTarget(target.with_host(target))
-    module = _lower(bind(scheduled_module(program, prefix)))
-    if packed or entry is not None:
-        entry = tirx.transform.MakePackedAPI()(bind(_module(driver.packed_entry(program) if packed else entry)))
+    module = _lower(bind(module))
+    if entry is not None:
+        entry = tirx.transform.MakePackedAPI()(bind(module_of(entry)))
         module.update(tirx.transform.LowerTVMBuiltin()(entry))
     return tvm.target.codegen.build_module(tirx.transform.LowerIntrin()(module), target)
 
 
 def _lower(module: Any) -> Any:
-    """TVM's CPU passes, less two kinds.
+    """TVM's CPU passes, except for two kinds.
 
     Without those that call its runtime, local buffers stay on the stack. And its simplifier must not
     run: it regroups floating-point sums, which breaks both the stable rules and `special.exp`.
@@ -53,7 +59,7 @@ def _lower(module: Any) -> Any:
     return tvm.transform.Sequential(passes)(module)
 
 
-def _module(*functions: Any) -> Any:
+def module_of(*functions: Any) -> Any:
     return tvm.IRModule({function.attrs["global_symbol"]: function for function in functions})
 
 
@@ -62,5 +68,7 @@ def _function(name: str, kernel: Loop | Contraction, program: Program) -> Any:
         return loops.loop_function(name, kernel, program.dtype)
     function = contractions.define(kernel, program.dtype)
     if trace := dict(program.traces).get(kernel):
-        return contractions.as_c_function(name, contractions.replay(function, trace).mod["main"])
-    return contractions.as_c_function(name, contractions.schedule(function, kernel, program.options.schedule))
+        scheduled = contractions.replay(function, trace).mod["main"]
+    else:
+        scheduled = contractions.schedule(function, kernel, program.options.schedule)
+    return tir.c_function(name, scheduled.params, scheduled.body)

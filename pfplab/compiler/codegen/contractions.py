@@ -9,7 +9,6 @@ from typing import Any
 
 from tvm import s_tir, te, tirx
 
-from pfplab.compiler.codegen import tir
 from pfplab.compiler.options import Schedule
 from pfplab.compiler.plan.stages import Contraction
 
@@ -28,9 +27,8 @@ def define(kernel: Contraction, dtype: str) -> Any:
         n, h, w, g, v, lane = index
 
         def weight_of(term: Any) -> Any:
-            return weight(*((g, v, term, r, s, c, lane) if kernel.packed else (g, v, lane, term, r, s, c))).astype(
-                dtype
-            )
+            at = (g, v, term, r, s, c, lane) if kernel.packed else (g, v, lane, term, r, s, c)
+            return weight(*at).astype(dtype)
 
         row, column = h * window.stride[0] + r * window.dilation[0], w * window.stride[1] + s * window.dilation[1]
         value = x(n, term, row, column, *kernel.x_channel(g, v, lane, c))
@@ -75,20 +73,25 @@ def schedule(function: Any, kernel: Contraction, steps: Schedule) -> Any:
         inner = [*reduction, *tile] if steps.reorder else [*tile, *reduction]
         # Channels go outermost, so that their weights stay in the cache across all positions.
         sch.reorder(g, outer[3], *outer[:3], *inner)
-        finishers = [sch.get_sblock(f"out{k}") for k in group]
-        for block in finishers:
-            sch.reverse_compute_at(block, outer[2], preserve_unit_loops=True)
-        for buffer in range(len(sch.get(total).writes)):
-            sch.set_scope(total, buffer, "local")
-        for *axes, lanes in (tile, *(sch.get_loops(block)[5:] for block in finishers)):
-            for axis in axes if steps.unroll else ():
-                sch.unroll(axis)
-            if steps.vectorize:
-                sch.vectorize(lanes)
+        finish_tile(sch, total, group, outer[2], tile, steps)
         if kernel.slides and steps.unroll:
             sch.unroll(reduction[2])
         sch.decompose_reduction(total, inner[0])
     return sch.mod["main"]
+
+
+def finish_tile(sch: Any, total: Any, outputs: Sequence[int], at: Any, tile: Sequence[Any], steps: Schedule) -> None:
+    """Keep the sums of block `total` local, and finish `outputs` inside loop `at`. The last of `tile` is the lanes."""
+    finishers = [sch.get_sblock(f"out{k}") for k in outputs]
+    for block in finishers:
+        sch.reverse_compute_at(block, at, preserve_unit_loops=True)
+    for buffer in range(len(sch.get(total).writes)):
+        sch.set_scope(total, buffer, "local")
+    for *axes, lanes in (tile, *(sch.get_loops(block)[5:] for block in finishers)):
+        for axis in axes if steps.unroll else ():
+            sch.unroll(axis)
+        if steps.vectorize:
+            sch.vectorize(lanes)
 
 
 def replay(function: Any, trace: str) -> Any:
@@ -96,10 +99,3 @@ def replay(function: Any, trace: str) -> Any:
     sch = s_tir.Schedule(function, enable_check=False)
     s_tir.Trace.apply_json_to_schedule(json.loads(trace), sch)
     return sch
-
-
-def as_c_function(name: str, function: Any) -> Any:
-    """Make a function of buffers take plain pointers."""
-    pointers = [tir.pointer(f"{buffer.name}_data", buffer.dtype) for buffer in function.params]
-    declarations = [tirx.DeclBuffer(buffer, data=data) for buffer, data in zip(function.params, pointers, strict=True)]
-    return tir.c_function(name, pointers, tir.sequence([*declarations, function.body]))

@@ -42,8 +42,7 @@ def packed_entry(program: Program) -> Any:
     params = [tirx.Var(name, "int64") for name in (*_bases(program), "examples", "draws", "input_step", "output_step")]
     count = len(_bases(program))
     pointers = [tirx.reinterpret("handle", address) for address in params[:count]]
-    body = _call("pfp_repeat", *pointers, *params[count:])
-    return tirx.PrimFunc(params, body).with_attr({"global_symbol": "pfp_packed", "s_tir": True})
+    return tir.entry_function("pfp_packed", params, tir.call("pfp_repeat", *pointers, *params[count:]))
 
 
 class _Rows(NamedTuple):
@@ -69,17 +68,13 @@ class _Run:
         at, examples = self._new_rows(), tirx.Var("examples", "int64")
 
         def run_chunk(chunk: Any) -> Any:
-            return tir.sequence(
-                [
-                    tirx.Bind(at.first, chunk * program.chunk),
-                    tirx.Bind(at.count, tirx.min(examples - at.first, program.chunk)),
-                    *self._require_finite(at, program.inputs, Status.BAD_INPUT),
-                    *self._body(at),
-                    *self._require_finite(at, program.outputs, Status.OVERFLOW),
-                ]
-            )
+            first = tirx.Bind(at.first, chunk * program.chunk)
+            count = tirx.Bind(at.count, tirx.min(examples - at.first, program.chunk))
+            check_inputs = self._require_finite(at, program.inputs, Status.BAD_INPUT)
+            check_outputs = self._require_finite(at, program.outputs, Status.OVERFLOW)
+            return tir.sequence([first, count, *check_inputs, *self._body(at), *check_outputs])
 
-        chunks = tir.loop((examples + (program.chunk - 1)) // program.chunk, run_chunk, dtype="int64")
+        chunks = tir.loop((examples + (program.chunk - 1)) // program.chunk, run_chunk)
         self.functions.append(tir.c_function(f"{prefix}_run", [*at.bases.values(), examples], chunks))
 
     def _body(self, at: _Rows) -> list[Any]:
@@ -97,7 +92,7 @@ class _Run:
 
         return [
             self._in_parts(self._segments, segments[:start], at),
-            tir.loop(tirx.const(-(-loop.count // loop.chunk), "int64"), run_draws, dtype="int64"),
+            tir.loop(tirx.const(-(-loop.count // loop.chunk), "int64"), run_draws),
             self._in_parts(self._segments, segments[stop:], at),
         ]
 
@@ -111,49 +106,44 @@ class _Run:
             body = emit(items[start : start + _LONGEST_FUNCTION], inside)
             name = f"{self._prefix}_part_{len(self.functions)}"
             self.functions.append(tir.c_function(name, [*inside.bases.values(), inside.first, inside.count], body))
-            calls.append(_call(name, *at.bases.values(), at.first, at.count))
+            calls.append(tir.call(name, *at.bases.values(), at.first, at.count))
         return tir.sequence(calls)
 
     def _segments(self, segments: Sequence[Sequence[KernelCall]], at: _Rows) -> Any:
         def one_by_one(calls: Sequence[KernelCall]) -> Any:
-            return tir.loop(
-                at.count, lambda row: self._in_parts(self._example, calls, at._replace(count=row)), dtype="int64"
-            )
+            return tir.loop(at.count, lambda row: self._in_parts(self._example, calls, at._replace(count=row)))
 
         return tir.sequence([self._batched(c[0], at) if c[0].batched else one_by_one(c) for c in segments])
 
     def _example(self, calls: Sequence[KernelCall], at: _Rows) -> Any:
-        layers = itertools.groupby(calls, lambda call: call.label)
-        return tir.sequence(
-            [
-                self._clocked(label, [self._invoke(call.kernel, call, at, at.count) for call in some], at)
-                for label, some in layers
-            ]
-        )
+        layers = []
+        for label, some in itertools.groupby(calls, lambda call: call.label):
+            layers.append(self._clocked(label, [self._invoke(call.kernel, call, at, at.count) for call in some], at))
+        return tir.sequence(layers)
 
     def _batched(self, call: KernelCall, at: _Rows) -> Any:
         done, loops = tirx.const(0, "int64"), []
         for kernel in (*call.batched, call.kernel):
             size = kernel.rows  # type: ignore[union-attr]
             count = (at.count - done) // size
-            loops.append(tir.loop(count, lambda i: self._invoke(kernel, call, at, done + i * size), dtype="int64"))  # noqa: B023
+            loops.append(tir.loop(count, lambda i: self._invoke(kernel, call, at, done + i * size)))  # noqa: B023
             done = at.count // size * size
         return self._clocked(call.label, loops, at)
 
     def _invoke(self, kernel: Any, call: KernelCall, at: _Rows, row: Any) -> Any:
-        return _call(self._names[kernel], *(at.locate(address, row) for address in call.addresses))
+        return tir.call(self._names[kernel], *(at.locate(address, row) for address in call.addresses))
 
     def _clocked(self, label: str, statements: list[Any], at: _Rows) -> Any:
         if not self._program.options.timed:
             return tir.sequence(statements)
         total = at.locate(Address("workspace", 8 * self._slots[label], 0), 0)
-        return tir.sequence([_call("pfp_tick", total, -1), *statements, _call("pfp_tick", total, 1)])
+        return tir.sequence([tir.call("pfp_tick", total, -1), *statements, tir.call("pfp_tick", total, 1)])
 
     def _require_finite(self, at: _Rows, ports: Mapping[str, Sequence[int]], status: Status) -> list[Any]:
         checks = []
         for name, shape in ports.items():
             start, count = at.locate(Address(name, 0, _bytes(self._program, shape)), 0), at.count * math.prod(shape)
-            checks.append(_call(f"{self._prefix}_check_finite", start, count, at.bases["workspace"], int(status)))
+            checks.append(tir.call(f"{self._prefix}_check_finite", start, count, at.bases["workspace"], int(status)))
         return checks
 
     def _new_rows(self) -> _Rows:
@@ -173,17 +163,15 @@ def _repeat(program: Program, prefix: str) -> Any:
 
     def run_draw(draw: Any) -> Any:
         pointers = (tirx.handle_add_byte_offset(base, draw * steps[name]) for name, base in bases.items())
-        return _call(f"{prefix}_run", *pointers, examples)
+        return tir.call(f"{prefix}_run", *pointers, examples)
 
-    return tir.c_function(f"{prefix}_repeat", [*bases.values(), *counts], tir.loop(draws, run_draw, dtype="int64"))
+    return tir.c_function(f"{prefix}_repeat", [*bases.values(), *counts], tir.loop(draws, run_draw))
 
 
 def _check_finite(dtype: str, prefix: str) -> Any:
     """NaN and infinity have the largest bit patterns. LLVM vectorises an integer maximum by itself."""
     integer = dtype.replace("float", "int")
-    data, count = tir.pointer("data", integer), tirx.Var("count", "int64")
-    status_data, status = tir.pointer("status", "int32"), tir.array("flags", [1], "int32")
-    flag = tirx.Var("flag", "int32")
+    count, flag, status = tirx.Var("count", "int64"), tirx.Var("flag", "int32"), tir.array("status", [1], "int32")
     bits, largest = tir.array("bits", [count], integer), tir.array("largest", [1], integer, "local")
     magnitude = tirx.const(int(np.iinfo(integer).max), integer)
     infinity = tirx.const(int(np.array(np.inf, dtype).view(integer)), integer)
@@ -192,14 +180,12 @@ def _check_finite(dtype: str, prefix: str) -> Any:
         return tirx.BufferStore(largest, tirx.Max(largest[0], bits[i] & magnitude), [0])
 
     body = [
-        tirx.DeclBuffer(bits, data=data),
-        tirx.DeclBuffer(status, data=status_data),
         tirx.AllocBuffer(largest),
         tirx.BufferStore(largest, tirx.const(0, integer), [0]),
-        tir.loop(count, update, dtype="int64"),
+        tir.loop(count, update),
         tirx.IfThenElse(largest[0] >= infinity, tirx.BufferStore(status, status[0] | flag, [0]), None),
     ]
-    return tir.c_function(f"{prefix}_check_finite", [data, count, status_data, flag], tir.sequence(body))
+    return tir.c_function(f"{prefix}_check_finite", [bits, count, status, flag], *body)
 
 
 def _tick(cpu: Cpu) -> Any:
@@ -208,16 +194,12 @@ def _tick(cpu: Cpu) -> Any:
     clock = next((number for system, number in _CLOCKS.items() if system in triple), None)
     if clock is None:
         raise CompileError(f"Layers are timed on Linux and macOS only, not on {triple}. A benchmark times the pass.")
-    data, sign = tir.pointer("data", "int64"), tirx.Var("sign", "int32")
+    sign = tirx.Var("sign", "int32")
     total, now = tir.array("total", [1], "int64"), tir.array("now", [2], cpu.c_long, "local")
     nanoseconds = now[0].astype("int64") * 10**9 + now[1].astype("int64")
-    body = [
-        tirx.DeclBuffer(total, data=data),
-        tirx.AllocBuffer(now),
-        _call("clock_gettime", clock, tirx.address_of(now[0])),
-        tirx.BufferStore(total, total[0] + nanoseconds * sign.astype("int64"), [0]),
-    ]
-    return tir.c_function("pfp_tick", [data, sign], tir.sequence(body))
+    read_clock = tir.call("clock_gettime", clock, tirx.address_of(now[0]))
+    add = tirx.BufferStore(total, total[0] + nanoseconds * sign.astype("int64"), [0])
+    return tir.c_function("pfp_tick", [total, sign], tirx.AllocBuffer(now), read_clock, add)
 
 
 def _bases(program: Program) -> dict[str, Any]:
@@ -226,7 +208,3 @@ def _bases(program: Program) -> dict[str, Any]:
 
 def _bytes(program: Program, shape: Sequence[int]) -> int:
     return math.prod(shape) * np.dtype(program.dtype).itemsize
-
-
-def _call(name: str, *args: Any) -> Any:
-    return tirx.Evaluate(tirx.call_extern("int32", name, *args))

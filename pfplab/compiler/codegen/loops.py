@@ -21,34 +21,26 @@ _STEPS_FOR_A_PIPELINE = 16
 
 def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
     """A C function with one pointer for each operand."""
-    pointers = [tir.pointer(f"p{number}", dtype) for number in range(len(kernel.strides))]
-    arrays = [tir.array(f"a{number}", [1 << 30], dtype) for number in range(len(pointers))]
-    declarations = [tirx.DeclBuffer(array, data=data) for array, data in zip(arrays, pointers, strict=True)]
-    vectors = (
-        _IN_A_REDUCTION
-        if kernel.reducer
-        else _IN_A_RULE
-        if kernel.costly and len(kernel.instructions) < _CROWDED
-        else 1
-    )
+    arrays = [tir.array(f"a{number}", [1 << 30], dtype) for number in range(len(kernel.strides))]
+    interleaves = kernel.costly and len(kernel.instructions) < _CROWDED
+    vectors = _IN_A_REDUCTION if kernel.reducer else _IN_A_RULE if interleaves else 1
     width = vectors * kernel.lanes if kernel.lanes > 1 else 1
     values = tir.array("values", [max(1, kernel.inputs + len(kernel.instructions)), width], dtype, "local")
     emitter = _Emitter(kernel, arrays, values, dtype)
     if kernel.reducer and kernel.extents[-1] > 1 and not kernel.strides[-1][-1]:
-        body = emitter.reduction_along_lanes(kernel.reducer, width)
+        body = emitter.reduction_along_lanes(width)
     elif kernel.reducer:
-        body = emitter.reduction(kernel.reducer, width)
+        body = emitter.reduction(width)
     elif kernel.costly and width > 1 and kernel.extents[-1] >= _STEPS_FOR_A_PIPELINE * width:
         body = emitter.in_phases(width)
     else:
         body = emitter.elementwise(width)
-    return tir.c_function(name, pointers, tir.sequence([*declarations, tirx.AllocBuffer(values), body]))
+    return tir.c_function(name, arrays, tirx.AllocBuffer(values), body)
 
 
 class _Emitter:
     def __init__(self, kernel: Loop, arrays: Sequence[Any], values: Any, dtype: str) -> None:
-        self._kernel, self._arrays, self._dtype = kernel, arrays, dtype
-        self._values = values
+        self._kernel, self._arrays, self._values, self._dtype = kernel, arrays, values, dtype
 
     def elementwise(self, width: int) -> Any:
         *outer, length = self._kernel.extents
@@ -67,9 +59,8 @@ class _Emitter:
         waiting = [{n: tir.array(f"s{n}", [width], self._dtype, "local") for n in sorted(cut)} for cut in handed_on]
 
         def run_phase(phase: int, indices: list[Any], lane: Any) -> Any:
-            entry = self._entry(
-                indices, lane, {n: array[lane] for n, array in waiting[phase - 1].items()} if phase else {}
-            )
+            carried = {n: array[lane] for n, array in waiting[phase - 1].items()} if phase else {}
+            entry = self._entry(indices, lane, carried)
             if phase == len(waiting):
                 return entry.then(self._store_results(entry, indices))
             return entry.then([tirx.BufferStore(array, entry.value(n), [lane]) for n, array in waiting[phase].items()])
@@ -84,81 +75,70 @@ class _Emitter:
         steps = -(-length // width) + len(waiting)
         arrays = [array for cut in waiting for array in cut.values()]
         one = scalar.constant(1, self._dtype)
-        return tir.sequence(
-            [
-                *map(tirx.AllocBuffer, arrays),
-                *(_vector(width, lambda lane: tirx.BufferStore(array, one, [lane])) for array in arrays),  # noqa: B023
-                tir.nest(outer, lambda i: tir.loop(steps, lambda n: tir.sequence([step(i, n, p) for p in phases]))),
-            ]
-        )
+        cleared = [_filled(array, width, one) for array in arrays]
+        pipeline = tir.nest(outer, lambda i: tir.loop(steps, lambda n: tir.sequence([step(i, n, p) for p in phases])))
+        return tir.sequence([*map(tirx.AllocBuffer, arrays), *cleared, pipeline])
 
-    def reduction(self, reducer: str, most: int) -> Any:
+    def reduction(self, most: int) -> Any:
+        """Reduce the first loops, with one output in each lane."""
         kernel = self._kernel
         *outer, length = kernel.extents
-        reduced = sum(stride == 0 for stride in kernel.strides[-1][:-1])  # these loops come first
-        identity = scalar.constant(_IDENTITY[reducer], self._dtype)
+        reduced = sum(stride == 0 for stride in kernel.strides[-1][:-1])
 
         def reduce(kept: list[Any], start: Any, width: int) -> Any:
-            total = tir.array("total", [width], self._dtype, "local")
-
-            def update(indices: list[Any], lane: Any) -> Any:
-                entry = self._entry([*indices, *kept, start + lane], lane)
-                new = scalar.operation(reducer, [entry.value(kernel.results[0]), total[lane]], self._dtype)
-                return entry.then([tirx.BufferStore(total, new, [lane])])
+            total, begin = self._new_total(width)
 
             def store(lane: Any) -> Any:
                 index = self._index(kernel.inputs, [0] * reduced + [*kept, start + lane])
                 return tirx.BufferStore(self._arrays[-1], total[lane], [index])
 
-            return tir.sequence(
-                [
-                    tirx.AllocBuffer(total),
-                    _vector(width, lambda lane: tirx.BufferStore(total, identity, [lane])),
-                    tir.nest(outer[:reduced], lambda indices: _vector(width, lambda lane: update(indices, lane))),
-                    _vector(width, store),
-                ]
-            )
+            updates = tir.nest(outer[:reduced], lambda indices: self._update(total, [*indices, *kept], start, width))
+            return tir.sequence([begin, updates, _vector(width, store)])
 
         return tir.nest(outer[reduced:], lambda kept: _runs(length, most, lambda j, n: reduce(kept, j, n)))
 
-    def reduction_along_lanes(self, reducer: str, most: int) -> Any:
+    def reduction_along_lanes(self, most: int) -> Any:
         """Reduce the last loops: whole vectors first, and then the lanes by halves."""
         kernel = self._kernel
         *outer, length = kernel.extents
         kept = sum(stride != 0 for stride in kernel.strides[-1])
         width = min(most, 1 << (max(kernel.lanes, length // 4).bit_length() - 1))
-        total = tir.array("total", [width], self._dtype, "local")
-
-        def combined(value: Any, lane: Any) -> Any:
-            return tirx.BufferStore(total, scalar.operation(reducer, [value, total[lane]], self._dtype), [lane])
-
-        def update(indices: list[Any], start: Any, count: int) -> Any:
-            def one(lane: Any) -> Any:
-                entry = self._entry([*indices, start + lane], lane)
-                return entry.then([combined(entry.value(kernel.results[0]), lane)])
-
-            return _vector(count, one)
+        total, begin = self._new_total(width)
 
         def row(indices: list[Any]) -> Any:
             runs, rest = divmod(length, width)
-            whole = tir.loop(runs, lambda run: update(indices, run * width, width))
-            return tir.sequence([whole, update(indices, runs * width, rest)]) if rest else whole
+            whole = tir.loop(runs, lambda run: self._update(total, indices, run * width, width))
+            return tir.sequence([whole, self._update(total, indices, runs * width, rest)]) if rest else whole
+
+        def fold(half: int) -> Any:
+            return _vector(half, lambda lane: self._combine(total, total[half + lane], lane))
 
         def reduce(at: list[Any]) -> Any:
-            identity = scalar.constant(_IDENTITY[reducer], self._dtype)
-            halves = [width >> step for step in range(1, width.bit_length())]
+            updates = tir.nest(outer[kept:], lambda indices: row([*at, *indices]))
+            folds = [fold(width >> step) for step in range(1, width.bit_length())]
             index = self._index(kernel.inputs, [*at, *[0] * (len(kernel.extents) - kept)])
-            return tir.sequence(
-                [
-                    tirx.AllocBuffer(total),
-                    _vector(width, lambda lane: tirx.BufferStore(total, identity, [lane])),
-                    tir.nest(outer[kept:], lambda indices: row([*at, *indices])),
-                    *(_vector(half, lambda lane: combined(total[half + lane], lane)) for half in halves),  # noqa: B023
-                    tirx.BufferStore(self._arrays[-1], total[0], [index]),
-                ]
-            )
+            return tir.sequence([begin, updates, *folds, tirx.BufferStore(self._arrays[-1], total[0], [index])])
 
         return tir.nest(outer[:kept], reduce)
+
+    def _new_total(self, width: int) -> tuple[Any, Any]:
+        """A vector of running totals, and the statement that allocates and clears it."""
+        total = tir.array("total", [width], self._dtype, "local")
+        identity = scalar.constant(_IDENTITY[str(self._kernel.reducer)], self._dtype)
+        return total, tir.sequence([tirx.AllocBuffer(total), _filled(total, width, identity)])
+
+    def _update(self, total: Any, indices: list[Any], start: Any, width: int) -> Any:
+        """Combine `width` entries of the last loop, from `start` on, with the lanes of `total`."""
+
+        def one(lane: Any) -> Any:
+            entry = self._entry([*indices, start + lane], lane)
+            return entry.then([self._combine(total, entry.value(self._kernel.results[0]), lane)])
+
+        return _vector(width, one)
+
+    def _combine(self, total: Any, value: Any, lane: Any) -> Any:
+        combined = scalar.operation(str(self._kernel.reducer), [value, total[lane]], self._dtype)
+        return tirx.BufferStore(total, combined, [lane])
 
     def _entry(self, indices: Sequence[Any], lane: Any, waiting: Mapping[int, Any] | None = None) -> scalar.Entry:
         loads = {n: self._arrays[n][self._index(n, indices)] for n in range(self._kernel.inputs)}
@@ -177,6 +157,10 @@ class _Emitter:
 
 def _vector(width: int, body: Callable[[Any], Any]) -> Any:
     return tir.loop(width, body, tirx.ForKind.VECTORIZED)
+
+
+def _filled(array: Any, width: int, value: Any) -> Any:
+    return _vector(width, lambda lane: tirx.BufferStore(array, value, [lane]))
 
 
 def _runs(length: int, width: int, body: Callable[[Any, int], Any]) -> Any:

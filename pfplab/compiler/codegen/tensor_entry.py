@@ -26,12 +26,11 @@ def tensor_entry(program: Program) -> Any:
     examples, draws, repeats = counts = [tirx.Var(name, "int64") for name in ("examples", "draws", "repeats")]
     words, zero = tirx.Var("words", "int64"), tirx.const(0, "int64")
     header, start = tir.array("header", [words], "int64"), tir.array("start", [words], "int64")
-    run = tirx.Evaluate(tirx.call_extern("int32", "pfp_repeat", *pointers, examples, draws, zero, examples))
+    run = tir.call("pfp_repeat", *pointers, examples, draws, zero, examples)
     body = [
         tirx.DeclBuffer(start, data=tirx.reinterpret(tir.pointer("start", "int64").ty, pointers[1])),
-        tir.loop(words, lambda i: tirx.BufferStore(start, zero, [i]), dtype="int64"),
-        tir.loop(repeats, lambda _: run, dtype="int64"),
-        tir.loop(words, lambda i: tirx.BufferStore(header, start[i], [i]), dtype="int64"),
+        tir.loop(words, lambda i: tirx.BufferStore(start, zero, [i])),
+        tir.loop(repeats, lambda _: run),
+        tir.loop(words, lambda i: tirx.BufferStore(header, start[i], [i])),
     ]
-    function = tirx.PrimFunc([header, *tensors, *counts], tir.sequence(body))
-    return function.with_attr({"global_symbol": NAME, "s_tir": True})
+    return tir.entry_function(NAME, [header, *tensors, *counts], *body)

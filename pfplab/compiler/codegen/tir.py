@@ -4,21 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import PointerType, PrimType, StringImm
+from tvm.ir import Expr, PointerType, PrimType, StringImm
 
 
 def sequence(statements: Sequence[Any]) -> Any:
     return tirx.stmt_seq(*statements) if statements else tirx.Evaluate(0)
 
 
-def loop(extent: Any, body: Callable[[Any], Any], kind: Any = tirx.ForKind.SERIAL, dtype: str = "int32") -> Any:
-    """``for i in range(extent): body(i)``."""
-    if isinstance(extent, int):
-        if extent <= 1:
-            return body(tirx.const(0, dtype)) if extent else tirx.Evaluate(0)
-        extent = tirx.const(extent, dtype)
+def loop(extent: Any, body: Callable[[Any], Any], kind: Any = tirx.ForKind.SERIAL) -> Any:
+    """``for i in range(extent): body(i)``. The index is int32 for a plain number, and int64 for an expression."""
+    dtype = "int64" if isinstance(extent, Expr) else "int32"
+    zero = tirx.const(0, dtype)
+    if isinstance(extent, int) and extent <= 1:
+        return body(zero) if extent else tirx.Evaluate(0)
     index = tirx.Var("i", dtype)
-    return tirx.For(index, tirx.const(0, dtype), extent, kind, body(index))
+    return tirx.For(index, zero, extent, kind, body(index))
 
 
 def nest(extents: Sequence[int], body: Callable[[list[Any]], Any]) -> Any:
@@ -38,10 +38,23 @@ def array(name: str, shape: Sequence[Any], dtype: str, scope: str = "global") ->
     return tirx.decl_buffer(shape, dtype, name, scope=scope, data_alignment=alignment, layout=None)
 
 
-def c_function(name: str, params: Sequence[Any], body: Any) -> Any:
-    """A function with the plain C calling convention, which needs no TVM runtime."""
+def call(name: str, *args: Any) -> Any:
+    """A statement that calls a C function."""
+    return tirx.Evaluate(tirx.call_extern("int32", name, *args))
+
+
+def c_function(name: str, params: Sequence[Any], *statements: Any) -> Any:
+    """A function with the plain C calling convention, which needs no TVM runtime. It takes buffers as pointers."""
+    pointers = {param: pointer(f"{param.name}_data", param.dtype) for param in params if tirx.is_buffer_var(param)}
+    body = sequence([*(tirx.DeclBuffer(buffer, data=data) for buffer, data in pointers.items()), *statements])
+    params = [pointers.get(param, param) for param in params]
     # TVM tells LLVM that different buffers never overlap. That is false from one kernel to the next,
     # so none may be inlined into the driver, which a compute scope prevents.
     scope = tirx.AttrStmt(0, "compute_scope", StringImm(f"{name}_body"), body)
-    function = tirx.PrimFunc(list(params), sequence([scope, tirx.Return(tirx.const(0, "int32"))]), PrimType("int32"))
+    function = tirx.PrimFunc(params, sequence([scope, tirx.Return(tirx.const(0, "int32"))]), PrimType("int32"))
     return function.with_attr({"global_symbol": name, "s_tir": True, "tirx.noalias": True, "calling_conv": 1})
+
+
+def entry_function(name: str, params: Sequence[Any], *statements: Any) -> Any:
+    """A function for TVM's own loader. `build.compile_module` gives it TVM's packed calling convention."""
+    return tirx.PrimFunc(list(params), sequence(statements)).with_attr({"global_symbol": name, "s_tir": True})

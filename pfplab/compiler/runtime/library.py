@@ -95,8 +95,9 @@ def _shared_library(program: Program) -> bytes:
 
 def _llvm_ir(program: Program) -> bytes:
     from pfplab.compiler.codegen.build import build
+    from pfplab.compiler.codegen.driver import packed_entry
 
-    return build(program, packed=True).inspect_source("ll").encode()
+    return build(program, entry=packed_entry(program)).inspect_source("ll").encode()
 
 
 @functools.cache

@@ -14,7 +14,7 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from pfplab.compiler.codegen import contractions
-from pfplab.compiler.options import Options
+from pfplab.compiler.options import Options, Schedule
 from pfplab.compiler.plan.stages import Contraction
 
 _LONGEST_UNROLL = 8
@@ -94,15 +94,7 @@ class Space:
             (*places, vectors, steps), (*tile, unrolled) = zip(*map(sch.split, axes, factors), strict=True)
             outer = [g, vectors, *places] if outermost == "channels" else [*places, g, vectors]
             sch.reorder(*outer, term, r, slow, steps, unrolled, *tile, lane)
-            finishers = [sch.get_sblock(f"out{k}") for k in group]
-            for block in finishers:
-                sch.reverse_compute_at(block, outer[-1], preserve_unit_loops=True)
-            for buffer in range(len(sch.get(total).writes)):
-                sch.set_scope(total, buffer, "local")
-            for *loops, lanes in ([unrolled, *tile, lane], *(sch.get_loops(block)[5:] for block in finishers)):
-                for loop in loops:
-                    sch.unroll(loop)
-                sch.vectorize(lanes)
+            contractions.finish_tile(sch, total, group, outer[-1], [unrolled, *tile, lane], Schedule())
             sch.decompose_reduction(total, term)
         return sch
 
