@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pfplab.backend import Moments
 from pfplab.chunks import chunks, rows_at_once
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.draw_loop import Lowered, chain, split_at_noise
-from pfplab.compiler.plan.program import Program, assemble
+from pfplab.compiler.plan.program import assemble
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.raw_moments import with_raw_moments
 from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
@@ -31,8 +31,8 @@ _BLOCK_ENTRIES = 1 << 21
 #: The output that holds the draws of each example.
 EACH_DRAW = "each_draw"
 
-_Tracer = TypeVar("_Tracer", bound=Tracer)
-Finish = Callable[[Tracer, Moments], dict[str, Node]]
+#: Makes a program's outputs from the moments or the draws of a network's output.
+Finish = Callable[[Tracer, Any], dict[str, Node]]
 
 
 def lower_moments(
@@ -43,7 +43,7 @@ def lower_moments(
     uncertain: bool = False,
     correlated: bool = False,
     finish: Finish | None = None,
-) -> tuple[Program, np.ndarray]:
+) -> Lowered:
     """The probabilistic pass and its weights.
 
     An `uncertain` input has variances as a second port, and a `correlated` one its covariance as a third.
@@ -52,7 +52,7 @@ def lower_moments(
     mode = mode_for(covariance, net, uncertain, correlated)
     mode.working_size(net)  # refuses a network that is too large for the mode
     net = with_raw_moments(net) if options.schedule.moments == "raw" else net
-    ops = _following(Tracer(options.dtype), net)
+    ops = _labelled(Tracer(options.dtype), net)
     inputs = _inputs(ops, net, uncertain, correlated)
     out = mode.run(ops, net.layers, Moments(*inputs))
     var, cov = ops.constant(np.zeros(out.mean.shape)) if out.var is None else out.var, None
@@ -67,15 +67,15 @@ def lower_draws(
     *,
     uncertain: bool = False,
     correlated: bool = False,
-    finish: Callable[[Tracer, Node], dict[str, Node]] | None = None,
-) -> tuple[Program, np.ndarray]:
+    finish: Finish | None = None,
+) -> Lowered:
     """Fixed draws and their weights. The ports are as for `lower_moments`.
 
     The output is `EACH_DRAW`, of shape (n, ...) for each example, unless `finish` makes others of them.
     """
 
     def lowered(some: range) -> tuple[Lowered, Lowered]:
-        ops = _following(SamplingTracer(options.dtype, draws.noise, some), draws.net)
+        ops = _labelled(SamplingTracer(options.dtype, draws.noise, some), draws.net)
         inputs = _inputs(ops, draws.net, uncertain, correlated)
         x = draws.entering(ops, Moments(*inputs))
         start = x.mean if x.var is None else drawn(ops, x, ops.constants(draws.normal(some)))
@@ -95,7 +95,7 @@ def lower_draws(
     return chain(before, blocks, _assembled(ops, [values], outputs, options), draws.n)
 
 
-def as_last_step(predict: Callable[[Tracer, Any], dict[str, Node]]) -> Callable[[Tracer, Any], dict[str, Node]]:
+def as_last_step(predict: Finish) -> Finish:
     """A `finish` for a head's method, whose kernels do not count as the last layer's."""
 
     def finish(ops: Tracer, outputs: Any) -> dict[str, Node]:
@@ -110,9 +110,9 @@ def named_moments(ops: Tracer, x: Moments) -> dict[str, Node]:
     return {name: part for name, part in vars(x).items() if part is not None}
 
 
-def lower_forward(ops: Tracer, net: Network, options: Options) -> tuple[Program, np.ndarray]:
+def lower_forward(ops: Tracer, net: Network, options: Options) -> Lowered:
     """The ordinary pass, with a row of weights for each draw that `ops` makes."""
-    x = _following(ops, net).input("x", net.input_shape)
+    x = _labelled(ops, net).input("x", net.input_shape)
     # Sharing a loop depends on the weights' values, and all draws must fit one program.
     options = replace(options, schedule=replace(options.schedule, loops="two"))
     return _assembled(ops, [x], {"out": run_forward(ops, net.layers, x)}, options)
@@ -123,16 +123,14 @@ def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> lis
     return [*inputs, ops.input("x_cov", net.input_shape * 2)] if correlated else inputs
 
 
-def _assembled(
-    ops: Tracer, inputs: list[Node], outputs: dict[str, Node], options: Options
-) -> tuple[Program, np.ndarray]:
+def _assembled(ops: Tracer, inputs: list[Node], outputs: dict[str, Node], options: Options) -> Lowered:
     lowered = assemble(inputs, outputs, options)
     ops.release()
     return lowered
 
 
-def _following(ops: _Tracer, net: Network) -> _Tracer:
-    """Tell `ops` the name of each layer, and warn of one that its type cannot serve."""
+def _labelled(ops: Tracer, net: Network) -> Tracer:
+    """`ops` with a label for each layer. Warns of a `Normalize` that float32 is too coarse for."""
     for path, layer in net.walk():
         label = f"{'.'.join(map(str, path))} {type(layer).__name__}"
         ops.labels.setdefault(id(layer), []).append(label)

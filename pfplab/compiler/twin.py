@@ -1,4 +1,4 @@
-"""The deterministic twin, compiled with the same schedules as the probabilistic pass."""
+"""The deterministic network, compiled with the same schedules as the probabilistic pass."""
 
 from collections.abc import Callable
 from typing import Any

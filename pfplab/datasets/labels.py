@@ -88,20 +88,16 @@ def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, a
     return replace(data, y=Positions.among(classes, y), classes=classes, notes=(*data.notes, note))
 
 
-def _value(text: str) -> float | None:
-    return parse_number(text, ".")
-
-
 def _class_numbers(labels: list[str], classes: Names, source: PathLike) -> dict[str, int]:
     """Each label's class: by its name, or else by its value, so that 1.0 finds the class "1"."""
     by_name = {name.strip(): number for number, name in enumerate(classes)}
     by_name |= {name: number for number, name in enumerate(classes)}
-    values = [_value(name) for name in classes]
+    values = [parse_number(name, ".") for name in classes]
     if all(value in (None, number) for number, value in enumerate(values)):  # no name speaks against counting from 0
         values = list(range(len(classes)))
     by_value = {value: number for number, value in enumerate(values) if values.count(value) == 1}
     by_value.pop(None, None)
-    found = {label: by_name.get(label, by_value.get(_value(label))) for label in labels}
+    found = {label: by_name.get(label, by_value.get(parse_number(label, "."))) for label in labels}
     if unknown := [label for label, number in found.items() if number is None]:
         raise InputError(
             f"{source} has labels that are not among the classes: {listed(unknown, quote=True)}. The classes are "

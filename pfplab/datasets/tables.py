@@ -19,8 +19,8 @@ def from_table(
     table: Table, features: Names, outputs: Outputs, target: str | None, ignore: list[str], decimal: str | None
 ) -> Data:
     """The columns that are named as `features`, or else all columns of numbers but `target` and those to `ignore`."""
-    goals = [] if target is None else _in_order(table, _find_columns(table, target), outputs)
-    taken = {*goals, *(_find_column(table, name) for name in ignore)}
+    targets = [] if target is None else _in_network_order(table, _find_columns(table, target), outputs)
+    taken = {*targets, *(_find_column(table, name) for name in ignore)}
     free = [c for c in range(len(table.numeric)) if c not in taken]
     notes = _notes_on_rows(table)
     if features and table.header:
@@ -46,11 +46,11 @@ def from_table(
         notes.append(f"There is no header, so the columns are taken to be {listed(map(repr, features))}.")
     notes.append(f"The inputs are the columns {listed([table.name(c) for c in columns])}, in this order.")
     y: np.ndarray | None
-    if _hold_numbers(table, goals, outputs):  # read with the inputs, since either may show the decimal mark
-        x, y = np.split(table.numbers([*columns, *goals], decimal), [len(columns)], axis=1)
+    if _hold_numbers(table, targets, outputs):  # read with the inputs, since either may show the decimal mark
+        x, y = np.split(table.numbers([*columns, *targets], decimal), [len(columns)], axis=1)
     else:
-        x, y = table.numbers(columns, decimal), np.array(table.texts(goals[0])) if goals else None
-    titles, target_titles = _titles(table, columns), _titles(table, goals)
+        x, y = table.numbers(columns, decimal), np.array(table.texts(targets[0])) if targets else None
+    titles, target_titles = _titles(table, columns), _titles(table, targets)
     return Data(x, y, names, notes=tuple(notes), columns=titles, target_columns=target_titles)
 
 
@@ -60,15 +60,15 @@ def labels_from_table(path: Path, count: int, outputs: Outputs, decimal: str | N
     if len(table.rows) == count + 1 and table.rows[0].cells[-1] not in table.texts(-1)[1:] and not table.numeric[-1]:
         table = read_table(path, decimal=decimal, header=True)  # among texts, only the count reveals a header
     has_index = table.header is not None and not table.header[0]  # pandas adds one without a name
-    goals = list(range(has_index, len(table.numeric)))
-    if len(goals) not in (1, outputs.width):
+    targets = list(range(has_index, len(table.numeric)))
+    if len(targets) not in (1, outputs.width):
         raise InputError(
-            f"{path} has {len(goals)} columns, but this file of labels or targets should have {outputs.width}, "
+            f"{path} has {len(targets)} columns, but this file of labels or targets should have {outputs.width}, "
             "and its rows in the order of the inputs."
         )
-    goals = _in_order(table, goals, outputs)
-    y = table.numbers(goals, decimal) if _hold_numbers(table, goals, outputs) else np.array(table.texts(goals[0]))
-    return y, _titles(table, goals)
+    targets = _in_network_order(table, targets, outputs)
+    y = table.numbers(targets, decimal) if _hold_numbers(table, targets, outputs) else np.array(table.texts(targets[0]))
+    return y, _titles(table, targets)
 
 
 def _find_column(table: Table, name: str) -> int:
@@ -92,18 +92,18 @@ def _find_columns(table: Table, names: str) -> list[int]:
     return [_find_column(table, name) for name in ([names] if is_one else [n.strip() for n in names.split(",")])]
 
 
-def _in_order(table: Table, goals: list[int], outputs: Outputs) -> list[int]:
+def _in_network_order(table: Table, targets: list[int], outputs: Outputs) -> list[int]:
     """The columns of several targets in the network's order. A single one has no order, and may have any name."""
-    if not (outputs.columns and len(goals) > 1 and (titles := _titles(table, goals))):
-        return goals
-    return [goals[k] for k in positions_of(outputs.columns, titles, f"The choice of targets in {table.path}")]
+    if not (outputs.columns and len(targets) > 1 and (titles := _titles(table, targets))):
+        return targets
+    return [targets[k] for k in positions_of(outputs.columns, titles, f"The choice of targets in {table.path}")]
 
 
-def _hold_numbers(table: Table, goals: list[int], outputs: Outputs) -> bool:
+def _hold_numbers(table: Table, targets: list[int], outputs: Outputs) -> bool:
     """Whether the targets are to be read as numbers. Names of classes stay text, as "01" and "3+" must."""
-    if len(goals) != 1:
-        return bool(goals)
-    return table.numeric[goals[0]] and not set(table.texts(goals[0])) <= set(outputs.classes or ())
+    if len(targets) != 1:
+        return bool(targets)
+    return table.numeric[targets[0]] and not set(table.texts(targets[0])) <= set(outputs.classes or ())
 
 
 def _titles(table: Table, columns: list[int]) -> Names | None:

@@ -31,7 +31,7 @@ def is_header(
     has_words = words or any(_is_heading(cell, cells) for cell, cells in columns)
     counts = [cell for cell, _ in numbers] == [str(c) for c in range(len(numbers))]
     alone_whole = np.array([_is_whole(cell) and not any(map(_is_whole, cells)) for cell, cells in numbers])
-    is_grid, stands_out = _oddities(numbers, alone_whole)
+    is_grid, stands_out = _grid_and_outlier(numbers, alone_whole)
     if words > len(numbers) or ((has_words or not first[0]) and (counts or is_grid or stands_out)):
         return True
     if counts and is_grid and (alone_whole.any() or len(numbers) >= _LONG_COUNT):
@@ -48,7 +48,7 @@ def _is_heading(cell: str, below: list[str]) -> bool:
     return bool(_HEADING.fullmatch(cell)) or (repeats and is_word(cell))
 
 
-def _oddities(numbers: list[tuple[str, list[str]]], alone_whole: np.ndarray) -> tuple[bool, bool]:
+def _grid_and_outlier(numbers: list[tuple[str, list[str]]], alone_whole: np.ndarray) -> tuple[bool, bool]:
     """Whether only the first row is evenly spaced, and whether it stands out, by that or in most of its columns."""
     values = np.array([_value(cell) for cell, _ in numbers])
     others = np.array([[_value(cell) for cell in row] for row in zip(*(cells for _, cells in numbers), strict=False)])

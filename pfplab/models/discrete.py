@@ -26,7 +26,7 @@ from pfplab.network.structure import walk
 #: The values of each kind of weight, evenly spaced from -1 to 1.
 WEIGHTS = {"ternary": (-1, 0, 1), "quaternary": (-1, -1 / 3, 1 / 3, 1), "quinary": (-1, -0.5, 0, 0.5, 1)}
 
-_REACH = 1.5  # of the ranks: it gives each ternary value a third of the weights
+_REACH = 1.5  # the ranks are spread over ±1.5, which gives each ternary value a third of the weights
 _MOST_CERTAIN = 0.95  # a probability of 1 would have no gradient
 _SIGN = layers.Sign()
 _MAX_POOLS = (layers.MaxPool1d, layers.MaxPool2d)
@@ -133,7 +133,7 @@ def _with_scale(
             ones = np.ones(len(layer.weight), np.float32)
             rest.insert(at, BatchNorm(ones, 0 * ones))
         if isinstance(rest[at], BatchNorm):
-            rest[at] = _taking_over(rest[at], scale, 0 if layer.bias is None else layer.bias)
+            rest[at] = _with_scale_absorbed(rest[at], scale, 0 if layer.bias is None else layer.bias)
             return [layer.with_fields({"weight": weight, "bias": None})]
     return [layers.Normalize(0, 1 / scale), layer.with_fields({"weight": weight})]
 
@@ -151,7 +151,7 @@ def _by_rank(weight: np.ndarray, values: np.ndarray) -> Discrete:
     return Discrete(values, (least + (_MOST_CERTAIN - least) * nearness).astype(np.float32))
 
 
-def _taking_over(norm: Any, scale: float, bias: Parameter | float) -> Layer:
+def _with_scale_absorbed(norm: Any, scale: float, bias: Parameter | float) -> Layer:
     """The batch norm that gives for z what `norm` gives for scale·z + bias."""
     var = np.maximum((norm.running_var + norm.eps) / scale**2 - norm.eps, 0)
     return norm.with_fields({"running_mean": (norm.running_mean - bias) / scale, "running_var": var})

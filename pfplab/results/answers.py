@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Titles(NamedTuple):
-    """The words of a task: for its outputs and their axis, its prediction and its axis, and its uncertainty."""
+    """A task's titles and axis labels for the panels of its outputs, its prediction and its uncertainty."""
 
     outputs: str
     outputs_axis: str
@@ -17,7 +17,7 @@ class Titles(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """One method's result: in words, as a bar from and to for each row, and its two kinds of uncertainty."""
+    """One method's result: as text, as the start and end of a bar for each row, and as its two uncertainties."""
 
     words: str
     bars: np.ndarray

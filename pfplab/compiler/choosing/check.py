@@ -1,8 +1,8 @@
-"""Whether a network's default pass clearly holds, without any data.
+"""Checks, without any data, whether a network's default pass is accurate.
 
-Wrongly choosing draws costs time, and wrongly choosing the pass costs the truth. So the pass has to clear a far higher
-bar than the verdict's, on each of several kinds of synthetic input. Work is counted and not timed, so that the answer
-is the same on a busy machine.
+Choosing draws needlessly costs time, but choosing an inaccurate pass gives wrong results. So the thresholds here are
+far stricter than the verdict's, and hold for each of several kinds of synthetic input. Work is counted and not timed,
+so that the answer is the same on a busy machine.
 """
 
 import json
@@ -35,7 +35,7 @@ _CLEARLY = Bar(worth=60, ratio=(0.8, 1.25), interval=1.08, error=0.1)
 # Less margin is needed on inputs of an extreme scale, and where the logits vary by less than `_MILD_NOISE`.
 _FAIRLY, _MILD_NOISE = _CLEARLY._replace(worth=45, interval=1.1, error=0.15), 0.25
 # Layer by layer, the pass loses more variance on real inputs than on synthetic ones. Beyond so many activations, it
-# must keep more of the information.
+# must keep more of the mutual information.
 _FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
 # Dropout's noise has other tails than a Gaussian. Where it is this wide, they decide the mutual information of
 # confident examples, and synthetic inputs are not confident enough to show that.
@@ -70,7 +70,7 @@ def check_pass(net: Network) -> PassCheck:
 
 
 def with_default_fit(net: Network) -> Network:
-    """`net` with its default pass written out as an adaptation, which then runs without a word of advice."""
+    """`net` with its default pass written out as an adaptation, which then runs without a warning."""
     share = head_of_pass(net, "auto").scale_share
     return with_adaptation(net, replace(default_fit(net.body), scale_share=share))
 

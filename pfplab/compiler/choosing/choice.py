@@ -1,4 +1,4 @@
-"""What ``strategy=`` comes to for a network."""
+"""Resolves the ``strategy`` argument of `pfplab.compile` for a network."""
 
 import math
 from typing import Any, NamedTuple
@@ -83,7 +83,7 @@ def choose(net: Network, covariance: str, strategy: Any, n: Any = None, seed: An
 
 
 def automatic(net: Network) -> Choice:
-    """What "auto" comes to: the choice that `adapt` stored, or else that of the check without data."""
+    """Resolve "auto": to the strategy that `adapt` stored, or else by `check_pass`."""
     if not net.head.name:
         return Choice(reason="the network has no task by which to judge it")
     if fit := net.adaptation:
@@ -113,7 +113,7 @@ def _stored(fit: Adaptation) -> Choice:
 
 
 def _cannot_draw(net: Network) -> str | None:
-    """Why not, if the draws do not fit in memory, or the forward pass of a user's layer cannot be compiled."""
+    """The error message if draws do not fit in memory or a user's forward pass does not compile, and else None."""
     try:
         FixedDraws(net, DRAWS, 0)
         if not all(is_built_in(type(layer)) for _, layer in net.walk()):

@@ -1,4 +1,4 @@
-"""The draws that a method is measured against."""
+"""A long Monte-Carlo run, the reference that a method is measured against."""
 
 import numpy as np
 

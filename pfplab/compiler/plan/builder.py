@@ -84,9 +84,7 @@ class Builder:
         blocks = [(a, b, gram_kernel(b - a, k - a, length, self._options)) for a, b in itertools.pairwise(edges)]
         height = max(first + max(kernel.rows, kernel.vectors) for first, _, kernel in blocks)
         rows = packed((height, round_up(length, self._options.lanes)))
-        for unused in (rows[:k, length:], rows[k:, :]):
-            if all(unused.shape):
-                self.store(unused, 0.0)
+        self._fill(0.0, rows[:k, length:], rows[k:, :])
         row = packed(tuple(rest), [axis - 2 for axis in layout_of([scaled], len(shape)) if axis >= 2])
         self.store(View(rows.buffer, shape, (0, rows.strides[0] if k > 1 else 0, *row.strides)), scaled)
         out = packed((k, k))
@@ -124,9 +122,10 @@ class Builder:
             self.store(inside, self.reshape(expr, first.inputs[0].shape, inside.shape))
 
         outputs = [packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes)) for _ in sums]
-        blocked = (
-            constant(pack_weights(sums, kernel)) if weights is None else self._pack(weights, out_shape[1:4], kernel)
-        )
+        if weights is None:
+            blocked = constant(pack_weights(sums, kernel))
+        else:
+            blocked = self._pack(weights, out_shape[1:4], kernel)
         views = (x, blocked, constant(pack_biases(sums, kernel)), *outputs)
         self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label, tuple(batched)))
         out_height, out_width = window.positions(first.input_shape)
@@ -144,12 +143,10 @@ class Builder:
             target = blocked.through(lambda array: _reshaped_view(array.transpose(2, 3, 4, 0, 1), split))
             return self.store(target, self.reshape(weights, (*channels, *cells), split))
         staged = packed((*cells, kernel.outer, kernel.vectors * kernel.lanes))
-        if all((unused := staged[..., used:]).shape):
-            self.store(unused, 0.0)
+        self._fill(0.0, staged[..., used:])
         axes = (3, 2, 0, 1) if kernel.groups_in_lanes else (2, 3, 0, 1)
-        self.store(
-            staged[..., :used].through(lambda s: _reshaped_view(s.transpose(axes), (*channels, *cells))), weights
-        )
+        target = staged[..., :used].through(lambda array: _reshaped_view(array.transpose(axes), (*channels, *cells)))
+        self.store(target, weights)
         return self.store(blocked, packed(shape, buffer=staged.buffer))
 
     @property
@@ -162,11 +159,14 @@ class Builder:
         (top, below), (left, beside) = window.padding
         bottom, right = top + shape[-2], left + shape[-1]
         rows = padded[..., top:bottom, :]
-        strips = padded[..., :top, :], padded[..., bottom : bottom + below, :], rows[..., :left]
-        for strip in (*strips, rows[..., right : right + beside]):
-            if all(strip.shape):
-                self.store(strip, fill)
+        self._fill(fill, padded[..., :top, :], padded[..., bottom : bottom + below, :])
+        self._fill(fill, rows[..., :left], rows[..., right : right + beside])
         return rows[..., left:right]
+
+    def _fill(self, value: float, *views: View) -> None:
+        for view in views:
+            if all(view.shape):
+                self.store(view, value)
 
     def _loop(
         self,

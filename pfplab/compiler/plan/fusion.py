@@ -75,14 +75,12 @@ def fuse_contractions(
         elif node.op in ("add", "subtract", "multiply"):
             free = [arg for arg in node.inputs if arg in sums and len(users[arg]) == 1 and arg not in outputs]
             fused = _fuse(node, {arg: sums[arg] for arg in free if arg.shape == node.shape})
-            if (
-                fused
-                and draws_are_rows
-                and not fused.differs_by_row
-                and max(map(len, (fused.bias, *fused.weights))) > 1
-            ):
+            if not fused:
                 continue
-            if fused and (join or len(fused.inputs) == 1):
+            varies_by_draw = max(map(len, (fused.bias, *fused.weights))) > 1
+            if draws_are_rows and varies_by_draw and not fused.differs_by_row:
+                continue
+            if join or len(fused.inputs) == 1:
                 for arg in free:
                     del sums[arg]
                 sums[node] = fused

@@ -6,22 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from pfplab.backend import Window
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
-from pfplab.compiler.plan.stages import Contraction, Gram
+from pfplab.compiler.plan.stages import POINTWISE, Contraction, Gram
 from pfplab.compiler.plan.tiling import Tiling, best_tile, round_up
+from pfplab.errors import warn_user
 
 #: The numbers of examples that dense kernels take at once, besides one.
 BATCH_TILES = (12, 4)
 _WIDEST_SLIDE = 11
+_LARGEST_HALF = 2.0**15
 
 
 def is_batched(weighted: WeightedSum) -> bool:
     """Whether an example uses each weight just once, so that only a batch can share their loads."""
     rows, _, height, width = weighted.input_shape
-    return rows * height * width == 1 and weighted.window == Window((1, 1)) and not weighted.differs_by_row
+    return rows * height * width == 1 and weighted.window == POINTWISE and not weighted.differs_by_row
 
 
 def ends_in_square(sums: Sequence[WeightedSum]) -> bool:
@@ -92,23 +93,25 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
 def gram_kernel(rows: int, columns: int, length: int, options: Options) -> Gram:
     """The kernel that multiplies each of `rows` vectors of `length` with each of `columns`, lane by lane."""
     registers = options.cpu.registers if options.schedule.blocking else 1
-    tile = best_tile((rows, 1, 1, columns), registers, (), True, 1, 1, options.cpu.positions).tile
-    return Gram(
-        rows=round_up(rows, tile[0]),
-        height=1,
-        width=1,
-        outer=1,
-        vectors=round_up(columns, tile[3]),
-        lanes=options.lanes,
-        terms=(1,),
-        depth=-(-length // options.lanes),
-        window=Window((1, 1)),
-        input_size=(1, 1),
-        tile=tile,
-        groups_in_lanes=True,
-        packed=True,
-        half=False,
-    )
+    tile = best_tile((rows, 1, 1, columns), registers, most_positions=options.cpu.positions).tile
+    rows, vectors, depth = round_up(rows, tile[0]), round_up(columns, tile[3]), -(-length // options.lanes)
+    return Gram(rows=rows, vectors=vectors, lanes=options.lanes, depth=depth, tile=tile, groups_in_lanes=True)
+
+
+def halve(weighted: WeightedSum) -> WeightedSum:
+    """A sum of one term with float16 weights, and the factor that restores each output channel.
+
+    Each channel is scaled to the top of float16's range, so only its spread matters. Variances that
+    spread too far to keep their precision give a warning and stay as they are.
+    """
+    (weight,) = weighted.weights
+    largest = np.abs(weight).max(axis=tuple(range(2, weight.ndim)), keepdims=True)
+    scale = np.maximum(2.0 ** np.frexp(largest)[1] / _LARGEST_HALF, np.finfo(np.float32).tiny)
+    scaled = weight / scale
+    if weighted.of_variances and ((scaled > 0) & (scaled < np.finfo(np.float16).tiny)).any():
+        warn_user(f"Layer {weighted.label} has weight variances that would underflow float16. They stay in float32.")
+        return weighted
+    return replace(weighted, weights=(scaled.astype(np.float16),), scale=scale.reshape(scale.shape[:2]))
 
 
 def pack_weights(sums: Sequence[WeightedSum], kernel: Contraction) -> np.ndarray:

@@ -13,8 +13,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.plan.builder import Builder
 from pfplab.compiler.plan.copies import remove_copies
 from pfplab.compiler.plan.fusion import WeightedSum, fuse_contractions, split_into_steps
-from pfplab.compiler.plan.half import halve
-from pfplab.compiler.plan.layout import ends_in_square, is_batched
+from pfplab.compiler.plan.layout import ends_in_square, halve, is_batched
 from pfplab.compiler.plan.stages import Stage, is_costly
 from pfplab.compiler.plan.views import Apply, Buffer, Expr, constant, layout_of, map_views, packed, reindex
 from pfplab.compiler.trace.graph import ELEMENTWISE, Node, in_order, users_of
@@ -123,10 +122,8 @@ class _Planner:
             case "gram":
                 return self.builder.gram(sources[0], sources[1], shape, node.inputs[1].shape)
             case "correlate":
-                groups, bias = shape[1], np.zeros((1, math.prod(node.shape[1:4])))
-                weighted = WeightedSum(
-                    (node.inputs[0],), (np.zeros(()),), bias, (node.attrs, groups), node.label, False
-                )
+                geometry, bias = (node.attrs, shape[1]), np.zeros((1, math.prod(node.shape[1:4])))
+                weighted = WeightedSum((node.inputs[0],), (np.zeros(()),), bias, geometry, node.label, False)
                 return self.builder.contract([weighted], sources[:1], node.shape, sources[1])[0]
             case "concat":
                 lengths = [part.shape[node.attrs] for part in node.inputs]

@@ -52,7 +52,7 @@ def path_of(kernel: Contraction, options: Options) -> Path:
 
 
 def read(path: Path) -> list[Trial]:
-    """The trials in a file, less those that are torn, damaged or of another version."""
+    """The trials in a file, without those that are cut short, damaged or of another version."""
     try:
         lines = path.read_bytes().splitlines()
     except OSError:
@@ -85,12 +85,12 @@ def append(path: Path, trial: Trial) -> None:
 
 def fastest(trials: list[Trial]) -> list[Trial]:
     """The trials that never gave a wrong result, the fastest first."""
-    return sorted(_sound(trials), key=lambda trial: trial.ratio)
+    return sorted(_correct(trials), key=lambda trial: trial.ratio)
 
 
 def adopted(trials: list[Trial]) -> Trial | None:
     """The trial whose schedule is in use."""
-    return next((trial for trial in reversed(_sound(trials)) if trial.adopted), None)
+    return next((trial for trial in reversed(_correct(trials)) if trial.adopted), None)
 
 
 def tuned_traces(kernels: Iterable[Loop | Contraction], options: Options) -> tuple[tuple[Contraction, str], ...]:
@@ -102,7 +102,7 @@ def tuned_traces(kernels: Iterable[Loop | Contraction], options: Options) -> tup
     return tuple((kernel, trial.trace) for kernel, trial in found.items() if trial)
 
 
-def _sound(trials: list[Trial]) -> list[Trial]:
+def _correct(trials: list[Trial]) -> list[Trial]:
     wrong = {trial.trace for trial in trials if trial.seconds is None}
     return [trial for trial in trials if trial.trace not in wrong]
 

@@ -11,6 +11,8 @@ from pfplab.compiler.plan.views import Apply, Buffer, Expr, View, parts_of
 
 # A rule with more instructions is limited by the latency of its arithmetic, not by memory.
 _CHEAP_INSTRUCTIONS = 14
+#: The window of a dense layer.
+POINTWISE = Window((1, 1))
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Loop:
 
 @dataclass(frozen=True, kw_only=True)
 class Contraction:
-    """Convolutions with channels in vector lanes; a dense layer has one position and a 1×1 window.
+    """Convolutions with channels in vector lanes. The defaults are a dense layer: one position, a 1×1 window.
 
     The operands, with L the lanes and T all terms::
 
@@ -98,19 +100,19 @@ class Contraction:
     """
 
     rows: int
-    height: int
-    width: int
-    outer: int
+    height: int = 1
+    width: int = 1
+    outer: int = 1
     vectors: int
     lanes: int
-    terms: Shape
+    terms: Shape = (1,)
     depth: int
-    window: Window
-    input_size: Shape
+    window: Window = POINTWISE
+    input_size: Shape = (1, 1)
     tile: Shape
     groups_in_lanes: bool
-    packed: bool
-    half: bool
+    packed: bool = True
+    half: bool = False
     joint: bool = False
     squares: bool = False
     slides: bool = False
