@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
-from pfplab.plots.theme import SAMPLING, class_labels, color, legend, shown_classes, style
+from pfplab.plots.theme import SAMPLING, class_labels, color, legend, shown_classes, style, unit_square
 
 _CHARACTERS_ACROSS = 45  # what fits under a panel
 
@@ -41,20 +41,13 @@ def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10, b
 
     Bars are 95% Wilson intervals: a good classifier leaves few examples in the lower bins.
     """
-    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    unit_square(ax, xlabel="Confidence (probability)", ylabel="Accuracy (fraction, 95% interval)")
     for method, values in probs.items():
         curve = metrics.reliability(values, y, bins, binning=binning)
         ax.vlines(curve.confidence, *_wilson(curve.accuracy, curve.examples), color=color(method), alpha=0.35)
-        ax.plot(
-            curve.confidence,
-            curve.accuracy,
-            marker="s" if method == SAMPLING else "o",
-            markersize=4,
-            color=color(method),
-            label=f"{method}, ECE {metrics.ece(values, y, bins, binning=binning):.4f}",
-        )
-    limits = (-0.02, 1.02)
-    style(ax, xlabel="Confidence (probability)", ylabel="Accuracy (fraction, 95% interval)", xlim=limits, ylim=limits)
+        marker, ece = "s" if method == SAMPLING else "o", metrics.ece(values, y, bins, binning=binning)
+        label = f"{method}, ECE {ece:.4f}"
+        ax.plot(curve.confidence, curve.accuracy, marker=marker, markersize=4, color=color(method), label=label)
     legend(ax, "lower right", columns=1)
     return ax
 

@@ -7,20 +7,18 @@ from matplotlib.axes import Axes
 
 from pfplab import metrics
 from pfplab.errors import InputError
-from pfplab.plots.theme import color, legend, style
+from pfplab.plots.theme import color, legend, style, unit_square
 
 
 def roc(*, familiar: Mapping[str, Any], unfamiliar: Mapping[str, Any], ax: Axes) -> Axes:
     """A ROC curve for each score. ``familiar[name]`` and ``unfamiliar[name]`` have one number for each example."""
     if _named(familiar, "familiar").keys() != _named(unfamiliar, "unfamiliar").keys():
         raise InputError(f"Both groups need the same scores, but have {list(familiar)} and {list(unfamiliar)}.")
-    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    unit_square(ax, xlabel="Familiar flagged (fraction)", ylabel="Unfamiliar flagged (fraction)")
     for name in familiar:
         groups = {"familiar": familiar[name], "unfamiliar": unfamiliar[name]}
         curve, label = metrics.roc(**groups), f"{name}, AUROC {metrics.auroc(**groups):.3f}"
         ax.plot(curve.false_positive_rate, curve.true_positive_rate, color=color(name), label=label)
-    limits = (-0.02, 1.02)
-    style(ax, xlabel="Familiar flagged (fraction)", ylabel="Unfamiliar flagged (fraction)", xlim=limits, ylim=limits)
     legend(ax, "best", columns=1)
     return ax
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.stats import binom
 
 from pfplab import metrics
 from pfplab.checks import as_array
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, as_target, as_targets
 from pfplab.names import column_names
-from pfplab.plots.theme import PFP, SAMPLING, color, legend, style
+from pfplab.plots.theme import PFP, SAMPLING, color, legend, style, unit_square
 
 # A band is broken where neighbours lie this much of the range, and this many typical steps, apart.
 _GAP_OF_RANGE, _GAP_IN_STEPS = 0.05, 20
@@ -86,16 +87,12 @@ def interval_calibration(predictions: Mapping[str, Any], y: Any, *, ax: Axes) ->
 
     The grey band is where a calibrated model's points lie, each with 95%, on this many examples.
     """
-    from scipy.stats import binom
-
     curves = {method: metrics.interval_calibration(prediction, y) for method, prediction in predictions.items()}
     levels, size = np.linspace(0, 1, 101), len(y)
     ax.fill_between(levels, *np.divide(binom.interval(0.95, size, levels), size), color="0.88", linewidth=0)
-    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    unit_square(ax, xlabel="Level of the interval", ylabel="Targets inside (fraction)")
     for method, curve in curves.items():
         marker, label = "s" if method == SAMPLING else "o", f"{method}, mean error {curve.error:.3f}"
         ax.plot(*curve, marker=marker, markersize=4, color=color(method), label=label)
-    limits = (-0.02, 1.02)
-    style(ax, xlabel="Level of the interval", ylabel="Targets inside (fraction)", xlim=limits, ylim=limits)
     legend(ax, "upper left", columns=1)
     return ax

@@ -86,6 +86,12 @@ def style(ax: Axes, **labels: Any) -> Axes:
     return ax
 
 
+def unit_square(ax: Axes, xlabel: str, ylabel: str) -> None:
+    """The frame for one fraction against another: both axes from 0 to 1, and the diagonal."""
+    ax.plot([0, 1], [0, 1], color="0.5", linewidth=1, linestyle="--")
+    style(ax, xlabel=xlabel, ylabel=ylabel, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+
+
 def color(method: str) -> str:
     """A method's colour: the same in every plot, and no other method's.
 

@@ -91,9 +91,8 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
         raise InputError("All draws of the network agree on x, so there is no uncertainty to fit the pass to.")
 
     further = perturbed_copies(x, seed, others=True)
-    held_out = Scorer(
-        body, head, further, long_run(body, np.concatenate(list(further.values())), len(draws), seed, progress)
-    )
+    further_draws = long_run(body, np.concatenate(list(further.values())), len(draws), seed, progress)
+    held_out = Scorer(body, head, further, further_draws)
 
     ordered = Network(dropout_last(body.layers), body.input_shape)
     places, starts, reordered = places_of(ordered), short_starts(ordered), ordered.layers != body.layers
@@ -123,10 +122,8 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     copies = ", ".join(f"{ratio:.2f} ({name})" for name, ratio in zip(list(sets)[1:], ratios, strict=True))
     notes = [f"No pass was chosen. For the closest one, {'; '.join(faults_of_pass)}."] * bool(faults_of_pass)
     if fit.corrections is old.corrections:
-        notes += [
-            "No new corrections were better for their work.",
-            *(n for n in old.notes if n.startswith("Fitted on")),
-        ]
+        notes.append("No new corrections were better for their work.")
+        notes += [note for note in old.notes if note.startswith("Fitted on")]
     elif fit.corrections:
         notes.append(
             f"Fitted on {len(x):,} examples and {len(inputs) - len(x):,} copies with {n:,} draws (seed {seed})."

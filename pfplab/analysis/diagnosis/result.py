@@ -10,7 +10,7 @@ from pfplab.network import Path
 from pfplab.results.base import TabularResult
 from pfplab.results.lazy import Axes, pd
 
-_ERRORS = ("accumulated", "local", "harm", "remaining")
+ERRORS = ("accumulated", "local", "harm", "remaining")
 _TITLES = {
     "accumulated": "Error so far",
     "local": "Error of the layer alone",
@@ -100,7 +100,7 @@ class Diagnosis(TabularResult):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each layer."""
-        names = [*(name + suffix for name in _ERRORS for suffix in ("", "_noise")), "removed", "unresolved", "cause"]
+        names = [*(name + suffix for name in ERRORS for suffix in ("", "_noise")), "removed", "unresolved", "cause"]
         return pd.DataFrame(
             {"path": f.path, "layer": type(f.layer).__name__} | {name: getattr(f, name) for name in names}
             for f in self.findings
@@ -122,7 +122,7 @@ class Diagnosis(TabularResult):
         from pfplab.plots.layer_errors import layer_errors
         from pfplab.plots.panels import axes_for, chosen_kinds
 
-        errors = chosen_kinds(error, _ERRORS, ax, "error")[:3]
+        errors = chosen_kinds(error, ERRORS, ax, "error")[:3]
         size = (2 + 2.8 * len(errors), 1.5 + 0.22 * len(self.findings))
         axes, drawn = axes_for(ax, 1, len(errors), size=size, sharey=True)
         labels = [f"{type(f.layer).__name__} {'.'.join(map(str, f.path))}" for f in self.findings]
@@ -157,7 +157,7 @@ class Diagnosis(TabularResult):
     def _formatted(self) -> "pd.DataFrame":
         table = self.table
         shown = table[["path", "layer"]].astype(str)
-        for name in _ERRORS[:3]:
+        for name in ERRORS[:3]:
             shown[name] = [f"{a:.3f} ({b:.3f})" for a, b in zip(table[name], table[f"{name}_noise"], strict=True)]
         removed = ["" if math.isnan(f.removed) else f"{f.removed:z.0%}" for f in self.findings]
         return shown.assign(removed=removed, cause=[f.cause or "" for f in self.findings])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pfplab.analysis.diagnosis.distance import Distance
 from pfplab.analysis.diagnosis.experiments import CAUSES, Experiments
-from pfplab.analysis.diagnosis.result import Diagnosis, Finding
+from pfplab.analysis.diagnosis.result import ERRORS, Diagnosis, Finding
 from pfplab.analysis.diagnosis.steps import Step, steps_of
 from pfplab.checks import as_int, check_size
 from pfplab.chunks import FITS_MEMORY, chunks_within
@@ -116,7 +116,7 @@ def _finding(
         return distance.value > distance.band(chance)
 
     errors: dict[str, Any] = {}
-    for name in ("accumulated", "local", "harm", "remaining"):
+    for name in ERRORS:
         errors |= {name: found[name].value, f"{name}_noise": found[name].band(chance)}
     parts = {cause: found[cause].value for cause in CAUSES}
     cause = max(parts, key=parts.__getitem__) if stands_out(found["local"]) else None

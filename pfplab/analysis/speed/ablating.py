@@ -150,10 +150,9 @@ def as_studies(studies: Any, net: Network) -> list[str]:
 
 def _variants(study: str, threads: int) -> Iterable[tuple[str, tuple[Schedule, int]]]:
     """Each variant's name, with its schedule and its threads."""
-    switches: dict[str, Any]
     if study in _SWITCHES:
         for value in _SWITCHES[study]:
-            switches = {study: value}
+            switches: dict[str, Any] = {study: value}
             yield value, (Schedule(**switches), 1)
         return
     for done, name in enumerate(("plain loops", *(f"+ {step}" for step in _DENSE_STEPS))):

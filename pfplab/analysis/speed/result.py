@@ -107,9 +107,7 @@ class Benchmark(TabularResult):
         if self.covariance:
             notes.append(f"PFP runs with covariance={self.covariance!r}.")
         if self.tuned:
-            notes.append(
-                "PFP uses tuned kernels, and its opponents do not. Pass tuned=False to compare like with like."
-            )
+            notes.append("PFP uses tuned kernels, and the baselines do not. Pass tuned=False to compare like with like.")
         if self.peak is not None:
             notes.append(f"Measured peak: {digits(self.peak / 1e9)} billion float32 multiply-adds a second.")
         return notes + [f"Skipped {method}: {reason}" for method, reason in self.skipped.items()]

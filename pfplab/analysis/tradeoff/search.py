@@ -9,9 +9,10 @@ import numpy as np
 
 from pfplab import compiler
 from pfplab.analysis.comparison.run import as_data
+from pfplab.analysis.speed.inputs import as_choices
 from pfplab.analysis.tradeoff.result import BETTER_SAMPLING, SAMPLING, UNADAPTED, Frontier, Point
 from pfplab.checks import as_flag, as_int, as_shape, check_size
-from pfplab.covariance import COVARIANCES, as_mode
+from pfplab.covariance import COVARIANCES
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch, blocks_of, joined
 from pfplab.fidelity.reference import Reference
@@ -86,8 +87,7 @@ def frontier(
     if len(counts) < 2:
         raise InputError(f"draws must hold at least two different numbers, such as (4, 64), but is {draws!r}.")
     check_size((max(n, *counts), classes), "One example's array of draws")
-    modes = covariances if np.iterable(covariances) and not isinstance(covariances, str) else [covariances]
-    modes = [as_mode(mode, "Each of covariances") for mode in modes]
+    modes = as_choices(covariances, COVARIANCES, "Each of covariances")
     plans, executor = _as_hybrids(hybrids, net), as_executor(executor)
     tuned = as_flag(tuned, "tuned")
     if reference is not None and not (

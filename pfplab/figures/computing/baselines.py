@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_array, as_choice
+from pfplab.chunks import chunks
 from pfplab.covariance import COVARIANCES
 from pfplab.errors import InputError
 from pfplab.figures.computing.data import sample_rows
@@ -52,7 +53,7 @@ class FunctionBaseline:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if (key := digest(x)) not in self._answers:
-            parts = [self._call(x[start : start + _BATCH]) for start in range(0, len(x), _BATCH)]
+            parts = [self._call(x[rows]) for rows in chunks(len(x), _BATCH)]
             if other := {len(part) for part in parts} - {self._members}:
                 raise InputError(f"{self._name!r} returned {self._members} members, and then {other.pop()}.")
             self._answers[key] = np.concatenate(parts, axis=1)
@@ -80,9 +81,8 @@ def as_baselines(baselines: Any, sets: DataByRole, classes: int) -> dict[str, Ba
         if callable(given):
             found[name] = FunctionBaseline(name, given, sets, classes)
         else:
-            found[name] = StoredBaseline(
-                name, given if isinstance(given, Mapping) else {"familiar": given}, sets, classes
-            )
+            by_role = given if isinstance(given, Mapping) else {"familiar": given}
+            found[name] = StoredBaseline(name, by_role, sets, classes)
     return found
 
 

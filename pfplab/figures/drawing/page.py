@@ -148,16 +148,10 @@ class Page(NotebookFigure):
         counts = (math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1))
         fitting = (n for n in counts if sum(map(max, np.array_split(widths, n))) - _COLUMN_GAP * em <= room)
         spacing: dict[str, Any] = {"handlelength": _HANDLE, "handletextpad": _HANDLE_GAP, "columnspacing": _COLUMN_GAP}
-        spacing |= {
-            "borderpad": 0,
-            "borderaxespad": 0.5,
-            "labelspacing": 0.3,
-            "frameon": False,
-            "prop": font,
-            "markerscale": 0.8,
-        }
+        spacing |= {"borderpad": 0, "borderaxespad": 0.5, "labelspacing": 0.3}
+        look: dict[str, Any] = {"loc": "upper center", "frameon": False, "prop": font, "markerscale": 0.8}
         handles = list(self._entries.values())
-        made = self.legend(handles, ["?"] * len(labels), loc="upper center", ncols=next(fitting, 1), **spacing)
+        made = self.legend(handles, ["?"] * len(labels), ncols=next(fitting, 1), **look, **spacing)
         made.set_title(wrap(self._heading, font, room), font)
         made.get_title().set_parse_math(False)
         for text, label in zip(made.get_texts(), labels, strict=True):

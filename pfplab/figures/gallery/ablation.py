@@ -20,9 +20,8 @@ def compute(study: Study) -> pd.DataFrame:
     """A row for each variant of the first model's whole pass, at each batch size."""
     studies = [name for name in as_studies(None, study.net) if name in _TITLES]
     table = ablation(study.net, studies=studies, covariance=study.covariance, seconds=study.pick(1.0, 8.0)).table
-    return pd.DataFrame({"model": study.model, "covariance": study.covariance, "cpu": cpu_name()}, table.index).join(
-        table
-    )
+    about = {"model": study.model, "covariance": study.covariance, "cpu": cpu_name()}
+    return pd.DataFrame(about, table.index).join(table)
 
 
 def draw(table: pd.DataFrame) -> Page:

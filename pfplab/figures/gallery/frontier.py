@@ -44,16 +44,11 @@ def draw(table: pd.DataFrame) -> Page:
     labels = {row.method: f"{_name(row.method, row.draws)}: worth {row.worth_text}" for row in single.itertuples()}
     fig = Page(height=2.8)
     ax, first = error_by_latency(spots, labels, ax=fig.axes[0]), table.iloc[0]
-    ax.set_title(
-        f"{first['model']} on {first['data']}, against {first['reference_draws']:,} draws",
-        parse_math=False,
-    )
+    ax.set_title(f"{first['model']} on {first['data']}, against {first['reference_draws']:,} draws", parse_math=False)
     ax.set_xlabel(f"{ax.get_xlabel()}, one thread of {first['cpu']}", parse_math=False)
     ax.margins(x=0.12)
-    fig.top_legend(
-        {str(line.get_label()): line for line in ax.lines},
-        "Worth: how many plain draws are as close. Whiskers: 95% intervals",
-    )
+    entries = {str(line.get_label()): line for line in ax.lines}
+    fig.top_legend(entries, "Worth: how many plain draws are as close. Whiskers: 95% intervals")
     return fig
 
 

@@ -22,24 +22,12 @@ def compute(study: Study) -> pd.DataFrame:
     """A row for each operator of each model, and one for the whole call, which is timed apart."""
     tables = []
     for title, net in study.models.items():
-        found = profile(
-            compile(net, study.covariance, tuned=False, strategy="pass"),
-            batch_size=_BATCH_SIZE,
-            unscheduled=True,
-            seconds=study.pick(0.5, 3.0),
-        )
+        fast = compile(net, study.covariance, tuned=False, strategy="pass")
+        found = profile(fast, batch_size=_BATCH_SIZE, unscheduled=True, seconds=study.pick(0.5, 3.0))
         times = found.table.drop(REST)
         times.loc[_WHOLE] = 1e3 * pd.Series(found.whole)
-        about = pd.DataFrame(
-            {
-                "model": title,
-                "covariance": study.covariance,
-                "cpu": cpu_name(),
-                "batch_size": _BATCH_SIZE,
-                "operator": times.index,
-            }
-        )
-        tables.append(about.join(times.add_suffix("_ms").reset_index(drop=True)))
+        about = {"model": title, "covariance": study.covariance, "cpu": cpu_name(), "batch_size": _BATCH_SIZE}
+        tables.append(pd.DataFrame(about | {"operator": times.index} | times.add_suffix("_ms").to_dict("list")))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -57,15 +45,8 @@ def draw(table: pd.DataFrame) -> Page:
             ax.plot(times[name], rows, marker, color=shade, label=method, markersize=size, zorder=layer)
         for row, (fast, slow) in enumerate(times.to_numpy()):
             if not np.isnan(fast + slow):
-                place = (max(fast, slow), row)
-                ax.annotate(
-                    f"{rounded(Estimate(slow / fast))[0]}×",
-                    place,
-                    (6, 0),
-                    textcoords="offset points",
-                    va="center",
-                    fontsize=7,
-                )
+                ratio, place = f"{rounded(Estimate(slow / fast))[0]}×", (max(fast, slow), row)
+                ax.annotate(ratio, place, (6, 0), textcoords="offset points", va="center")
         fig.name_rows(ax, rows, list(times.index))
         ax.get_yticklabels()[-1].set_fontweight("bold")
         ax.set(xscale="log", ylim=(len(rows) - 0.4, -0.6))

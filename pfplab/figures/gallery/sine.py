@@ -37,12 +37,8 @@ def compute(study: Study) -> pd.DataFrame:
     tables = []
     for method, output in outputs.items():
         found = as_prediction(predict(output))
-        columns: dict[str, Any] = {
-            "series": method,
-            "covariance": modes.get(method, ""),
-            "draws": n * (method == SAMPLING),
-        }
-        columns |= {"x": grid, "y": found.mean[:, 0]}
+        about = {"series": method, "covariance": modes.get(method, ""), "draws": n * (method == SAMPLING)}
+        columns: dict[str, Any] = about | {"x": grid, "y": found.mean[:, 0]}
         stds = {"epistemic_std": found.epistemic_var[:, 0] ** 0.5, "aleatoric_std": found.aleatoric_var[:, 0] ** 0.5}
         for band, noise in _BANDS.items():
             columns[f"{band}_low"], columns[f"{band}_high"] = (end[:, 0] for end in found.interval(0.95, noise=noise))

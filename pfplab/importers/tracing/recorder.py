@@ -221,9 +221,9 @@ class Recorder(TorchFunctionMode):
             return next((why for starts, why in known if call.name.startswith(starts)), NO_LAYER)
         used = (self.names[tensor] for tensor in sources if tensor in self.names)
         computed = [name for name in used if name in self._random and not (node.inputs and name in node.names.values())]
-        return (
-            f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is" if computed else None
-        )
+        if computed:
+            return f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is"
+        return None
 
     def _describe(self, node: Node, call: Call, activations: Mapping[int, Activation], shapes: list[Shape]) -> None:
         """Give `node` its layer or join. `shapes` are those of the call's results up to the node's own."""
