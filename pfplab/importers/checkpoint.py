@@ -131,11 +131,11 @@ def _into_module(
     reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> tuple[Network, Posterior]:
     """The network, and what tracing the module found."""
-    from pfplab.importers.checkpoints.torch_modules import Slots, fill_module  # these load torch
+    from pfplab.importers.checkpoints.torch_modules import ModuleSlots, fill_module  # these load torch
     from pfplab.importers.tracing.modules import core_of, trial_inputs, working_copy
 
     reading.module = module = core_of(module)
-    slots = Slots.of(module, stand_ins)
+    slots = ModuleSlots.of(module, stand_ins)
     reading.layout = flat.layout_of(dict(module.named_parameters()))
     reading.other_state = [*map(unwrapped, slots.others + slots.unset)]
     if sampled_names(module):

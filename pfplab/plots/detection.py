@@ -1,4 +1,4 @@
-"""How well an uncertainty score picks out unfamiliar inputs and mistakes."""
+"""How well an uncertainty score detects out-of-distribution inputs and mistakes."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -16,7 +16,7 @@ _LINES = ("-", "--", ":", "-.")
 _MARKERS = "os^Dv"
 
 
-class Curve(NamedTuple):
+class TimingCurve(NamedTuple):
     """The method that gives its colour, and for each batch size the median and the two quartiles."""
 
     method: str
@@ -41,7 +41,7 @@ def speed(seconds: Mapping[str, float], *, ax: Axes) -> Axes:
     return ax
 
 
-def by_batch_size(curves: Mapping[str, Curve], ylabel: str, *, ax: Axes) -> Axes:
+def by_batch_size(curves: Mapping[str, TimingCurve], ylabel: str, *, ax: Axes) -> Axes:
     """Medians with a band between the quartiles, on logarithmic axes."""
     seen: collections.Counter[str] = collections.Counter()
     for label, (method, points) in curves.items():

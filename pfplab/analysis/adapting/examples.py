@@ -11,7 +11,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import Network
 
-# More examples than this add little. The fit also holds one layer's arrays for all of them, up to so many entries.
+# More examples than this add little. The fit holds one layer's arrays for all examples, which limits their entries.
 _MOST_EXAMPLES, _MOST_ENTRIES = 256, 1 << 24
 _MOST_COPIES = 32
 

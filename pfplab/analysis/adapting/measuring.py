@@ -1,4 +1,4 @@
-"""What the draws of a network do inside it."""
+"""Sample the activations at a network's inner layers, for their variances and correlations."""
 
 import math
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.examples import checked_examples, perturbed_copies
 from pfplab.analysis.adapting.measuring import measure
 from pfplab.analysis.adapting.places import nonlinear_layers, places_of, short_starts, shortcuts_before
-from pfplab.analysis.adapting.scoring import Score, Scorer, is_luck
+from pfplab.analysis.adapting.scoring import CandidateScore, Scorer, is_luck
 from pfplab.analysis.adapting.search import Candidate, Search
 from pfplab.checks import as_flag, as_int
 from pfplab.chunks import rows_at_once
@@ -30,7 +30,7 @@ from pfplab.network.tasks import giving_logits, task_head
 from pfplab.results.progress import busy, progress_bar
 from pfplab.sampling.skew import has_random_scale
 
-# The scoring takes up to this many times `n` draws, and the search this many tries, within so many multiply-adds.
+# Limits on the scoring's draws (as a multiple of `n`) and on the search's tries, each with a budget in multiply-adds.
 _MOST_SCORING, _SCORING_WORK = 8, 2e12
 _FEWEST_TRIES, _MOST_TRIES, _SEARCH_WORK = 3, 24, 4e10
 _FEWEST_SCORING, _MOST_ENTRIES = 1024, 1 << 25
@@ -65,7 +65,7 @@ def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool =
     n, seed, progress = as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0), as_flag(progress, "progress")
     x, notes = checked_examples(net, x)
     warn_about_scale(net, x, "x")
-    with warnings.catch_warnings(action="ignore"):  # the copies are off scale, and the pass that is chosen will warn
+    with warnings.catch_warnings(action="ignore"):  # the perturbed copies would warn about their scale
         fit, faults = _adapt(net, x, n, seed, progress)
     if faults:
         warn_user(
@@ -137,7 +137,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     return replace(fit, scores=scores, notes=tuple(notes)), faults
 
 
-def _scores(scorer: Scorer, score: Score, plain_work: int) -> Scores:
+def _scores(scorer: Scorer, score: CandidateScore, plain_work: int) -> Scores:
     """On the user's examples."""
     result, yardstick = scorer.results(score)[0], scorer.yardsticks[0]
     found = yardstick.evidence(result)

@@ -19,20 +19,20 @@ from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.strategies.fixed import FixedDraws
 
-# The verdict's bar with a margin for the reference's noise. A few examples may be too sure for their worth to show a
-# fault, so the moments count too. Perturbed copies need only the right amount of uncertainty.
+# Stricter than the verdict of `compare`, to allow for the reference's noise. On a few confident examples the worth can
+# hide a fault, so the error of the moments is limited too. Perturbed copies need only the right amount of uncertainty.
 _ON_EXAMPLES = Bar(worth=36, ratio=(0.75, 1.33), interval=1.15, error=0.25)
 _ON_COPIES = _ON_EXAMPLES._replace(worth=0, error=math.inf)
-# Where rare draws decide the information, the margin grows with the reference's noise, up to this factor.
+# Where a few rare draws dominate the mutual information, the margin grows with its noise, up to this factor.
 _WIDEST_MARGIN = 1.2
 
 
 @dataclass(frozen=True, eq=False)
-class Score:
+class CandidateScore:
     """A candidate's `outputs` before the head, their `error` as in `Agreement`, and its `work` in multiply-adds.
 
-    The results of a pass have a `factor` on those outputs' variances, and a random scale of this `share`. Of the work
-    of draws, `once` comes before their noise.
+    For a pass, `factor` multiplies the output variances, and `share` is the head's ``scale_share``. For draws, `once`
+    is the part of the work that comes before any noise, and so is done only once.
     """
 
     outputs: Gaussian
@@ -68,7 +68,7 @@ class Scorer:
         self.yardsticks = [Yardstick(head.draws(draws[:, rows])) for rows in self._rows]
         self.weights = np.array([1, *[1 / (len(sets) - 1)] * (len(sets) - 1)]) / 2
 
-    def score(self, fit_on: Callable[[range], Adaptation]) -> Score:
+    def score(self, fit_on: Callable[[range], Adaptation]) -> CandidateScore:
         """Score the even examples with the fit on the odd ones, and the other way round."""
         even, odd = (range(first, len(self.x), 2) for first in (0, 1))
         fits = fit_on(odd), fit_on(even)
@@ -83,16 +83,16 @@ class Scorer:
             return self._scored(unchecked(*map(joined, ("mean", "var", "cov"))), fits[0])
         return self._scored(DrawnGaussian(joined("draws", 1)), fits[0])
 
-    def score_as_is(self, fit: Adaptation) -> Score:
+    def score_as_is(self, fit: Adaptation) -> CandidateScore:
         """Score one fit on all examples."""
         return self._scored(self._run(fit, self.x), fit)
 
-    def with_error(self, score: Score) -> Score:
+    def with_error(self, score: CandidateScore) -> CandidateScore:
         """`score` with the error of its `results`, over all sets."""
         errors = np.array(list(map(Yardstick.error, self.yardsticks, self.results(score))))
         return replace(score, error=float(np.sqrt(self.weights @ errors**2)))
 
-    def results(self, score: Score) -> list[Gaussian]:
+    def results(self, score: CandidateScore) -> list[Gaussian]:
         """The network's result for each set."""
         outputs, factor = score.outputs, score.factor
         if isinstance(outputs, DrawnGaussian):
@@ -101,10 +101,10 @@ class Scorer:
         parts = (outputs[rows] for rows in self._rows)
         return [head.gaussian(x.mean, factor * x.var, None if x.cov is None else factor * x.cov) for x in parts]
 
-    def measure(self, score: Score) -> list[Agreement]:
+    def measure(self, score: CandidateScore) -> list[Agreement]:
         """The agreement of the `results` on each set."""
         found = map(Yardstick.measure, self.yardsticks, self.results(score))
-        # To match information that a few rare draws make would spoil the pass on all other inputs.
+        # Matching mutual information that comes from a few rare draws would spoil the pass on all other inputs.
         return [each._replace(ratio=max(each.ratio, 1), noise=1) if is_luck(each.noise) else each for each in found]
 
     def faults(self, found: list[Agreement]) -> list[str]:
@@ -131,15 +131,17 @@ class Scorer:
     def _draws(self, fit: Adaptation) -> FixedDraws:
         return FixedDraws(self._net, fit.n, fit.seed, fit if fit.strategy == "hybrid" else None)
 
-    def _scored(self, outputs: Gaussian, fit: Adaptation) -> Score:
+    def _scored(self, outputs: Gaussian, fit: Adaptation) -> CandidateScore:
         if fit.strategy == "pass":
-            return self.with_error(Score(outputs, math.nan, operations(with_adaptation(self._net, fit), "auto")))
-        once, each = self._draws(fit).work
-        return self.with_error(Score(outputs, math.nan, once + fit.n * each, once=once))
+            once, work = 0, operations(with_adaptation(self._net, fit), "auto")
+        else:
+            once, each = self._draws(fit).work
+            work = once + fit.n * each
+        return self.with_error(CandidateScore(outputs, math.nan, work, once=once))
 
 
 def is_luck(noise: float) -> bool:
-    """Whether the draws' luck could take the ratio of an exact method beyond the verdict's limits."""
+    """Whether sampling noise alone could put an exact method's information ratio outside the verdict's limits."""
     return noise > TRUSTED.ratio[1]
 
 

@@ -1,4 +1,4 @@
-"""Choose among the repairs: the least error for its work, of those that hold and are faster than draws."""
+"""Choose the candidate with the least error times work, among the accurate ones that are faster than draws."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pfplab.analysis.adapting.calibrating import calibrate
 from pfplab.analysis.adapting.corrections import Fitter, Variant
-from pfplab.analysis.adapting.scoring import Score, Scorer
+from pfplab.analysis.adapting.scoring import CandidateScore, Scorer
 from pfplab.network.adaptation import Adaptation, Shortcut
 from pfplab.strategies.fixed import DRAWS
 
@@ -18,20 +18,20 @@ SAME_ERROR = 1.15
 _ERROR_OF_DRAWS = math.sqrt(1.5 / DRAWS)
 # This is the error of 600 draws. A smaller one is not worth more work.
 _SMALL_ERROR = 0.05
-# The error misses some covariances. So a candidate must also keep half of the given pass's worth, or have this much.
+# The error ignores some covariances, so a candidate must also be worth half the given pass, or this many draws.
 _AMPLE_WORTH = 100
-# A hybrid's draws are cheap, and their noise adds to the error of its front.
+# A hybrid's draws are cheap, and their noise adds to the error of its propagated layers.
 _HYBRID_DRAWS = 2 * DRAWS
 # A pass uses each weight once, so its multiply-adds take about twice as long as those of draws. In a small network,
-# its result and its prediction take as long as so many more.
+# the fixed cost of its result and its prediction equals this many further multiply-adds.
 _PASS_SLOWNESS, _PASS_OVERHEAD = 2, 2e5
 
 
 class Candidate(NamedTuple):
-    """What to make of some examples, and its score. Only a pass with corrections has a `variant`."""
+    """A function that fits it on some examples, and its score. Only a pass with corrections has a `variant`."""
 
     fit_on: Callable[[range], Adaptation]
-    score: Score
+    score: CandidateScore
     variant: Variant | None = None
 
 
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     """A fit on all examples, its score on those that were left out of a fit, and why it cannot be used, if so."""
 
     fit: Adaptation
-    score: Score
+    score: CandidateScore
     faults: list[str]
 
 
@@ -80,7 +80,7 @@ class Search:
         return Candidate(fit_on, self.scorer.score(fit_on), variant)
 
     def hybrid(self, variant: Variant) -> Candidate:
-        """That pass up to its start, and draws from there."""
+        """The pass with corrections up to ``variant.start``, and draws from there."""
 
         def fit_on(rows: range) -> Adaptation:
             return replace(self.fitter.fit(variant, rows), strategy="hybrid", n=_HYBRID_DRAWS, seed=self.seed)
@@ -88,8 +88,8 @@ class Search:
         self.on_try()
         return Candidate(fit_on, self.scorer.score(fit_on))
 
-    def run(self, given: Score, candidates: Sequence[Candidate], most_draws: int) -> tuple[Outcome, list[str]]:
-        """What to use. If that is no pass, also the faults of the closest pass.
+    def run(self, given: CandidateScore, candidates: Sequence[Candidate], most_draws: int) -> tuple[Outcome, list[str]]:
+        """The chosen outcome. If it is a hybrid or draws, also the faults of the most accurate pass.
 
         The first candidate is the `given` pass without its factor and its scale.
         """
@@ -116,7 +116,7 @@ class Search:
         best = finished(closest)
         return draws._replace(fit=replace(best.fit, strategy="draws", n=draws.fit.n, seed=self.seed)), best.faults
 
-    def _worth(self, score: Score) -> float:
+    def _worth(self, score: CandidateScore) -> float:
         return self.scorer.measure(score)[0].worth
 
     def _draws(self, n: int) -> Outcome:
@@ -138,7 +138,7 @@ class Search:
         assert exact.variant is not None
         return add_shortcuts(exact, self.shortcuts_before(exact.variant.start), fitted, limit, self.tries)
 
-    def _faults(self, score: Score, time_of_draws: Callable[[float], float]) -> list[str]:
+    def _faults(self, score: CandidateScore, time_of_draws: Callable[[float], float]) -> list[str]:
         found = self.scorer.measure(score)
         worth = found[0].worth
         is_slow = worth < self.scorer.yardsticks[0].limit and _time(score) > time_of_draws(worth)
@@ -176,17 +176,17 @@ def add_shortcuts(
     return found
 
 
-def most_error(given: Score, holds: bool) -> float:
-    """The error that a cheaper pass may have. If the `given` one `holds` only narrowly, it is no larger."""
+def most_error(given: CandidateScore, holds: bool) -> float:
+    """The largest error for a cheaper pass: 15% over the `given` one's, or less if that one `holds` only narrowly."""
     tolerated = SAME_ERROR * given.error
     return max(given.error, min(tolerated, _ERROR_OF_DRAWS)) if holds else tolerated
 
 
-def _cost(score: Score) -> float:
+def _cost(score: CandidateScore) -> float:
     return math.hypot(score.error, _SMALL_ERROR) * score.work
 
 
-def _time(score: Score) -> float:
+def _time(score: CandidateScore) -> float:
     """In multiply-adds of draws."""
     if score.is_pass:
         return max(_PASS_SLOWNESS * score.work, score.work + _PASS_OVERHEAD)

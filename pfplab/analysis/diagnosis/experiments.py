@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pfplab.analysis.diagnosis.distance import Distance, as_points, gap, overstated, replicates, spread, too_rare
-from pfplab.analysis.diagnosis.steps import Step, finish, variance_of
+from pfplab.analysis.diagnosis.steps import LayerStep, finish, variance_of
 from pfplab.backend import Moments, NumpyBackend, Parameter
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
@@ -23,7 +23,7 @@ class Experiments:
     The last step's "accumulated" is that of the covariance mode, and its "diagonal" that of the rules alone.
     """
 
-    def __init__(self, steps: Sequence[Step], n: int, groups: int, seed: int) -> None:
+    def __init__(self, steps: Sequence[LayerStep], n: int, groups: int, seed: int) -> None:
         self._steps, self._n, self._groups, self._rng = steps, n, groups, np.random.default_rng(seed)
         self._last_use = {source: k for k, step in enumerate(steps) for source in step.sources}
         self.distances: list[dict[str, Distance]] = [defaultdict(Distance) for _ in steps]

@@ -11,7 +11,7 @@ import numpy as np
 from pfplab.analysis.diagnosis.distance import Distance
 from pfplab.analysis.diagnosis.experiments import CAUSES, Experiments
 from pfplab.analysis.diagnosis.result import ERRORS, Diagnosis, Finding
-from pfplab.analysis.diagnosis.steps import Step, steps_of
+from pfplab.analysis.diagnosis.steps import LayerStep, steps_of
 from pfplab.checks import as_int, check_size
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.covariance import as_mode
@@ -40,7 +40,7 @@ _TRIAL_EXAMPLES = 2
 def diagnose(
     net: Network, x: Any, *, covariance: str = "auto", n: int | None = None, seed: int = 0, progress: bool = True
 ) -> Diagnosis:
-    """Find where the means and variances of the pass part from sampling, and why.
+    """Find where the means and variances of the pass depart from sampling, and why.
 
     Each layer is fed its sampled inputs, then the same inputs shuffled so that they are independent, and then
     independent Gaussians of the same moments. The change that removes most of its error names the cause.
@@ -107,7 +107,7 @@ def _default_draws(net: Network, sizes: list[int], examples: int) -> int:
 
 
 def _finding(
-    experiments: Experiments, steps: Sequence[Step], k: int, examples: int, acts: Callable[..., bool]
+    experiments: Experiments, steps: Sequence[LayerStep], k: int, examples: int, acts: Callable[..., bool]
 ) -> Finding:
     found, output = experiments.distances[k], experiments.distances[-1]["diagonal"]
     chance = _FALSE_ALARM / len(steps)
@@ -132,7 +132,7 @@ def _finding(
     )
 
 
-def _repair(cause: str, step: Step, earlier: list[Layer], acts: Callable[..., bool]) -> str:
+def _repair(cause: str, step: LayerStep, earlier: list[Layer], acts: Callable[..., bool]) -> str:
     """The cheapest change that addresses the cause."""
     layer = step.layer
     sampling = f"pfp.hybrid, sampling layer {step.path[0]}"

@@ -17,7 +17,7 @@ from pfplab.sampling.noise import Noise
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerStep:
     """A layer, or the merge that ends a container.
 
     `sources` number the values that it reads: 0 is the network's input, and k the result of the k-th step.
@@ -41,7 +41,7 @@ class Step:
         return out
 
     def sample(self, feeds: Sequence[Sequence[np.ndarray]], noise: Noise) -> list[np.ndarray]:
-        """The forward pass of each feed, with the same parameters. Arrays have shape (draws, examples, ...)."""
+        """The forward pass of each set of inputs, with the same weights. Arrays have shape (draws, examples, ...)."""
         n, examples = feeds[0][0].shape[:2]
         shape = self.layer.output_shape(self.input_shape)
         if isinstance(self.layer, Container):
@@ -59,16 +59,16 @@ class Step:
         return f"{type(self.layer).__name__} at {self.path}"
 
 
-def steps_of(net: Network) -> list[Step]:
+def steps_of(net: Network) -> list[LayerStep]:
     """The steps in the order in which they run: a container comes after its contents."""
-    steps: list[Step] = []
+    steps: list[LayerStep] = []
 
     def follow(layers: Iterable[Layer], prefix: Path, source: int, shape: Shape) -> int:
         for position, layer in enumerate(layers):
             path, sources = (*prefix, position), [source]
             if isinstance(layer, Container):
                 sources = [follow(route, (*path, name), source, shape) for name, route in layer.routes().items()]
-            steps.append(Step(path, layer, tuple(sources), shape))
+            steps.append(LayerStep(path, layer, tuple(sources), shape))
             source, shape = len(steps), layer.output_shape(shape)
         return source
 
@@ -76,7 +76,7 @@ def steps_of(net: Network) -> list[Step]:
     return steps
 
 
-def finish(steps: Sequence[Step], known: Sequence[Moments]) -> list[Moments]:
+def finish(steps: Sequence[LayerStep], known: Sequence[Moments]) -> list[Moments]:
     """Continue the pass from the `known` values, and return all values."""
     values = list(known)
     for step in steps[len(known) - 1 :]:

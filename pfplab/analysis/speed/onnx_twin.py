@@ -1,4 +1,4 @@
-"""A network's deterministic twin in ONNX Runtime: the baseline for speed."""
+"""The deterministic network in ONNX Runtime: the baseline for speed."""
 
 import math
 from collections.abc import Callable, Iterable

@@ -60,15 +60,15 @@ class Benchmark(TabularResult):
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> Any:
         """Draw "latency" or "speedup" against batch size, or both. Returns a new figure, or `ax` if it was given."""
         from pfplab.plots.panels import axes_for, chosen_kinds
-        from pfplab.plots.timings import Curve, by_batch_size, side_legend
+        from pfplab.plots.timings import TimingCurve, by_batch_size, side_legend
 
         kinds = chosen_kinds(kind, ("latency", "speedup"), ax)
         axes, drawn = axes_for(ax, 1, len(kinds), size=(2.4 + 4.2 * len(kinds), 3.8))
         for shown, panel in zip(kinds, axes, strict=True):
-            curves: dict[str, Curve] = {}
+            curves: dict[str, TimingCurve] = {}
             for m in self.measurements:
                 scale = 1e3 if shown == "latency" else self._speedup(m) / m.timing.median
-                points = curves.setdefault(m.label, Curve(m.name, {})).points
+                points = curves.setdefault(m.label, TimingCurve(m.name, {})).points
                 points[m.batch_size] = tuple(scale * seconds for seconds in m.timing)
             by_batch_size(curves, "Latency (ms)" if shown == "latency" else "Speed-up of PFP (×)", ax=panel)
             if self.tuned:
@@ -107,7 +107,7 @@ class Benchmark(TabularResult):
         if self.covariance:
             notes.append(f"PFP runs with covariance={self.covariance!r}.")
         if self.tuned:
-            notes.append("PFP uses tuned kernels, and the baselines do not. Pass tuned=False to compare like with like.")
+            notes.append("PFP uses tuned kernels, and no baseline does. Pass tuned=False to compare like with like.")
         if self.peak is not None:
             notes.append(f"Measured peak: {digits(self.peak / 1e9)} billion float32 multiply-adds a second.")
         return notes + [f"Skipped {method}: {reason}" for method, reason in self.skipped.items()]

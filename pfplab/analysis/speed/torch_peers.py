@@ -22,9 +22,9 @@ from pfplab.training.devices import CPU
 
 #: Gives a random parameter its value, from its mean and its standard deviation.
 Pick = Callable[[Tensor, Tensor], Tensor]
-Step = Callable[[Tensor], Tensor]
+Operator = Callable[[Tensor], Tensor]
 
-_PLAIN: dict[type, Step] = {
+_PLAIN: dict[type, Operator] = {
     layers.Flatten: lambda x: x.reshape(len(x), -1),
     layers.ReLU: torch.relu,
     layers.GELU: functional.gelu,
@@ -145,7 +145,7 @@ class _Model(TorchBackend):
         moments = self._random.get(id(parameter)) or (self.constant(parameter.mean), self.constant(parameter.std))
         return self._pick(*moments)
 
-    def _chain(self, chain: Iterable[layers.Layer], shape: Shape) -> Step:
+    def _chain(self, chain: Iterable[layers.Layer], shape: Shape) -> Operator:
         steps = []
         for layer in chain:
             steps.append(self._step(layer, shape))
@@ -158,7 +158,7 @@ class _Model(TorchBackend):
 
         return run
 
-    def _step(self, layer: layers.Layer, shape: Shape) -> Step:
+    def _step(self, layer: layers.Layer, shape: Shape) -> Operator:
         match layer:
             case _ if overridden(type(layer)) - RULE_METHODS:  # PyTorch's operator would be that of its base class
                 pass
@@ -211,7 +211,7 @@ class _Model(TorchBackend):
         return None if weight is None else self.draw(weight), None if bias is None else self.draw(bias)
 
 
-def _padding(window: Window, fill: float) -> tuple[Step, dict[str, Any]]:
+def _padding(window: Window, fill: float) -> tuple[Operator, dict[str, Any]]:
     """What comes before an operator, and its arguments. It pads by itself where the padding is even and narrow."""
     (top, bottom), (left, right) = window.padding
     geometry = {"stride": window.stride, "dilation": window.dilation}

@@ -16,7 +16,7 @@ SAMPLING, BETTER_SAMPLING = "Sampling", "Local Sobol sampling"
 UNADAPTED = "auto, unadapted"
 
 
-class Point(NamedTuple):
+class MethodPoint(NamedTuple):
     """A method's worth, and its seconds from one example to a `Prediction`. A single pass has no `draws`."""
 
     method: str
@@ -39,7 +39,7 @@ class Frontier(TabularResult):
         The methods that used kernels that `pfplab.tune` adopted. The samplers never do.
     """
 
-    points: tuple[Point, ...]
+    points: tuple[MethodPoint, ...]
     reference: Reference
     threads: int
     tuned: tuple[str, ...] = ()
@@ -70,10 +70,10 @@ class Frontier(TabularResult):
         legend(target, **{"loc": "best", "columns": 1, "borderaxespad": 0.5, **outside})
         return drawn
 
-    def _of(self, method: str) -> list[Point]:
+    def _of(self, method: str) -> list[MethodPoint]:
         return [point for point in self.points if point.method == method]
 
-    def _row(self, point: Point) -> dict[str, float]:
+    def _row(self, point: MethodPoint) -> dict[str, float]:
         found, seconds = point.worth, point.latency.median
         return {
             "distance": found.distance,
@@ -108,7 +108,7 @@ class Frontier(TabularResult):
         return float(np.exp(np.interp(-np.log(found.distance), closeness, seconds, left=np.nan, right=np.nan)))
 
     def _formatted(self) -> "pd.DataFrame":
-        def times(ratio: float, point: Point) -> str:
+        def times(ratio: float, point: MethodPoint) -> str:
             return "-" if math.isnan(ratio) else f"{'>' * point.worth.is_lower_bound}{ratio:,.1f}×"
 
         rows = {}
@@ -137,5 +137,5 @@ class Frontier(TabularResult):
         ]
 
 
-def _label(point: Point) -> str:
+def _label(point: MethodPoint) -> str:
     return point.method if point.draws is None else f"{point.method}, n={point.draws}"

@@ -10,7 +10,7 @@ import numpy as np
 from pfplab import compiler
 from pfplab.analysis.comparison.run import as_data
 from pfplab.analysis.speed.inputs import as_choices
-from pfplab.analysis.tradeoff.result import BETTER_SAMPLING, SAMPLING, UNADAPTED, Frontier, Point
+from pfplab.analysis.tradeoff.result import BETTER_SAMPLING, SAMPLING, UNADAPTED, Frontier, MethodPoint
 from pfplab.checks import as_flag, as_int, as_shape, check_size
 from pfplab.covariance import COVARIANCES
 from pfplab.errors import InputError
@@ -128,7 +128,7 @@ def frontier(
         scored.append((name, count, worth(predictions, reference)))
         calls[str(len(calls))] = functools.partial(predictors[-1], one)
     timings = time_calls(calls, seconds=1).values()
-    points = tuple(Point(*point, timing) for point, timing in zip(scored, timings, strict=True))
+    points = tuple(MethodPoint(*point, timing) for point, timing in zip(scored, timings, strict=True))
     return Frontier(points, reference, threads, tuple(tuned_names))
 
 

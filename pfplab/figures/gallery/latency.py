@@ -23,7 +23,7 @@ from pfplab.figures.result import Result
 from pfplab.files.paths import PathLike, as_path
 from pfplab.network import Network
 from pfplab.plots.theme import DIAGONAL, PFP
-from pfplab.plots.timings import Curve, by_batch_size
+from pfplab.plots.timings import TimingCurve, by_batch_size
 from pfplab.results.timing import Timing, time_calls
 
 _DRAWS = 30
@@ -129,9 +129,9 @@ def _with_modes(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(label=labels, method=table["method"].mask(known & (modes != "auto"), modes))
 
 
-def _curves(run: pd.DataFrame, table: pd.DataFrame) -> dict[str, Curve]:
+def _curves(run: pd.DataFrame, table: pd.DataFrame) -> dict[str, TimingCurve]:
     """A curve for each label in `table`, empty if `run` lacks it, so that a label has one style in every panel."""
-    curves = {label: Curve(method, {}) for label, method in zip(table["label"], table["method"], strict=True)}
+    curves = {label: TimingCurve(method, {}) for label, method in zip(table["label"], table["method"], strict=True)}
     for label, size, *times in run[["label", "batch_size", *_TIMES]].itertuples(index=False):
         curves[label].points[size] = tuple(times)
     return curves

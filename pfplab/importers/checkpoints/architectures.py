@@ -7,7 +7,7 @@ from typing import Any
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.checkpoints.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.checkpoints.ordering import LayerValues, check_order_is_certain, group_by_layer
 from pfplab.importers.libraries.reading import Reading
 from pfplab.layers import Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU
 from pfplab.network import Network
@@ -15,7 +15,7 @@ from pfplab.network import Network
 _IMAGE, _PIXELS = (1, 28, 28), 784
 
 
-def _lenet5(weights: list[Weights]) -> list[Layer]:
+def _lenet5(weights: list[LayerValues]) -> list[Layer]:
     if [layer["weight"].shape[2:] for layer in weights] != [(5, 5), (5, 5), (), (), ()]:
         raise InputError("It takes two 5×5 convolutions and three dense layers.")
     first, second = (
@@ -25,14 +25,14 @@ def _lenet5(weights: list[Weights]) -> list[Layer]:
     return [first, ReLU(), MaxPool2d(2), second, ReLU(), MaxPool2d(2), *_mlp(weights[2:])]
 
 
-def _mlp(weights: list[Weights]) -> list[Layer]:
+def _mlp(weights: list[LayerValues]) -> list[Layer]:
     if any(len(layer["weight"].shape) != 2 for layer in weights):
         raise InputError("It takes only dense layers.")
     pairs = ((ReLU(), Dense(layer["weight"], layer.get("bias"))) for layer in weights)
     return [Flatten(), *list(itertools.chain(*pairs))[1:]]
 
 
-ARCHITECTURES: dict[str, Callable[[list[Weights]], list[Layer]]] = {"lenet5": _lenet5, "mlp": _mlp}
+ARCHITECTURES: dict[str, Callable[[list[LayerValues]], list[Layer]]] = {"lenet5": _lenet5, "mlp": _mlp}
 
 
 def assemble(architecture: str, reading: Reading, order: Any = None) -> Network:

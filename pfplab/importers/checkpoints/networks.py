@@ -6,7 +6,7 @@ import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.checkpoints.ordering import Weights, check_order_is_certain, group_by_layer
+from pfplab.importers.checkpoints.ordering import LayerValues, check_order_is_certain, group_by_layer
 from pfplab.importers.libraries import laplace
 from pfplab.importers.libraries.reading import STATISTICS, Reading
 from pfplab.layers import BatchNorm, GaussianHead, Layer
@@ -43,22 +43,22 @@ def _name(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def _weights(layer: Layer) -> Weights:
+def _weights(layer: Layer) -> LayerValues:
     """A regressor's noise is no parameter of the model that another library trained."""
     return {} if isinstance(layer, GaussianHead) else layer.parameters()
 
 
-def _slots(layer: Layer) -> Weights:
+def _slots(layer: Layer) -> LayerValues:
     statistics = {role: getattr(layer, role) for role in STATISTICS} if isinstance(layer, BatchNorm) else {}
     return _weights(layer) | statistics
 
 
-def _size(weights: Weights) -> Shape:
+def _size(weights: LayerValues) -> Shape:
     return weights["weight"].shape if "weight" in weights else next(iter(weights.values())).shape
 
 
 def _pair(
-    places: dict[Path, Weights], layers: dict[str, Weights], keeps_order: bool, is_given: bool
+    places: dict[Path, LayerValues], layers: dict[str, LayerValues], keeps_order: bool, is_given: bool
 ) -> dict[Path, str]:
     names: dict[Path, str] = {}
     for size in dict.fromkeys(map(_size, [*places.values(), *layers.values()])):
@@ -75,7 +75,7 @@ def _pair(
     return names
 
 
-def _fields(layer: Layer, name: str, weights: Weights, reading: Reading) -> Weights:
+def _fields(layer: Layer, name: str, weights: LayerValues, reading: Reading) -> LayerValues:
     slots, kind = _slots(layer), type(layer).__name__
     for role in sorted(weights.keys() - slots.keys()):
         key = f"{name}.{role}" if name else role

@@ -10,12 +10,12 @@ from pfplab.errors import InputError
 from pfplab.importers.libraries.reading import ROLES
 
 #: A layer's "weight", "bias" and running statistics, as far as it has them.
-Weights = dict[str, Parameter]
+LayerValues = dict[str, Parameter]
 
 
-def group_by_layer(parameters: dict[str, Parameter], keeps_order: bool, order: Any) -> dict[str, Weights]:
+def group_by_layer(parameters: dict[str, Parameter], keeps_order: bool, order: Any) -> dict[str, LayerValues]:
     """The layers in the user's `order`, or else in the file's, or else in that of their names."""
-    layers: dict[str, Weights] = {}
+    layers: dict[str, LayerValues] = {}
     for name in sorted(parameters, key=lambda name: name.endswith("bias")):  # Pyro stores point estimates first
         layer, _, role = name.rpartition(".")
         if role not in ROLES:

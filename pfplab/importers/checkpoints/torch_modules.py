@@ -26,7 +26,7 @@ from pfplab.importers.tracing.modules import working_copy
 _LAYER_BOOKKEEPING = re.compile(r"(^|[._])(eps|prior|mu|rho|sigma)([._]|$)")
 
 
-class Slots(NamedTuple):
+class ModuleSlots(NamedTuple):
     """What a module takes from a checkpoint.
 
     Attributes
@@ -50,7 +50,7 @@ class Slots(NamedTuple):
     sampled: list[str]
 
     @classmethod
-    def of(cls, module: Any, stand_ins: Collection[type] = ()) -> "Slots":
+    def of(cls, module: Any, stand_ins: Collection[type] = ()) -> "ModuleSlots":
         """A submodule of a class in `stand_ins` takes its state as stored, even if its keys look like a library's."""
         state, parts = module.state_dict(), module.named_modules()
         own = tuple(f"{name}.".lstrip(".") for name, part in parts if isinstance(part, tuple(stand_ins)))
@@ -83,7 +83,7 @@ def _has_axes(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
-def fill_module(module: Any, slots: Slots, reading: Reading) -> tuple[Any, dict[str, Any]]:
+def fill_module(module: Any, slots: ModuleSlots, reading: Reading) -> tuple[Any, dict[str, Any]]:
     """A copy of `module` with the state that was read, and the posterior of its plain layers. Its modes are kept."""
     module = working_copy(module, {})
     state, (pairs, points, others, unset, sampled) = module.state_dict(), slots

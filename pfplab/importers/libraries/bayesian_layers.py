@@ -17,7 +17,7 @@ from pfplab.checks import as_array
 from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.libraries.reading import STATISTICS, KeyPair, Library, Reading, unwrapped
-from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, Scale
+from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, ScaleRule
 from pfplab.layers import BatchNorm, Conv1d, Conv2d, Dense, Layer
 
 
@@ -26,7 +26,7 @@ class LayerLibrary:
     """One library of layers. In the names of attributes and keys, {} stands for "bias" or one of the `weights`."""
 
     name: str
-    scale: Scale
+    scale: ScaleRule
     #: Where a layer keeps its mean and its scale. Of several copies, it samples the first.
     means: tuple[str, ...]
     scales: tuple[str, ...]
@@ -35,7 +35,7 @@ class LayerLibrary:
     #: Without any of these keys the layer may be hand-written, and the user must name the convention.
     proofs: tuple[str, ...] = ()
     #: Further conventions that the user may name for these keys.
-    alternatives: Mapping[str, Scale] = dataclasses.field(default_factory=dict)
+    alternatives: Mapping[str, ScaleRule] = dataclasses.field(default_factory=dict)
     weights: tuple[str, ...] = ("weight",)
     #: Its package, the classes of its layers, and the attributes of a layer that is not frozen.
     package: str = ""

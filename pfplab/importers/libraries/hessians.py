@@ -17,14 +17,14 @@ from pfplab.names import listed
 _NOT_POSITIVE = "The posterior precision is not positive definite and finite. Raise the fit's prior_precision."
 
 
-class Factor(NamedTuple):
+class KroneckerFactor(NamedTuple):
     """One Kronecker factor, by its eigenvalues and its eigenvectors as columns."""
 
     values: np.ndarray
     vectors: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray, what: str) -> "Factor":
+    def of(cls, matrix: np.ndarray, what: str) -> "KroneckerFactor":
         """As the library decomposes it: from the upper triangle, with no negative value. A vector is a diagonal."""
         if matrix.ndim not in (1, 2) or len(set(matrix.shape)) > 1:
             raise InputError(f"The Kronecker factor {what} must be a square matrix, but has shape {matrix.shape}.")
@@ -56,7 +56,7 @@ def from_full(means: Arrays, precision: np.ndarray) -> dict[str, Distribution]:
 
 
 def from_kronecker(
-    means: Arrays, blocks: Sequence[Sequence[Factor]], priors: np.ndarray, damping: bool
+    means: Arrays, blocks: Sequence[Sequence[KroneckerFactor]], priors: np.ndarray, damping: bool
 ) -> dict[str, Distribution]:
     """The weight and the bias are independent, each with a block of factors and one of the `priors`, or the only one.
 
@@ -76,7 +76,7 @@ def from_kronecker(
     return {name: _from_block(mean, block, np.float64(prior), damping) for (name, mean), block, prior in each}
 
 
-def _from_block(mean: np.ndarray, block: Sequence[Factor], prior: float, damping: bool) -> Distribution:
+def _from_block(mean: np.ndarray, block: Sequence[KroneckerFactor], prior: float, damping: bool) -> Distribution:
     values = [factor.values.astype(np.float64) for factor in block]
     if len(block) == 1:
         factors = block[0].vectors * np.sqrt(_inverse(values[0] + prior))

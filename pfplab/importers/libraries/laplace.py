@@ -88,7 +88,7 @@ def _from_live_precision(means: Arrays, precision: Any) -> dict[str, Distributio
     if is_a(precision, "torch", "Tensor"):
         return hessians.from_full(means, as_numpy(precision))
     blocks = [
-        [hessians.Factor(as_numpy(values), as_numpy(vectors)) for values, vectors in zip(*block, strict=True)]
+        [hessians.KroneckerFactor(as_numpy(values), as_numpy(vectors)) for values, vectors in zip(*block, strict=True)]
         for block in zip(precision.eigenvalues, precision.eigenvectors, strict=True)
     ]
     return hessians.from_kronecker(means, blocks, as_numpy(precision.deltas), precision.damping)
@@ -240,7 +240,7 @@ def _read_kronecker(reading: Reading, prefix: str, means: Arrays, divisor: float
     blocks = []
     for position in range(len(means)):
         keys = [f"{prefix}H.{position}.{side}" for side in range(1 + (f"{prefix}H.{position}.1" in reading.entries))]
-        first, *others = (hessians.Factor.of(reading.take(key), repr(key)) for key in keys)
+        first, *others = (hessians.KroneckerFactor.of(reading.take(key), repr(key)) for key in keys)
         blocks.append([first._replace(values=first.values / divisor), *others])
     # The file does not record damping, which the library's constructor for a last layer leaves off in any case.
     return hessians.from_kronecker(means, blocks, reading.take(f"{prefix}prior_precision").ravel(), damping=False)

@@ -13,7 +13,7 @@ from pfplab.errors import FormatError, InputError
 from pfplab.files.inert_pickle import Instance
 from pfplab.files.tensor_files import ExtraState
 from pfplab.importers.libraries.posterior import Posterior
-from pfplab.importers.libraries.scales import Scale
+from pfplab.importers.libraries.scales import ScaleRule
 
 STATISTICS = ("running_mean", "running_var")
 #: What a plain layer stores.
@@ -46,7 +46,7 @@ class KeyPair(NamedTuple):
     means: list[str]
     scales: list[str]
     #: The conventions that spell keys this way. With `is_certain`, the keys show that it is the first of them.
-    conventions: Mapping[str, Scale]
+    conventions: Mapping[str, ScaleRule]
     is_certain: bool
 
     def among(self, keys: Collection[str], found: str) -> "KeyPair":
@@ -59,7 +59,7 @@ class KeyPair(NamedTuple):
 
 
 @dataclass
-class Source:
+class Origin:
     """A parameter's `name` in the file, and the `keys` that it was read from."""
 
     name: str
@@ -86,7 +86,7 @@ class Reading(Posterior):
     #: The names of a module's state beside its weights, such as masks, whose keys may look like a library's.
     other_state: Collection[str] = ()
     used: set[str] = field(default_factory=set)
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, Origin] = field(default_factory=dict)
     #: What was read but is no part of the model's layers, by its name in the file.
     extras: dict[str, Parameter] = field(default_factory=dict)
     #: The keys of the extras.
@@ -129,15 +129,15 @@ class Reading(Posterior):
         self.used.add(key)
         return value
 
-    def add(self, name: str, value: Parameter, keys: Sequence[str] = ()) -> Source:
+    def add(self, name: str, value: Parameter, keys: Sequence[str] = ()) -> Origin:
         """Add a parameter that was read from `keys`, or else from its own name."""
         own = unwrapped(name)
         if own in self.parameters:
             raise FormatError(f"It describes {own!r} twice. Save one model in a file.")
-        self.parameters[own], self.sources[own] = value, Source(name, keys or [name])
+        self.parameters[own], self.sources[own] = value, Origin(name, keys or [name])
         return self.sources[own]
 
-    def add_pair(self, pair: KeyPair) -> Source:
+    def add_pair(self, pair: KeyPair) -> Origin:
         """Add the Gaussian of a mean and a scale. In a mix of libraries, the user's convention is for unclear keys."""
         if not (pair.is_certain or self.asked in pair.conventions):
             choices = " or ".join(f"{name!r} for {scale.formula}" for name, scale in pair.conventions.items())

@@ -10,7 +10,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import FormatError
 
 
-class Scale(NamedTuple):
+class ScaleRule(NamedTuple):
     """The `variance` as a function of u, and its `formula` for the report."""
 
     formula: str
@@ -32,7 +32,7 @@ class Scale(NamedTuple):
         return {LOG_STD: np.log(std), SOFTPLUS: std + np.log(-np.expm1(-std))}[self]
 
 
-SOFTPLUS = Scale("softplus(u)²", lambda u: np.logaddexp(0, u) ** 2)
-LOG_STD = Scale("exp(2u)", lambda u: np.exp(2 * u))
-LOG_VARIANCE = Scale("exp(u)", np.exp)
-STD = Scale("u²", np.square)
+SOFTPLUS = ScaleRule("softplus(u)²", lambda u: np.logaddexp(0, u) ** 2)
+LOG_STD = ScaleRule("exp(2u)", lambda u: np.exp(2 * u))
+LOG_VARIANCE = ScaleRule("exp(u)", np.exp)
+STD = ScaleRule("u²", np.square)

@@ -10,11 +10,11 @@ Join = Callable[[list[list[Layer]]], Layer]
 
 
 @dataclasses.dataclass(eq=False)
-class Node:
+class TorchOp:
     """One operation: a `layer` on one input, a `join` of several, or a `problem` if the output turns out to need it."""
 
     label: str
-    inputs: tuple["Node", ...] = ()
+    inputs: tuple["TorchOp", ...] = ()
     layer: Layer | None = None
     join: Join | None = None
     problem: str | None = None
@@ -28,7 +28,7 @@ class Node:
     axis: int | None = None
 
 
-def ancestry(output: Node, recorded: list[Node]) -> list[Node]:
+def ancestry(output: TorchOp, recorded: list[TorchOp]) -> list[TorchOp]:
     """The nodes that `output` needs, in the order in which they ran."""
     needed = {output}
     for node in reversed(recorded):
@@ -37,19 +37,19 @@ def ancestry(output: Node, recorded: list[Node]) -> list[Node]:
     return [node for node in recorded if node in needed]
 
 
-def nest(nodes: list[Node]) -> list[Layer]:
+def nest(nodes: list[TorchOp]) -> list[Layer]:
     """The layers from the first node to the last. Branches become containers, so they must nest like brackets."""
     order = {node: position for position, node in enumerate(nodes)}
-    fork: dict[Node, Node] = {}  # the last node through which every path to a node goes
+    fork: dict[TorchOp, TorchOp] = {}  # the last node through which every path to a node goes
     for node in nodes[1:]:
         tips = set(node.inputs)
         while len(tips) > 1:
             latest = max(tips, key=order.__getitem__)
             tips = tips - {latest} | {fork[latest]}
         fork[node] = tips.pop()
-    placed: set[Node] = set()
+    placed: set[TorchOp] = set()
 
-    def between(start: Node, node: Node) -> list[Layer]:
+    def between(start: TorchOp, node: TorchOp) -> list[Layer]:
         layers: list[Layer] = []
         while node is not start:
             if node in placed:

@@ -104,9 +104,9 @@ def run_module(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[Retu
         stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
         Distribution.set_default_validate_args(False)  # validation would read the values of tensors
         if "pyro" in sys.modules:
-            from pfplab.importers.libraries.pyro.models import Draws
+            from pfplab.importers.libraries.pyro.models import DrawRecorder
 
-            stack.enter_context(Draws(draws))
+            stack.enter_context(DrawRecorder(draws))
         torch.default_generator.manual_seed(seed)
         return returned_tensors(module(x), draws)
 

@@ -17,10 +17,10 @@ from pfplab.importers.libraries.bayesian_layers import recognise, translate
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.tracing import operations
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
-from pfplab.importers.tracing.graph import Node
+from pfplab.importers.tracing.graph import TorchOp
 from pfplab.importers.tracing.modules import around_forwards, run_module, trial_inputs
 from pfplab.importers.tracing.operations import FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS, Activation
-from pfplab.importers.tracing.tape import Tape, shares_memory
+from pfplab.importers.tracing.tape import TorchTape, shares_memory
 from pfplab.layers import Dropout, Dropout1d, Dropout2d, Layer
 
 StandIns = Mapping[type, Any]
@@ -45,11 +45,11 @@ class Recorder(TorchFunctionMode):
 
     Attributes
     ----------
-    tape : Tape
+    tape : TorchTape
     results : list of ReturnedTensor
     names : mapping
         The name of each parameter and buffer, also after it was broadcast.
-    omitted_dropouts : set of Node
+    omitted_dropouts : set of TorchOp
         The inputs of the dropouts that were off.
     dropouts : list of torch.nn.Module
         For each call of a dropout, on or off, the module that made it.
@@ -62,16 +62,16 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.module, self.shape, self.forced = module, shape, forced
-        self.tape, self.names, x = Tape(), WeakIdKeyDictionary(), trial_inputs(module, shape)
-        self.omitted_dropouts: set[Node | None] = set()
+        self.tape, self.names, x = TorchTape(), WeakIdKeyDictionary(), trial_inputs(module, shape)
+        self.omitted_dropouts: set[TorchOp | None] = set()
         self.dropouts: list[Module] = []
-        self.replaced: list[tuple[Module, Node, Shape]] = []
+        self.replaced: list[tuple[Module, TorchOp, Shape]] = []
         self._random, self._stand_ins, self._batch = random, stand_ins, len(x)
         self._running = [(type(module).__name__, module)]
         self._is_opaque = False  # inside a Bayesian layer or a stand-in
         for name, tensor in (*module.named_parameters(), *module.named_buffers()):
             self.names[tensor] = name
-        self.tape.record(x, Node("the input", has_input=True))
+        self.tape.record(x, TorchOp("the input", has_input=True))
         _check_takes_one_input(module)
         try:
             with around_forwards(module, self._around), self:
@@ -114,7 +114,7 @@ class Recorder(TorchFunctionMode):
         self._running.pop()  # not after an error, whose message names the place
         return result
 
-    def _record_whole(self, part: Module, node: Node, given: list[torch.Tensor], run: Callable) -> Any:
+    def _record_whole(self, part: Module, node: TorchOp, given: list[torch.Tensor], run: Callable) -> Any:
         """Run a module that one `node` stands for."""
         before, result = [tensor.clone() for tensor in given], run()
         output = next(tensors_in(result))
@@ -212,7 +212,7 @@ class Recorder(TorchFunctionMode):
                 "Import the part after the embedding, and give it the embedded inputs."
             )
 
-    def _problem(self, call: Call, node: Node, sources: list[torch.Tensor]) -> str | None:
+    def _problem(self, call: Call, node: TorchOp, sources: list[torch.Tensor]) -> str | None:
         """Why `call` is unsupported, whatever its arguments."""
         if call.name in _RANDOM:
             return NOISY
@@ -225,7 +225,7 @@ class Recorder(TorchFunctionMode):
             return f"it computes with {computed[0]}, which may only be a layer's weight or bias as it is"
         return None
 
-    def _describe(self, node: Node, call: Call, activations: Mapping[int, Activation], shapes: list[Shape]) -> None:
+    def _describe(self, node: TorchOp, call: Call, activations: Mapping[int, Activation], shapes: list[Shape]) -> None:
         """Give `node` its layer or join. `shapes` are those of the call's results up to the node's own."""
 
         def as_argument(value: Any) -> Any:
@@ -255,9 +255,9 @@ class Recorder(TorchFunctionMode):
                 raise InputError(f"these arguments are not supported ({error})") from error
             node.layer, node.join = (made, None) if isinstance(made, Layer) else (None, made)
 
-    def _node(self, label: str, sources: list[torch.Tensor]) -> Node:
+    def _node(self, label: str, sources: list[torch.Tensor]) -> TorchOp:
         inputs = tuple(node for tensor in sources if (node := self.tape.producer(tensor)))
-        return Node(label, inputs, has_input=any(source.has_input for source in inputs), place=self._place)
+        return TorchOp(label, inputs, has_input=any(source.has_input for source in inputs), place=self._place)
 
 
 def _check_takes_one_input(module: Module) -> None:

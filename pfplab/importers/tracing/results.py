@@ -10,11 +10,11 @@ from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import Posterior, as_numpy
 from pfplab.importers.outputs.noise import MEANINGS, OwnNoise, meaning_of
 from pfplab.importers.returned import ReturnedTensor, affine_slope
-from pfplab.importers.tracing.graph import Node
+from pfplab.importers.tracing.graph import TorchOp
 from pfplab.importers.tracing.modules import around_forwards, copy_of, run_module, trial_inputs
 from pfplab.importers.tracing.operations import IDENTITIES, REPEATS, RESHAPES
 from pfplab.importers.tracing.recorder import Recorder
-from pfplab.importers.tracing.tape import Tape
+from pfplab.importers.tracing.tape import TorchTape
 
 _KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
 _OTHER_UNITS = (
@@ -78,7 +78,7 @@ def own_noise(recorder: Recorder, outputs: list[int], unused: Collection[str]) -
     return OwnNoise(meaning if meaning in MEANINGS else None)
 
 
-def _meaning_by_layer(tape: Tape, result: ReturnedTensor) -> str | None:
+def _meaning_by_layer(tape: TorchTape, result: ReturnedTensor) -> str | None:
     """The meaning in the name of the layer that computed `result`, looking through any clamp."""
     source = _source(tape, result)
     while source and source.operation.startswith(("clamp", "hardtanh")):
@@ -133,7 +133,7 @@ def scale_noise_to_output(posterior: Posterior, recorder: Recorder, output: int)
         posterior.notes.append(f"The noise was scaled as the output of {part} is.")
 
 
-def _source(tape: Tape, result: ReturnedTensor) -> Node | None:
+def _source(tape: TorchTape, result: ReturnedTensor) -> TorchOp | None:
     """The node that computed a result's values, before any change of its shape."""
     node = tape.producer(result.tensor)
     while node and node.inputs and node.operation in _KEEP_VALUES:

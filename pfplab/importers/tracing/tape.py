@@ -8,28 +8,28 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.tracing.graph import Join, Node
+from pfplab.importers.tracing.graph import Join, TorchOp
 from pfplab.importers.tracing.operations import reshaped
 from pfplab.layers import Concat, Layer, Permute, Slice
 from pfplab.layers.shapes.reshape import Reshaping
 
 
-class Tape:
+class TorchTape:
     """The nodes of one run, in order."""
 
     def __init__(self) -> None:
-        self.nodes: dict[Node, None] = {}
+        self.nodes: dict[TorchOp, None] = {}
         self._producers = WeakIdKeyDictionary()
         self._views = WeakIdKeyDictionary()  # each view's base, and the node that made the view of it
 
-    def producer(self, tensor: object) -> Node | None:
+    def producer(self, tensor: object) -> TorchOp | None:
         """The node of a tensor's present values. A constant has none."""
         return self._producers[tensor] if tensor in self._producers else None  # noqa: SIM401 (get refuses numbers)
 
     def depends_on_input(self, tensor: object) -> bool:
         return (node := self.producer(tensor)) is not None and node.has_input
 
-    def record(self, tensor: torch.Tensor, node: Node) -> None:
+    def record(self, tensor: torch.Tensor, node: TorchOp) -> None:
         self._producers[tensor] = node
         self.nodes.setdefault(node)
 
@@ -38,7 +38,7 @@ class Tape:
         if tensor is not base and shares_memory(tensor, base):
             self._views[tensor] = base, self.producer(tensor)
 
-    def record_write(self, tensor: torch.Tensor, node: Node) -> None:
+    def record_write(self, tensor: torch.Tensor, node: TorchOp) -> None:
         """`node` has changed `tensor` in place, and so every tensor that shares its memory."""
         self.record(tensor, node)
         updated = {id(tensor)}
@@ -59,19 +59,19 @@ def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.layout == b.layout == torch.strided and a.untyped_storage() is b.untyped_storage()
 
 
-def _written_back(value: Node, view: Node | None, base: Node | None, shape: Shape) -> Node:
+def _written_back(value: TorchOp, view: TorchOp | None, base: TorchOp | None, shape: Shape) -> TorchOp:
     """The node of a `base` of this `shape`, after a `view` of it was set to `value`."""
     if not value.has_input and value.problem:
         return value
-    node = Node(value.label, (value,), has_input=value.has_input, place=value.place)
+    node = TorchOp(value.label, (value,), has_input=value.has_input, place=value.place)
     match view:
-        case Node(problem=None, layer=None):
+        case TorchOp(problem=None, layer=None):
             return value
-        case Node(layer=Reshaping()):
+        case TorchOp(layer=Reshaping()):
             node.layer = reshaped(shape)
-        case Node(layer=Permute(dims=dims)):
+        case TorchOp(layer=Permute(dims=dims)):
             node.layer = Permute(tuple(np.argsort(dims).tolist()))
-        case Node(layer=Slice() as part) if base and all(kept.step == 1 for kept in part.kept(shape[1:])):
+        case TorchOp(layer=Slice() as part) if base and all(kept.step == 1 for kept in part.kept(shape[1:])):
             node.inputs, node.join = (base, value), _replacing(part.kept(shape[1:]), shape[1:])
         case _:
             node.problem = "it writes into a constant, or into entries that form no block. Use cat"

@@ -17,7 +17,7 @@ from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
 from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights
 from pfplab.importers.libraries.posterior import Posterior
 from pfplab.importers.outputs.noise import Formula, OwnNoise
-from pfplab.importers.tracing.graph import Node, ancestry, nest
+from pfplab.importers.tracing.graph import TorchOp, ancestry, nest
 from pfplab.importers.tracing.modules import eager_context, set_modes, working_copy
 from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
 from pfplab.importers.tracing.recorder import MOVES_BATCH, NO_LAYER, NOISY, Recorder, StandIns
@@ -137,7 +137,7 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     )
 
 
-def _nodes(recorder: Recorder, outputs: list[int]) -> list[Node]:
+def _nodes(recorder: Recorder, outputs: list[int]) -> list[TorchOp]:
     """The nodes up to the output. A mean and its noise end in one vector, with the means first."""
     tensors = [recorder.results[at].tensor for at in outputs]
     ends = [node for tensor in tensors if (node := recorder.tape.producer(tensor))]
@@ -148,12 +148,12 @@ def _nodes(recorder: Recorder, outputs: list[int]) -> list[Node]:
         raise InputError("Its mean has shape {}, but its noise {}.".format(*(tuple(t.shape) for t in tensors)))
     mean, noise = (() if tensor.ndim == 2 else (Flatten(),) for tensor in tensors)
     shared = (Concat(((),) * targets),) * (noises < targets)  # one noise for all targets
-    pair = Node("its results", tuple(ends), has_input=True)
+    pair = TorchOp("its results", tuple(ends), has_input=True)
     pair.join = lambda branches: Concat(((*branches[0], *mean), (*branches[1], *noise, *shared)))
     return ancestry(pair, [*recorder.tape.nodes, pair])
 
 
-def _final_log_softmax(nodes: list[Node]) -> Node | None:
+def _final_log_softmax(nodes: list[TorchOp]) -> TorchOp | None:
     """The node of a log_softmax that is followed at most by changes of shape. Those are removed from `nodes`."""
     node = nodes[-1]
     while node.operation in RESHAPES | IDENTITIES and not node.problem:
@@ -164,7 +164,7 @@ def _final_log_softmax(nodes: list[Node]) -> Node | None:
     return node
 
 
-def _refuse_unsupported(nodes: list[Node], softmax: Node | None, regression: bool) -> None:
+def _refuse_unsupported(nodes: list[TorchOp], softmax: TorchOp | None, regression: bool) -> None:
     for node in nodes:
         if node.operation == "log_softmax" and node is not softmax:
             node.problem = node.problem or "it is supported only as the last operation"
@@ -184,7 +184,7 @@ def _refuse_unsupported(nodes: list[Node], softmax: Node | None, regression: boo
     raise InputError(f"Unsupported:{found}{' '.join(remedies)} See docs/importing.md.")
 
 
-def _parameter_names(net: Network, nodes: list[Node], random: Collection[str]) -> dict[tuple[Path, str], str]:
+def _parameter_names(net: Network, nodes: list[TorchOp], random: Collection[str]) -> dict[tuple[Path, str], str]:
     by_layer = {id(node.layer): node.names for node in nodes}
     names = {
         (path, field): name

@@ -3,16 +3,16 @@
 from types import SimpleNamespace
 
 from pfplab.analysis.adapting.corrections import Variant
-from pfplab.analysis.adapting.scoring import Score
+from pfplab.analysis.adapting.scoring import CandidateScore
 from pfplab.analysis.adapting.search import Candidate, Search, add_shortcuts, most_error, ranked
 from pfplab.network.adaptation import Shortcut
 
-LIMIT = most_error(Score(None, error=1.0, work=100), holds=False)
+LIMIT = most_error(CandidateScore(None, error=1.0, work=100), holds=False)
 SHORTCUTS = [Shortcut((i,), "own") for i in range(8)]
 
 
 def candidate(error, work, variant=None):
-    return Candidate(None, Score(None, error, work), variant)
+    return Candidate(None, CandidateScore(None, error, work), variant)
 
 
 def test_the_least_error_for_its_work_comes_first_unless_it_is_worse_than_given():
@@ -37,13 +37,13 @@ def test_small_losses_do_not_add_up():
 
 
 def test_a_pass_that_holds_narrowly_is_not_traded_for_a_cheaper_and_worse_one():
-    assert most_error(Score(None, 0.2, 100), holds=True) == 0.2
-    assert most_error(Score(None, 0.1, 100), holds=True) == 1.15 * 0.1
+    assert most_error(CandidateScore(None, 0.2, 100), holds=True) == 0.2
+    assert most_error(CandidateScore(None, 0.1, 100), holds=True) == 1.15 * 0.1
 
 
 def test_no_shortcut_is_taken_that_loses_too_much_worth(monkeypatch):
     def fitted(_, variant):
-        return Candidate(None, Score(variant, 0.5, 100 - len(variant.shortcuts)), variant)
+        return Candidate(None, CandidateScore(variant, 0.5, 100 - len(variant.shortcuts)), variant)
 
     def measure(score):
         return [SimpleNamespace(worth=40 if SHORTCUTS[2] in score.outputs.shortcuts else 200)]

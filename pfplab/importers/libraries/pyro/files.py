@@ -13,7 +13,7 @@ from pfplab.importers.libraries import flat
 from pfplab.importers.libraries.bayesian_layers import LAYER_KEY
 from pfplab.importers.libraries.pyro.other_guides import GUIDE_KEY, refuse_other_guides, which_guide
 from pfplab.importers.libraries.reading import KeyPair, Reading, ends_in, unwrapped
-from pfplab.importers.libraries.scales import LOG_STD, LOG_VARIANCE, SOFTPLUS, STD, Scale
+from pfplab.importers.libraries.scales import LOG_STD, LOG_VARIANCE, SOFTPLUS, STD, ScaleRule
 
 #: What a guide's scales mean where the file does not record their constraint. "published" is the PFP library's reading.
 SCALES = {"pyro": SOFTPLUS, "pyro-exp": LOG_STD, "published": LOG_VARIANCE, "std": STD}
@@ -228,14 +228,14 @@ def _real(key: str, value: np.ndarray, constraint: Instance) -> np.ndarray:
     return value
 
 
-def _scale_of(constraint: Instance) -> Scale:
+def _scale_of(constraint: Instance) -> ScaleRule:
     """The standard deviation is ``torch.distributions.transform_to(constraint)(u)``."""
     match constraint.name.rpartition(".")[2], constraint.state.get("lower_bound"):
         case "_SoftplusPositive", _:
             return SOFTPLUS
         case "_GreaterThan" | "_GreaterThanEq", float(lowest) | int(lowest) if 0 <= lowest < 1e30:
             formula = f"({lowest:g} + exp(u))²" if lowest else LOG_STD.formula
-            return Scale(formula, lambda u: (lowest + np.exp(u)) ** 2)
+            return ScaleRule(formula, lambda u: (lowest + np.exp(u)) ** 2)
     raise FormatError(
         f"Its scales have the constraint {constraint.name}. The supported ones are softplus_positive, positive, "
         "and greater_than with a bound of zero or more."

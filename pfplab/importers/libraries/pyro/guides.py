@@ -10,7 +10,7 @@ from torch.distributions import constraints
 from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import Posterior, is_a, live_gaussian, sampled_names
-from pfplab.importers.libraries.pyro.models import Model, Site
+from pfplab.importers.libraries.pyro.models import GuideSite, PyroModel
 from pfplab.importers.libraries.pyro.noise import likelihood_noise
 from pfplab.importers.libraries.reading import Reading, ends_in
 
@@ -45,12 +45,12 @@ def read_guide(module: torch.nn.Module, guide: Any, needs_noise: bool) -> Poster
     if needs_noise:  # the model runs on the data of the guide's first run
         given, store = guide.prototype_trace.nodes["_INPUT"], pyro.get_param_store()
         params = {name: value.detach().clone() for name, value in store.named_parameters()}
-        model = Model(guide.model, module, given["args"], given["kwargs"], params, taken)
+        model = PyroModel(guide.model, module, given["args"], given["kwargs"], params, taken)
         found.noise, found.noise_note = likelihood_noise(model, sites)
     return found
 
 
-def _live_sites(guide: Any) -> dict[str, Site]:
+def _live_sites(guide: Any) -> dict[str, GuideSite]:
     if guide.prototype_trace is None and not is_a(guide, "pyro", "AutoCallable"):
         raise InputError(f"The {type(guide).__name__} guide has never run. Train it first.")
     if is_a(guide, "pyro", "AutoGuideList"):
@@ -61,17 +61,17 @@ def _live_sites(guide: Any) -> dict[str, Site]:
         raise InputError(f"{type(guide).__name__} is not known to be diagonal. Use AutoNormal or AutoDiagonalNormal.")
     supports = {name: site["fn"].support for name, site in guide.prototype_trace.iter_stochastic_nodes()}
     if is_a(guide, "pyro", "AutoNormal"):
-        return {name: Site._make((*guide._get_loc_and_scale(name), support)) for name, support in supports.items()}
+        return {name: GuideSite._make((*guide._get_loc_and_scale(name), support)) for name, support in supports.items()}
     if is_a(guide, "pyro", "AutoDiagonalNormal"):
         pairs = zip(guide._unpack_latent(guide.loc), guide._unpack_latent(guide.scale), strict=True)
-        return {site["name"]: Site(loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
-    return {name: Site(value, 0 * value, constraints.real) for name, value in guide.median().items()}
+        return {site["name"]: GuideSite(loc, scale, supports[site["name"]]) for (site, loc), (_, scale) in pairs}
+    return {name: GuideSite(value, 0 * value, constraints.real) for name, value in guide.median().items()}
 
 
 def match_file(module: torch.nn.Module, x: torch.Tensor, reading: Reading, needs_noise: bool) -> tuple[Any, str]:
     """Check a file's guide against the sites of a ``PyroModule``. Gives any noise that is needed, and a note on it."""
     stored = reading.pyro_params or {}
-    model, guide = Model(module, module, (x,), {}, stored, {}), {}
+    model, guide = PyroModel(module, module, (x,), {}, stored, {}), {}
     found = reading.extras | {source.name: reading.parameters[name] for name, source in reading.sources.items()}
     with model.running():
         sites = model.sites({})
@@ -86,7 +86,7 @@ def match_file(module: torch.nn.Module, x: torch.Tensor, reading: Reading, needs
         if value is not None:
             parts = (value.mean, value.std) if isinstance(value, Distribution) else (value, 0 * value)
             mean, std = (torch.tensor(np.array(part)).to(site["value"]) for part in parts)
-            guide[name] = Site(mean, std, site["fn"].support)
+            guide[name] = GuideSite(mean, std, site["fn"].support)
     return likelihood_noise(model, guide) if needs_noise else (None, "")
 
 

@@ -15,7 +15,7 @@ from pfplab.importers.libraries.reading import Layout
 from pfplab.importers.returned import entrywise, returned_tensors
 
 
-class Site(NamedTuple):
+class GuideSite(NamedTuple):
     """A guide's normal distribution in unconstrained space. A bijection maps it to the site's `support`."""
 
     mean: Any
@@ -23,7 +23,7 @@ class Site(NamedTuple):
     support: Any
 
 
-class Model(NamedTuple):
+class PyroModel(NamedTuple):
     """A `function` of `args` and `kwargs` that runs `module`, or a model whose weights `module` takes.
 
     `params` are unconstrained values for its ``pyro.param``, and `site_of` gives the site of a module's parameter.
@@ -64,7 +64,7 @@ class Model(NamedTuple):
         """The sample sites of one run with some values `given`, in order."""
         return _draws(_trace(self.function, given, *self.args, **self.kwargs))
 
-    def on_other_input(self) -> "Model":
+    def on_other_input(self) -> "PyroModel":
         """The model with other values in its first tensor."""
         x = _first_tensor(self.args, self.kwargs)
 
@@ -124,14 +124,14 @@ def _first_tensor(args: Any, kwargs: Mapping[str, Any]) -> Any:
 
 def site_layout(module: torch.nn.Module, x: torch.Tensor) -> Layout:
     """The shapes of the sites that a flat guide of a ``PyroModule`` holds, in order."""
-    with (model := Model(module, module, (x,), {}, {}, {})).running():
+    with (model := PyroModel(module, module, (x,), {}, {}, {})).running():
         sites = model.sites({})
     *names, last = sites
     names += [last] * last.endswith(tuple(sampled_names(module)))  # any other last site is the likelihood
     return {name: tuple(sites[name]["value"].shape) for name in names}
 
 
-class Draws(poutine.messenger.Messenger):
+class DrawRecorder(poutine.messenger.Messenger):
     """While active, adds each value that a model draws to `found`, with its distribution."""
 
     def __init__(self, found: list[tuple[Any, Any]]) -> None:

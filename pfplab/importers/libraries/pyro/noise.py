@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.distributions import Normal, biject_to
 
-from pfplab.importers.libraries.pyro.models import Model, Site
+from pfplab.importers.libraries.pyro.models import GuideSite, PyroModel
 from pfplab.importers.returned import affine_slope, entrywise
 from pfplab.names import listed
 
@@ -21,7 +21,7 @@ class _UnreadError(Exception):
     """Why the model gives no noise."""
 
 
-def likelihood_noise(model: Model, guide: Mapping[str, Site]) -> tuple[np.ndarray | None, str]:
+def likelihood_noise(model: PyroModel, guide: Mapping[str, GuideSite]) -> tuple[np.ndarray | None, str]:
     """The noise's standard deviation √E[scale²] for each target, and a note. If it is unknown, None and the cause."""
     try:
         with model.running():
@@ -42,7 +42,7 @@ def likelihood_noise(model: Model, guide: Mapping[str, Site]) -> tuple[np.ndarra
     return std, f"The noise is that of the likelihood {others[0]!r}{units}: a standard deviation of {shown}."
 
 
-def _values(guide: Mapping[str, Site], shifts: Mapping[str, Any]) -> dict[str, Any]:
+def _values(guide: Mapping[str, GuideSite], shifts: Mapping[str, Any]) -> dict[str, Any]:
     """Each site's value, where its unconstrained mean is moved by its entry of `shifts`."""
     return {name: biject_to(site.support)(site.mean + shifts.get(name, 0)) for name, site in guide.items()}
 
@@ -50,7 +50,7 @@ def _values(guide: Mapping[str, Site], shifts: Mapping[str, Any]) -> dict[str, A
 class _Likelihood:
     """The site `name` of a model that is running."""
 
-    def __init__(self, model: Model, guide: Mapping[str, Site], name: str) -> None:
+    def __init__(self, model: PyroModel, guide: Mapping[str, GuideSite], name: str) -> None:
         self.model, self.guide, self.name = model, guide, name
         self.rng = np.random.default_rng(0)
         site = model.sites(_values(guide, {}))[name]
@@ -58,11 +58,11 @@ class _Likelihood:
             raise _UnreadError(f"The likelihood {name!r} is a {type(found).__name__}, so it gives no normal noise.")
         self.observed, self.size = {name: site["value"]}, found.loc.numel()
 
-    def scale(self, shifts: Mapping[str, Any], model: Model | None = None) -> torch.Tensor:
+    def scale(self, shifts: Mapping[str, Any], model: PyroModel | None = None) -> torch.Tensor:
         sites = (model or self.model).sites(_values(self.guide, shifts) | self.observed)
         return entrywise(sites[self.name]["fn"]).scale
 
-    def normals(self, site: Site) -> torch.Tensor:
+    def normals(self, site: GuideSite) -> torch.Tensor:
         return torch.as_tensor(self.rng.standard_normal(site.mean.shape)).to(site.mean)
 
     def output_slope(self) -> np.ndarray:
