@@ -17,6 +17,7 @@ from pfplab.layers import Layer
 from pfplab.network import Network
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.rewrites import dropout_last
+from pfplab.network.structure import ties_in
 
 _FIXED: dict[str, Any] = {"diagonal": diagonal, "output": output, "full": full, "shared": shared, "sweep": Sweep()}
 COVARIANCES = (*_FIXED, "auto")
@@ -46,6 +47,8 @@ def as_mode(covariance: Any, what: str = "covariance") -> str:
 def mode_for(covariance: Any, net: Network, uncertain: bool = False, correlated: bool = False) -> Mode:
     """What a value of ``covariance=`` means for `net`, on inputs that are plain, `uncertain` or `correlated`."""
     if as_mode(covariance) != "auto":
+        if covariance != "sweep" and ties_in(net.layers):
+            warn_user(f"covariance={covariance!r} counts each use of a Tied parameter as independent. Use 'sweep'.")
         return _FIXED[covariance]
     if net.adaptation and not uncertain:
         return Adapted(net.adaptation)

@@ -15,7 +15,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.matrices import check_width, covariance_of, with_covariance
 from pfplab.backend.tensors import outer, total
 from pfplab.checks import Shape
-from pfplab.covariance.structures import point_at, rule_alone, warn_of_ties
+from pfplab.covariance.structures import point_at, rule_alone
 from pfplab.layers import Layer
 from pfplab.layers.traits.linearisation import Linearisation, Point, Structure
 from pfplab.network import Network, layer_inputs
@@ -27,12 +27,6 @@ takes_covariance = True
 
 def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
     """The pass, which starts from `x.cov` if there is one."""
-    warn_of_ties(layers)
-    return continue_from(ops, layers, x)
-
-
-def continue_from(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
-    """The pass through the last `layers` of a network, for a mode that has run the others."""
     out, _ = _through(ops, layers, x, [])
     if out.var is None or not _ends_with_covariance(layers, tuple(x.mean.shape[1:])):
         return Moments(out.mean, out.var)
@@ -92,29 +86,37 @@ def _through(ops: Backend, layers: Sequence[Layer], x: Moments, crosses: Crosses
             x, crosses = rule_alone(ops, layer, x, is_correlated), [None] * len(crosses)
         elif structure.routes:
             x, crosses = _branches(ops, layer, structure, x, crosses)
+        elif structure.entrywise:
+            x, crosses = _entrywise(ops, layer, structure, x, crosses, is_correlated)
         else:
-            x, crosses = _one_input(ops, layer, structure, x, crosses, is_correlated)
+            x, crosses = _mixed(ops, layer, structure, x, crosses)
     return x, crosses
 
 
-def _one_input(
+def _entrywise(
     ops: Backend, layer: Layer, structure: Structure, x: Moments, crosses: Crosses, is_correlated: bool
 ) -> tuple[Moments, Crosses]:
-    """Σ' = J·Σ·Jᵀ plus the layer's own noise, which is exact for a dense layer."""
-    shares = structure.most_factors > 0 and structure.shares_noise(layer.output_shape(tuple(x.mean.shape[1:])))
-    point = point_at(ops, layer, structure, [x], shares)
-    correlates = shares or structure.has_joint_noise or (is_correlated if structure.entrywise else x.var is not None)
-    # The rule takes its inputs as independent, which matters only where it combines them.
-    rule_holds = structure.entrywise or (x.cov is None and not structure.has_joint_noise)
-    if not correlates or (rule_holds and point.out.var is None):
+    """The rule gives the variances. The input's covariance, and noise that all entries share, give the rest."""
+    point = point_at(ops, layer, structure, [x], structure.shares_noise(tuple(x.mean.shape[1:])))
+    if point.out.var is None or not (is_correlated or point.shares):
         return point.out, [None] * len(crosses)
     linear = structure.linearised(point)
-    if not structure.entrywise:
-        check_width(*layer.output_shape(tuple(x.mean.shape[1:])))
-    effects = linear.factors(lambda each: each).effects if shares and linear.factors else []
-    cov = total(passed_covariance(ops, linear, x), *map(outer, effects), linear.joint and linear.joint(x))
-    out = with_covariance(ops, point.out, cov) if rule_holds else _plus_own_noise(ops, structure, point, linear, cov)
-    return out, [None if cross is None else linear.push(cross) for cross in crosses]
+    effects = linear.factors(lambda each: each).effects if linear.factors else []
+    cov = total(passed_covariance(ops, linear, x), *map(outer, effects))
+    return with_covariance(ops, point.out, cov), _pushed(linear, crosses)
+
+
+def _mixed(ops: Backend, layer: Layer, structure: Structure, x: Moments, crosses: Crosses) -> tuple[Moments, Crosses]:
+    """Σ' = J·Σ·Jᵀ plus the layer's own noise, which is exact for a dense layer."""
+    point = point_at(ops, layer, structure, [x], shares=False)
+    if x.var is None and not structure.has_joint_noise:
+        return point.out, crosses
+    check_width(*layer.output_shape(tuple(x.mean.shape[1:])))
+    linear = structure.linearised(point)
+    cov = total(passed_covariance(ops, linear, x), linear.joint(x) if linear.joint else None)
+    if x.cov is None and not linear.joint:  # the rule's variances hold for independent inputs
+        return with_covariance(ops, point.out, cov), _pushed(linear, crosses)
+    return _plus_own_noise(ops, structure, point, linear, cov), _pushed(linear, crosses)
 
 
 def _branches(
@@ -158,6 +160,10 @@ def _plus_own_noise(ops: Backend, structure: Structure, point: Point, linear: Li
     cov = ops.store(cov)
     var = total(ops.maximum(ops.diagonal(cov), 0.0), linear.independent(*[None] * len(point.inputs)))
     return with_covariance(ops, Moments(structure.mean(point), var), cov)
+
+
+def _pushed(linear: Linearisation, crosses: Crosses) -> Crosses:
+    return [None if cross is None else linear.push(cross) for cross in crosses]
 
 
 def _transposed(ops: Backend, cross: Tensor | None) -> Any:

@@ -27,7 +27,7 @@ def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
     x = diagonal.run(ops, layers[:-1], x)
     is_vector = bool(layers) and len(shape := tuple(x.mean.shape[1:])) == 1
     if is_vector and _has_weights(layers[-1].known_structure(shape)):
-        return full.continue_from(ops, layers[-1:], x)
+        return full.run(ops, layers[-1:], x)
     out = diagonal.run(ops, layers[-1:], x)
     if is_vector and out.var is not None and _has_weights(layers[-1].structure(shape)):  # as its base class has
         warn_of_lost_covariance(layers[-1], None)

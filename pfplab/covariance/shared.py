@@ -16,7 +16,7 @@ from pfplab.backend.tensors import total
 from pfplab.checks import Shape, check_size
 from pfplab.covariance import full
 from pfplab.covariance.factors import MOST_FACTORS, Factored, Slots, with_slots
-from pfplab.covariance.structures import point_at, rule_alone, warn_of_ties, warn_of_unshared_noise
+from pfplab.covariance.structures import point_at, rule_alone, warn_of_unshared_noise
 from pfplab.layers import Layer
 from pfplab.layers.traits.linearisation import Linearisation, Structure
 from pfplab.network import Network, layer_inputs
@@ -28,10 +28,9 @@ takes_covariance = True
 
 def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
     """The pass, which starts from `x.cov` if there is one."""
-    warn_of_ties(layers)
     shape, start, slots = tuple(x.mean.shape[1:]), Factored(x.mean, x.var), Slots()
     if len(shape) == 1:
-        return full.continue_from(ops, layers, x)
+        return full.run(ops, layers, x)
     for split, layer in enumerate(layers):
         if full.mixes(layer, shape):
             return _hand_over(ops, _carry(ops, layers[:split], start, slots), layers[split:], slots)
@@ -64,7 +63,7 @@ def _hand_over(ops: Backend, x: Factored, layers: Sequence[Layer], slots: Slots)
     if is_matrix and (rest := Moments(x.mean, x.independent())).var is not None:
         passed = full.passed_covariance(ops, structure.linearised(point_at(ops, first, structure, [rest], False)), rest)
     shared = None if out.factors is None else ops.sum(out.factors[..., None] * out.factors[:, :, None], (1,))
-    return full.continue_from(ops, layers[taken:], with_covariance(ops, moments, total(passed, shared)))
+    return full.run(ops, layers[taken:], with_covariance(ops, moments, total(passed, shared)))
 
 
 def _carry(ops: Backend, layers: Sequence[Layer], x: Factored, slots: Slots, depth: int = 0) -> Factored:

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 from pfplab.backend import Backend, Moments
 from pfplab.distributions.base import varies
-from pfplab.distributions.tied import Tied
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
 from pfplab.layers.subclassing import describe_unknown, is_built_in
 from pfplab.layers.traits.linearisation import Point, Structure
-from pfplab.network.structure import walk
 
 
 def structure_at(layer: Layer, x: Moments) -> Structure | None:
@@ -52,9 +50,3 @@ def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments
                 f"Several outputs of {type(layer).__name__} share its random {name}, but that noise counts as "
                 "independent for each. Declare it with `shared` of pfp.layers.traits.Gain."
             )
-
-
-def warn_of_ties(layers: Sequence[Layer]) -> None:
-    """Say that a pass forwards does not follow tied parameters, if there are any."""
-    if any(isinstance(parameter, Tied) for _, layer in walk(layers) for parameter in layer.parameters().values()):
-        warn_user("This mode counts each use of a Tied parameter as independent. covariance='sweep' follows ties.")

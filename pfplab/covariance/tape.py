@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from pfplab.covariance.structures import point_at, structure_at, warn_of_lost_co
 from pfplab.covariance.sweep_cost import checked_entries
 from pfplab.distributions.tied import Tied
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits.linearisation import Linearisation, Structure
 
 
 @dataclass(frozen=True)
@@ -89,13 +88,13 @@ def summed_noise(
     """
     measure = measure or functools.partial(_covariance, ops)
     parts: list[Tensor] = []
-    tied: dict[Any, Tensor] = {}
+    tied: dict[str, Tensor] = {}
 
     def add(effects: Tensor, noise: Tensor | Joint, parameter: Parameter | None = None) -> None:
         if isinstance(parameter, Tied):  # the effects of all its uses add up before they are squared
             scaled = effects * ops.sqrt(noise)[:, None]
             flat = ops.reshape(scaled, (*scaled.shape[:2], math.prod(parameter.shape)))
-            tied[parameter.key] = total(tied.get(parameter.key), flat)
+            tied[parameter.name] = total(tied.get(parameter.name), flat)
         else:
             parts.append(measure(effects, noise))
 
@@ -145,20 +144,26 @@ def _extended(ops: Backend, layer: Layer, structure: Structure, tape: Tape, fork
     if structure.weight is not None:
         ops.enter("sweep")  # this also keeps the compiler from joining the noise's sums with those of the rule
     linear = structure.linearised(point)
+    joint = Joint(linear.joint(_with_covariance(ops, tape, forks))) if linear.joint else None
     fresh = linear.independent(*(each.fresh if linear.keeps_independent else None for each in inputs))
-    inputs = [replace(each, fresh=None) for each in inputs] if linear.keeps_independent else inputs
-    joint = linear.joint and Joint(linear.joint(_with_covariance(ops, tape, forks)))
-    shared, pulls = linear.shared, linear.pull
+    if linear.keeps_independent:
+        inputs = [replace(each, fresh=None) for each in inputs]
+    return Tape(point.out, fresh, (*steps, _step_back(linear, joint, inputs)), has_older=True)
+
+
+def _step_back(linear: Linearisation, joint: Joint | None, inputs: list[Tape]) -> Step:
+    """Add a layer's shared and joint noise, and then pull the sensitivities back through each of its random inputs."""
+    shared, pairs = linear.shared, zip(inputs, linear.pull, strict=True)
+    random = [(tape, pull) for tape, pull in pairs if tape.has_older or tape.fresh is not None]
 
     def step(sensitivities: Tensor, add: Add) -> Tensor | None:
         for noise in shared:
             add(*noise.pull(sensitivities), noise.parameter)
         if joint:
             add(sensitivities, joint)
-        random = (pair for pair in zip(inputs, pulls, strict=True) if pair[0].has_older or pair[0].fresh is not None)
-        return total(*(each.pull_back(pull(sensitivities), add) for each, pull in random))
+        return total(*(tape.pull_back(pull(sensitivities), add) for tape, pull in random))
 
-    return Tape(point.out, fresh, (*steps, step), has_older=True)
+    return step
 
 
 def _with_covariance(ops: Backend, tape: Tape, forks: tuple[Tape, ...]) -> Moments:

@@ -18,7 +18,7 @@ class Tied(Distribution):
     mean, var : array_like
         As for `Gaussian`.
     name : str
-        Parameters of the same name and shape have the same noise.
+        Parameters of the same name have the same noise, entry by entry. They must have the same shape.
     """
 
     def __init__(self, mean: Any, var: Any, name: str) -> None:
@@ -26,11 +26,6 @@ class Tied(Distribution):
             raise InputError(f"Tied's name must be a string, but is {name!r}.")
         checked = Gaussian(mean, var)
         self.mean, self.var, self.name = frozen(checked.mean, "The mean"), frozen(checked.var, "The variance"), name
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        """What identifies the noise."""
-        return self.name, self.shape
 
     def draw(self, normal: Numbers, uniform: Numbers) -> Any:
         return unchecked(self.mean, self.var).draw(normal, uniform)

@@ -127,8 +127,8 @@ class Dense(Linear):
     def structure(self, shape: Shape) -> Matrix:
         if self._weight_noise:
             rest = self._without_noise
-            return CorrelatedMatrix(rest.weight, rest.bias, rest=rest, noise=self._weight_noise.covariance)
-        return Matrix(self.weight, self.bias, self._matrix if self._is_custom_matrix else None)
+            return CorrelatedMatrix(rest.weight, rest.bias, rest=rest, noise=self._weight_noise.covariance, noisy=False)
+        return Matrix(self.weight, self.bias, self._matrix if self._is_custom_matrix else None, noisy=False)
 
     def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> Tensor | None:
         if self._is_custom_matrix:
@@ -233,7 +233,7 @@ class Conv(Linear):
         return ops.align(bias, out)
 
     def structure(self, shape: Shape) -> Convolution:
-        return Convolution(self.weight, self.bias, window=self.window, groups=self.groups)
+        return Convolution(self.weight, self.bias, window=self.window, groups=self.groups, noisy=False)
 
 
 class Conv2d(Conv):

@@ -21,7 +21,7 @@ from pfplab.layers.norms.batch_norm import pooled_axes
 from pfplab.moments import Accumulator
 from pfplab.network import Network, Path, as_batch, as_network, chunk_rows, in_order, run_forward
 from pfplab.network.scale import warn_about_scale
-from pfplab.network.structure import walk
+from pfplab.network.structure import ties_in, walk
 
 #: The values of each kind of weight, evenly spaced from -1 to 1.
 WEIGHTS = {"ternary": (-1, 0, 1), "quaternary": (-1, -1 / 3, 1 / 3, 1), "quinary": (-1, -0.5, 0, 0.5, 1)}
@@ -55,6 +55,8 @@ def discretize(net: Network, weights: str = "ternary", *, activation: Layer | No
         )
     if not _has_weights(net.layers):
         raise InputError("The network has no weights to make discrete. It needs a dense or a convolution layer.")
+    if ties_in(net.layers):
+        raise InputError("Discrete weights cannot be tied. Replace the Tied parameters with net.map_parameters first.")
     activation = copy.copy(activation)  # so that it is told from a last one of the network's own
     real = net.map_parameters(lambda _, __, parameter: mean_of(parameter))
     return net.with_layers(_discretized(real.layers, net.input_shape, values, activation, False))

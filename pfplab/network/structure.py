@@ -13,6 +13,7 @@ from pfplab.checks import Shape, as_array, as_number, as_shape
 from pfplab.chunks import FITS_LAYER, rows_at_once
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.subclassing import overridden
@@ -52,6 +53,7 @@ class Network:
     def __init__(self, layers: Iterable[Layer], input_shape: Iterable[int]) -> None:
         vars(self).update(layers=as_layers(layers, "The network"), input_shape=as_shape(input_shape, "input_shape"))
         shapes_through(self.layers, self.input_shape)
+        ties_in(self.layers)
 
     @property
     def shapes(self) -> list[Shape]:
@@ -270,6 +272,18 @@ def walk(layers: Iterable[Layer], prefix: Path = ()) -> Iterator[tuple[Path, Lay
         yield (*prefix, position), layer
         for name, branch in layer.branches().items():
             yield from walk(branch, (*prefix, position, name))
+
+
+def ties_in(layers: Iterable[Layer]) -> set[str]:
+    """The names of the `Tied` parameters. It refuses one name for two shapes."""
+    shapes: dict[str, Shape] = {}
+    for each in (each for _, layer in walk(layers) for each in layer.parameters().values() if isinstance(each, Tied)):
+        if shapes.setdefault(each.name, each.shape) != each.shape:
+            raise InputError(
+                f"The Tied parameters named {each.name!r} have the shapes {shapes[each.name]} and {each.shape}. "
+                "A tie needs one shape, so a weight cannot be tied to its transpose."
+            )
+    return set(shapes)
 
 
 def _map(layers: Iterable[Layer], prefix: Path, change: Callable[[Path, Layer], Layer]) -> tuple[Layer, ...]:

@@ -25,7 +25,7 @@ class NoiseSites(Backend):
             return self.constant(parameter)
         site = self._site = self._site + 1
         if isinstance(parameter, Tied):  # every use takes the random numbers of the first
-            site = vars(self).setdefault("_ties", {}).setdefault(parameter.key, site)
+            site = vars(self).setdefault("_ties", {}).setdefault(parameter.name, site)
         return self._random(parameter.shape, lambda noise, draws: noise.values(site, draws, parameter))
 
     def dropout(self, x: Tensor, p: float) -> Tensor:

@@ -12,8 +12,9 @@ from pfplab.checks import as_choice, as_int, check_size
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian, covariance_root
-from pfplab.errors import InputError
+from pfplab.errors import InputError, warn_user
 from pfplab.network import Network, as_inputs, as_network
+from pfplab.network.structure import ties_in
 from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import Inputs, fill_draws
@@ -73,6 +74,8 @@ class Hybrid:
         body = net.body
         cut = min(self.split, len(body.layers))
         front, back = Network(body.layers[:cut], net.input_shape), Network(body.layers[cut:], body.shapes[cut])
+        if cut_ties := sorted(ties_in(front.layers) & ties_in(back.layers)):
+            warn_user(f"The split cuts the tie {cut_ties[0]!r}, so its uses on the two sides count as independent.")
         self.propagated, sampled = (front, back) if first == "propagate" else (back, front)
         self.sampled = reparameterised(sampled, local)
         self._shape, self._split_shape = body.output_shape, back.input_shape

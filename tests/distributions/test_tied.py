@@ -82,11 +82,20 @@ def test_uses_in_sequence_are_right_to_first_order():
     assert_allclose(out.var, (3 * 2.0**2) ** 2 * 1e-6, rtol=1e-5)  # the slope of w³ is 3w²
 
 
-@pytest.mark.parametrize("covariance", ["full", "shared"])
+@pytest.mark.parametrize("covariance", ["diagonal", "output", "full", "shared"])
 @pytest.mark.parametrize("kind", ["dense", "convolution"])
-def test_the_modes_that_go_forwards_say_that_they_drop_ties(kind, covariance):
+def test_the_other_modes_say_that_they_drop_ties(kind, covariance):
     with pytest.warns(UserWarning, match="each use of a Tied parameter"):
         pfp.propagate(*in_parallel(kind), covariance)
+
+
+def test_a_hybrid_that_cuts_a_tie_says_so_and_the_default_one_cuts_none():
+    bias = Tied([0.0], 0.1, "b")
+    steps = [layers.Conv1d(np.ones((1, 1, 1)), bias), layers.Flatten(), layers.Dense(np.ones((1, 1)), bias)]
+    net, x = pfp.Network(steps, (1, 1)), np.ones((1, 1, 1))
+    with pytest.warns(UserWarning, match="cuts the tie 'b'"):
+        pfp.hybrid(net, x, 2)
+    assert_allclose(pfp.compile(net, strategy="hybrid", n=1024)(x).var, 2**2 * 0.1, rtol=0.02)
 
 
 def test_draws_that_exceed_their_memory_are_refused_and_not_untied(monkeypatch):
@@ -120,6 +129,9 @@ def test_pytorch_runs_the_same_sweep_and_training_refuses():
     [
         (lambda: layers.BatchNorm(tied("w", 3)), "convolutions take tied ones"),
         (lambda: type("Mine", (layers.Dense,), {})(tied("w", 3, 3)), "convolutions take tied ones"),
+        (lambda: pfp.Network([layers.Dense(tied("w", 2, 3)), layers.Dense(tied("w", 3, 2))], (3,)), "its transpose"),
+        (lambda: pfp.diagnose(*in_parallel("dense")), "cannot follow Tied"),
+        (lambda: pfp.models.discretize(in_parallel("dense")[0]), "cannot be tied"),
         (lambda: Tied([1.0], [-1.0], "w"), "negative"),
         (lambda: Tied([1.0], [1.0], None), "must be a string"),
     ],

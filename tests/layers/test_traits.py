@@ -135,6 +135,53 @@ def test_a_layer_that_declares_none_is_reported_where_that_loses_covariance(cova
     assert_matches_draws(pfp.propagate(certain_there, x.mean, covariance), pfp.sample(certain_there, x.mean, n=9000))
 
 
+class NoisyMatrix(layers.Layer):
+    weight: object
+    noise = pfp.Gaussian(np.zeros(3), 0.3)
+    parameter_names = ("weight",)
+
+    def output_shape(self, shape):
+        return (3,)
+
+    def forward(self, ops, x):
+        out = ops.dense(x, ops.draw(self.weight))
+        return out + ops.align(ops.draw(self.noise), out)
+
+    def moments(self, ops, x):
+        out = layers.Dense(self.weight).moments(ops, x)
+        return Moments(out.mean, out.var + 0.3)
+
+    def structure(self, shape):
+        return traits.Matrix(self.weight)
+
+
+@pytest.mark.parametrize("covariance", CARRYING)
+def test_a_matrix_keeps_the_noise_that_its_rule_adds(covariance):
+    first, last = (random_dense(RNG, *sizes, weight="deterministic") for sizes in ((3, 4), (3, 2)))
+    net, x = pfp.Network([first, NoisyMatrix(random_gaussian(RNG, (3, 4))), last], (3,)), random_gaussian(RNG, (2, 3))
+    assert_matches_draws(pfp.propagate(net, x, covariance), pfp.sample(net, x, n=40_000))
+
+
+class ShiftedPool(layers.Layer):
+    def output_shape(self, shape):
+        return (shape[0], 1, 1)
+
+    def forward(self, ops, x):
+        return layers.GlobalAvgPool2d().forward(ops, x) + 5
+
+    def moments(self, ops, x):
+        out = layers.GlobalAvgPool2d().moments(ops, x)
+        return Moments(out.mean + 5, out.var)
+
+    def structure(self, shape):
+        return traits.LinearMap(layers.GlobalAvgPool2d().forward, pools=True)
+
+
+def test_the_offset_of_a_pooling_is_no_part_of_the_shared_noise():
+    net, x = on_images(ShiftedPool()), RNG.normal(size=(2, 1, 2, 4))
+    assert_matches_draws(pfp.propagate(net, x, "shared"), pfp.sample(net, x, n=20_000))
+
+
 class Shifted(layers.Elementwise):
     shift: object
     parameter_names = ("shift",)

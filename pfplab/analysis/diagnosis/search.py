@@ -20,6 +20,7 @@ from pfplab.layers import Dense, Layer, MaxPool1d, MaxPool2d, Softmax
 from pfplab.layers.containers.base import Container
 from pfplab.layers.linear import Linear
 from pfplab.network import Network, as_inputs, as_network
+from pfplab.network.structure import ties_in
 from pfplab.network.tasks import without_softmax
 from pfplab.propagation import propagate
 from pfplab.results.progress import progress_bar
@@ -68,6 +69,8 @@ def diagnose(
     """
     logits, covariance = without_softmax(as_network(net)), as_mode(covariance)
     net = logits if logits is net else _before_softmax(net)
+    if ties_in(net.layers):
+        raise InputError("diagnose samples each layer alone, so it cannot follow Tied parameters. Use pfp.compare.")
     batch, steps = as_inputs(x, net), steps_of(net)
     examples = batch.shape[0]
     if not (examples and steps):

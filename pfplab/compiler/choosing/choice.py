@@ -16,6 +16,7 @@ from pfplab.network import Network
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.memory import is_first_time
 from pfplab.network.rewrites import dropout_last
+from pfplab.network.structure import ties_in
 from pfplab.strategies.fixed import DRAWS, FixedDraws
 
 STRATEGIES = ("auto", "pass", "hybrid", "draws")
@@ -124,8 +125,9 @@ def _cannot_draw(net: Network) -> str | None:
 
 
 def _plain_hybrid(net: Network) -> Adaptation:
-    """Without a fit, a hybrid samples from the first dense layer on vectors. If there is none, it samples all."""
+    """Without a fit, a hybrid samples from the first dense layer on vectors that cuts no tie, or else samples all."""
     layers = dropout_last(net.layers)
     inputs = enumerate(zip(layers, Network(layers, net.input_shape).shapes, strict=False))
     dense = (i for i, (layer, shape) in inputs if len(shape) == 1 and isinstance(layer.known_structure(shape), Matrix))
-    return Adaptation(next(dense, 0), reordered=True)
+    uncut = (i for i in dense if not ties_in(layers[:i]) & ties_in(layers[i:]))
+    return Adaptation(next(uncut, 0), reordered=True)

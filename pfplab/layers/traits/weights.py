@@ -18,10 +18,11 @@ from pfplab.layers.traits.linearisation import Factors, Linearisation, Map, Poin
 
 @dataclass(frozen=True)
 class Weights(Structure):
-    """Weighted sums and a bias."""
+    """Weighted sums and a bias. If it is `noisy`, the rule may add independent noise beyond that of the weights."""
 
     weight: Parameter = field()
     bias: Parameter | None = None
+    noisy: bool = field(default=True, kw_only=True)
 
     def linearised(self, point: Point) -> Linearisation:
         """The weights' noise times the input's mean is shared between positions. Times its noise, it is independent."""
@@ -29,10 +30,14 @@ class Weights(Structure):
         weight, bias_var, contract = self.read(ops), self.read_bias(ops).var, functools.partial(self.contract, ops)
 
         def independent(var: Tensor | None) -> Tensor | None:
+            # V·m² is left to the shared noise, or to the rule, which may add more.
+            own_input = Moments(None, x.var) if point.shares or self.noisy else x
             found = total(
                 product_variance(Moments(None, var), Moments(weight.mean), contract),
-                product_variance(Moments(None, x.var) if point.shares else x, Moments(None, weight.var), contract),
+                product_variance(own_input, Moments(None, weight.var), contract),
             )
+            if self.noisy and not point.shares:
+                return total(found, point.at_means.var)
             if bias_var is None or point.shares:
                 return found
             found = 0 * ops.abs(point.out.mean) if found is None else found
@@ -100,6 +105,8 @@ class Matrix(Weights):
     bias : Gaussian or ndarray, shape (out,), optional
     arrange : callable, optional
         ``arrange(ops, moments)`` scales, masks or moves the weights before they are used.
+    noisy : bool
+        False promises that the weights and the bias explain all of the rule's variance, which saves work.
     """
 
     arrange: Callable[[Backend, Moments], Moments] | None = None
@@ -179,6 +186,8 @@ class Convolution(Weights):
     bias : Gaussian or ndarray, shape (out,), optional
     window : Window
     groups : int
+    noisy : bool
+        As for `Matrix`.
     """
 
     window: Window
