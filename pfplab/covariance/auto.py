@@ -19,7 +19,7 @@ from pfplab.covariance.sweep import Sweep
 from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 from pfplab.network import Network
 from pfplab.network.memory import is_first_time, once_for_each_network
 from pfplab.network.rewrites import dropout_last

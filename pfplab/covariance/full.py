@@ -17,7 +17,7 @@ from pfplab.backend.tensors import outer, total
 from pfplab.checks import Shape
 from pfplab.covariance.structures import point_at, rule_alone
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Linearisation, Point, Structure
+from pfplab.layers.traits import Linearisation, Point, Structure
 from pfplab.network import Network, layer_inputs
 
 Crosses = list[Tensor | None]

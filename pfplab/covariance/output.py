@@ -11,7 +11,7 @@ from pfplab.covariance.structures import warn_of_lost_covariance
 from pfplab.covariance.sweep_cost import correlated_inputs
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 from pfplab.network import Network
 
 takes_covariance = False

@@ -18,7 +18,7 @@ from pfplab.covariance import full
 from pfplab.covariance.factors import MOST_FACTORS, Factored, Slots, with_slots
 from pfplab.covariance.structures import point_at, rule_alone, warn_of_unshared_noise
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Linearisation, Structure
+from pfplab.layers.traits import Linearisation, Structure
 from pfplab.network import Network, layer_inputs
 
 has_covariance = full.has_covariance

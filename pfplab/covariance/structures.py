@@ -8,7 +8,7 @@ from pfplab.distributions.base import varies
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
 from pfplab.layers.subclassing import describe_unknown, is_built_in
-from pfplab.layers.traits.linearisation import Point, Structure
+from pfplab.layers.traits import Point, Structure
 
 
 def structure_at(layer: Layer, x: Moments) -> Structure | None:

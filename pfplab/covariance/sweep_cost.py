@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pfplab.checks import Shape, check_size
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 from pfplab.network import layer_inputs
 
 

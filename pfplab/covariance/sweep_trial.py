@@ -10,7 +10,7 @@ from pfplab.checks import Shape
 from pfplab.covariance import diagonal
 from pfplab.covariance.tape import record, summed_noise
 from pfplab.errors import InputError
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 from pfplab.network import Network, chunk_rows
 from pfplab.network.synthetic import smooth_noise
 

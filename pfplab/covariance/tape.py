@@ -13,7 +13,7 @@ from pfplab.covariance.structures import point_at, structure_at, warn_of_lost_co
 from pfplab.covariance.sweep_cost import checked_entries
 from pfplab.distributions.tied import Tied
 from pfplab.layers import Layer
-from pfplab.layers.traits.linearisation import Linearisation, Structure
+from pfplab.layers.traits import Linearisation, Structure
 
 
 @dataclass(frozen=True)

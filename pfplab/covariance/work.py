@@ -33,11 +33,11 @@ def is_affordable(net: Network, covariance: str) -> bool:
     passes = {"sweep": 2 * math.prod(net.output_shape), "shared": MOST_FACTORS}[covariance]
     if passes * operations(net) > _TRIAL_WORK:
         return False
-    try:
-        mode_for(covariance, net).working_size(net)
-    except InputError:
-        return False
     with warnings.catch_warnings(action="ignore"):
+        try:
+            mode_for(covariance, net).working_size(net)
+        except InputError:
+            return False
         return operations(net, covariance) <= _MOST_PASSES * max(operations(net), _SMALLEST_PASS)
 
 

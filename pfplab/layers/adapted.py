@@ -8,9 +8,7 @@ from pfplab.backend import Backend, Moments, Tensor, Window
 from pfplab.backend.tensors import total, variance_terms
 from pfplab.checks import Shape, frozen
 from pfplab.layers.base import Layer, Wrapper
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import IDENTITY
-from pfplab.layers.traits.weights import Convolution
+from pfplab.layers.traits import IDENTITY, Convolution, Structure
 
 
 class Marker(Layer):

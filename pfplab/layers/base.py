@@ -27,7 +27,7 @@ from pfplab.layers.subclassing import (
     overridden,
     warning_of_old_rule,
 )
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 
 
 class _LayerType(ABCMeta):

@@ -7,8 +7,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_number
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import Gain
+from pfplab.layers.traits import Gain, Structure
 
 
 class Dropout(Layer):

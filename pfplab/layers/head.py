@@ -9,8 +9,7 @@ from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.links import Link, as_link
 from pfplab.layers.shapes.reshape import Reshaping
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import IDENTITY, LinearMap
+from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 #: The `log_var` of a regressor whose noise is not known. Its intervals then hold the model's uncertainty alone.
 NO_NOISE = -80.0

@@ -18,7 +18,7 @@ from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import overridden
-from pfplab.layers.traits.weights import Convolution, CorrelatedMatrix, Matrix
+from pfplab.layers.traits import Convolution, CorrelatedMatrix, Matrix
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 
 

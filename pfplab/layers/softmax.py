@@ -8,8 +8,7 @@ from pfplab.backend.points import MAX_CLASSES, POINTS, sobol_points
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits.linearisation import Map, Structure
-from pfplab.layers.traits.maps import Coupled
+from pfplab.layers.traits import Coupled, Map, Structure
 
 # Below this offset, eight terms of the series of exp(x) - 1 are right to 4e-11 of its value.
 _SMALL, _TERMS = 0.25, 8

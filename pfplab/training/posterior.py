@@ -14,7 +14,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays
 from pfplab.layers import Layer
-from pfplab.layers.norms.batch_norm import BatchNorm, TrackingBatchNorm, check_count, pooled_axes
+from pfplab.layers.norms.batch_norm import BatchNorm, check_count, pooled_axes
 from pfplab.moments import moments_over
 from pfplab.network import Network
 from pfplab.training.discrete import DiscreteFactor
@@ -24,17 +24,30 @@ from pfplab.training.start import INITIAL_STD, unit_of
 _STATISTICS = ("running_mean", "running_var")
 
 
-class TrainingBatchNorm(TrackingBatchNorm):
-    """Tracks its statistics in the rule too, where a channel's variance includes that of its entries."""
+class TrainingBatchNorm(BatchNorm):
+    """Stands in for a `BatchNorm`: it uses each batch's moments, and updates its running statistics in place."""
+
+    _tracking = True
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return self._forward(ops, x, *self._statistics(ops, Moments(x)))
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
+        return self._moments(ops, x, *self._statistics(ops, x))
+
+    def freeze(self) -> None:
+        """Use the running statistics from now on, and keep them as they are."""
+        self._set(_tracking=False)
+
+    def _statistics(self, ops: Backend, x: Moments) -> tuple[Tensor, Tensor]:
+        """Each channel's mean and variance. In the rule, the variance includes that of the entries."""
         if not self._tracking:
-            return super().moments(ops, x)
+            return ops.constant(self.running_mean), ops.constant(self.running_var)
         axes = pooled_axes(x.mean.shape)
         check_count(count := math.prod(x.mean.shape[axis] for axis in axes))
         mean, var = moments_over(ops, x, axes)
         self._set(**self._blended(mean.numpy(force=True), var.numpy(force=True) * (count / (count - 1))))
-        return self._moments(ops, x, mean, var)
+        return mean, var
 
 
 class Factor(torch.nn.Module):
@@ -160,8 +173,8 @@ class Posterior(torch.nn.Module):
         )
         return _recast(fitted, TrainingBatchNorm, BatchNorm)
 
-    def _norms(self) -> list[TrackingBatchNorm]:
-        return [layer for _, layer in self.template.walk() if isinstance(layer, TrackingBatchNorm)]
+    def _norms(self) -> list[TrainingBatchNorm]:
+        return [layer for _, layer in self.template.walk() if isinstance(layer, TrainingBatchNorm)]
 
 
 def _factor(parameter: Parameter, unit: float | None) -> Factor | DiscreteFactor:

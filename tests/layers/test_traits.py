@@ -212,7 +212,7 @@ def test_a_parameter_that_positions_share_is_declared_or_reported(covariance):
 
 
 def test_the_modes_name_no_class_of_layer_and_no_trait():
-    traits_too = {*traits.__all__, "Curve", "General", "Weights", "CorrelatedMatrix"}
+    traits_too = {*traits.__all__, "Curve", "Weights"} - {"Linearisation", "Point", "Structure"}
     names = "|".join({*layers.__all__, "Container", "Reshaping", "Linear", *traits_too} - {"Layer"})
     for source in Path(pfp.covariance.__file__).parent.glob("*.py"):
         assert not re.findall(rf"import .*\b({names})\b", source.read_text("utf-8")), source.name

@@ -11,8 +11,7 @@ from pfplab.checks import Shape
 from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions.base import Distribution
 from pfplab.layers import Layer
-from pfplab.layers.traits import Convolution, Matrix
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Convolution, Matrix, Structure
 from pfplab.network import Network, Path, layer_inputs
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random

@@ -13,7 +13,7 @@ from pfplab.layers.activations.quadrature import Integrals, Quadrature, integrat
 from pfplab.layers.arguments import as_input
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import FORWARD_METHODS, is_older, overridden
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 
 
 class Elementwise(Layer, is_dataclass=False):  # so that a user's subclass may be a frozen dataclass or a plain one

@@ -14,7 +14,7 @@ import numpy as np
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.tensors import outer
 from pfplab.layers.activations.normal import standard_distance
-from pfplab.layers.traits.maps import Gain
+from pfplab.layers.traits import Gain
 
 _CLOSED_FORM_TERMS = 16
 _QUADRATURE_TERMS = 6

@@ -11,7 +11,7 @@ from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.normal import share_above_zero
 from pfplab.layers.activations.piecewise import leaky_moments
 from pfplab.layers.arguments import as_parameter
-from pfplab.layers.traits.linearisation import Structure
+from pfplab.layers.traits import Structure
 
 
 class PReLU(Elementwise):

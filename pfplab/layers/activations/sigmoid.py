@@ -10,7 +10,7 @@ from pfplab.backend.matrices import with_covariance
 from pfplab.checks import as_choice
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.normal import magnitude
-from pfplab.layers.traits.linearisation import Point
+from pfplab.layers.traits import Point
 
 # The three positive nodes z of six-point Gauss-Hermite quadrature, as (z², weight of ±z together).
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(6)

@@ -13,8 +13,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer, as_layers, shapes_through
-from pfplab.layers.traits.linearisation import Linearisation, Point, Structure
-from pfplab.layers.traits.maps import General
+from pfplab.layers.traits import General, Linearisation, Point, Structure
 
 Branch = tuple[Layer, ...]
 

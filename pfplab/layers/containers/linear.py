@@ -16,7 +16,7 @@ from pfplab.checks import Shape, as_number
 from pfplab.errors import InputError
 from pfplab.layers.base import as_layers
 from pfplab.layers.containers.base import Branch, Container, ListedContainer, broadcast_shape, summed_to, with_rank
-from pfplab.layers.traits.linearisation import Linearisation, Point
+from pfplab.layers.traits import Linearisation, Point
 
 
 class _LinearMerge(Container):

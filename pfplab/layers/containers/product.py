@@ -9,7 +9,7 @@ from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.containers.base import Branch, ListedContainer, broadcast_shape, summed_to, with_rank
-from pfplab.layers.traits.linearisation import Linearisation, Point
+from pfplab.layers.traits import Linearisation, Point
 
 
 class Product(ListedContainer):

@@ -7,8 +7,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.tensors import product_variance, total
 from pfplab.checks import Shape
 from pfplab.layers.base import Layer, has_distributions
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import Gain
+from pfplab.layers.traits import Gain, Structure
 
 
 def affine_moments(ops: Backend, x: Moments, scale: Moments, shift: Moments) -> Moments:

@@ -1,7 +1,6 @@
 """Batch normalisation: from running statistics in a network, and from the batch's own in training."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer, has_distributions
 from pfplab.layers.norms.affine import affine_effects, affine_moments
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import Gain
+from pfplab.layers.traits import Gain, Structure
 from pfplab.moments import Accumulator, moments_over
 
 
@@ -169,25 +167,6 @@ class BatchNorm(Layer):
         if x.shape[1:2] != self.running_mean.shape:
             raise InputError(f"BatchNorm takes shape (batch, {len(self.running_mean)}, ...), but got shape {x.shape}.")
         return x
-
-
-class TrackingBatchNorm(BatchNorm):
-    """Stands in for a `BatchNorm` in PyTorch: it uses each batch's moments, and updates its statistics in place."""
-
-    _tracking = True
-
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        if not self._tracking:
-            return super().forward(ops, x)
-        axes = pooled_axes(x.shape)
-        check_count(count := math.prod(x.shape[axis] for axis in axes))
-        mean, var = moments_over(ops, Moments(x), axes)
-        self._set(**self._blended(mean.numpy(force=True), var.numpy(force=True) * (count / (count - 1))))
-        return self._forward(ops, x, mean, var)
-
-    def freeze(self) -> None:
-        """Use the running statistics from now on, and keep them as they are."""
-        self._set(_tracking=False)
 
 
 def pooled_axes(shape: Shape) -> Shape:

@@ -6,8 +6,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, frozen
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import Gain
+from pfplab.layers.traits import Gain, Structure
 
 
 class Normalize(Layer):

@@ -13,8 +13,7 @@ from pfplab.layers.base import Layer
 from pfplab.layers.norms.affine import Affine
 from pfplab.layers.shapes.permute import Permute
 from pfplab.layers.shapes.reshape import Reshape
-from pfplab.layers.traits.linearisation import Linearisation, Point, Structure
-from pfplab.layers.traits.maps import General, in_sequence
+from pfplab.layers.traits import General, Linearisation, Point, Structure, in_sequence
 from pfplab.moments import centre
 
 

@@ -11,8 +11,7 @@ from pfplab.layers.base import Layer
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.layers.reductions.pooling2d import AvgPool2d, MaxPool2d
 from pfplab.layers.shapes.reshape import Reshape
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import LinearMap, in_sequence
+from pfplab.layers.traits import LinearMap, Structure, in_sequence
 
 
 class _Pool1d(Layer):

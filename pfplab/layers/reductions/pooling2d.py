@@ -22,8 +22,7 @@ from pfplab.layers.reductions.maximum import (
     fold_as_tree,
     win_chances,
 )
-from pfplab.layers.traits.linearisation import Map, Structure
-from pfplab.layers.traits.maps import Coupled, LinearMap
+from pfplab.layers.traits import Coupled, LinearMap, Map, Structure
 
 
 class _Pool2d(Layer):

@@ -18,8 +18,7 @@ from pfplab.layers.reductions.maximum import (
     win_chances,
 )
 from pfplab.layers.reductions.median import GRID, median, median_moments
-from pfplab.layers.traits.linearisation import Map, Structure
-from pfplab.layers.traits.maps import Coupled, LinearMap
+from pfplab.layers.traits import Coupled, LinearMap, Map, Structure
 from pfplab.moments import as_axis, centre, check_count, moments_over, reduced_shape, resolve_axes
 
 _OPS = ("sum", "mean", "prod", "var", "std", "max", "min", "median")

@@ -6,8 +6,7 @@ from pfplab.backend import Backend, Tensor
 from pfplab.checks import Shape, as_shape
 from pfplab.errors import InputError
 from pfplab.layers.shapes.reshape import Rearranging
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import IDENTITY, LinearMap
+from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 
 class Permute(Rearranging):

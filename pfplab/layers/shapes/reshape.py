@@ -8,8 +8,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_shape
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import IDENTITY, LinearMap
+from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 
 class Rearranging(Layer):

@@ -11,8 +11,7 @@ from pfplab.backend.transposes import padded
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.layers.shapes.reshape import Rearranging
-from pfplab.layers.traits.linearisation import Structure
-from pfplab.layers.traits.maps import IDENTITY, LinearMap
+from pfplab.layers.traits import IDENTITY, LinearMap, Structure
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*))?")
 

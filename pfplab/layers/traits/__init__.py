@@ -1,6 +1,21 @@
 """What `Layer.structure` returns: short ways to state a layer's linearisation, which is all that the modes read."""
 
-from pfplab.layers.traits.maps import Coupled, Gain, LinearMap
-from pfplab.layers.traits.weights import Convolution, Matrix
+from pfplab.layers.traits.linearisation import Linearisation, Map, Point, Structure
+from pfplab.layers.traits.maps import IDENTITY, Coupled, Gain, General, LinearMap, in_sequence
+from pfplab.layers.traits.weights import Convolution, CorrelatedMatrix, Matrix
 
-__all__ = ["Convolution", "Coupled", "Gain", "LinearMap", "Matrix"]
+__all__ = [
+    "IDENTITY",
+    "Convolution",
+    "CorrelatedMatrix",
+    "Coupled",
+    "Gain",
+    "General",
+    "LinearMap",
+    "Linearisation",
+    "Map",
+    "Matrix",
+    "Point",
+    "Structure",
+    "in_sequence",
+]
