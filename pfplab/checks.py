@@ -84,6 +84,13 @@ def as_number(value: Any, what: str, minimum: float = -math.inf) -> float:
     return float(value)
 
 
+def as_positive(value: Any, what: str) -> float:
+    """`value` as a finite number above zero."""
+    if as_number(value, what) <= 0:
+        raise InputError(f"{what} must be positive, but is {value!r}.")
+    return float(value)
+
+
 def as_flag(value: Any, what: str) -> bool:
     """`value` as a truth value. Text is refused, because "False" would count as true."""
     if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):

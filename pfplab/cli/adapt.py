@@ -12,7 +12,7 @@ from pfplab.cli.report import Seed
 
 
 def adapt(
-    model: opt.Model,
+    model: opt.ModelName,
     inputs: Annotated[str, typer.Argument(help=f"About 32 inputs like those that the model will get: {own.FORMATS}.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("adapted.safetensors"),
     architecture: opt.Architecture = None,
@@ -27,7 +27,7 @@ def adapt(
     decimal: own.Decimal = None,
     header: own.Header = None,
     task: opt.Task = None,
-    noise: opt.Noise = None,
+    noise: opt.TargetNoise = None,
 ) -> None:
     """Find the cheapest way to predict like sampling, from a few unlabelled inputs, and save the model."""
     out = own.output_path(out, model, inputs)

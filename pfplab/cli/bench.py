@@ -15,7 +15,7 @@ from pfplab.errors import InputError
 
 
 def bench(
-    model: opt.Model = "lenet5",
+    model: opt.ModelName = "lenet5",
     architecture: opt.Architecture = None,
     normalize: opt.Preprocessing = None,
     convention: opt.Convention = None,
@@ -37,7 +37,7 @@ def bench(
     timeout: Timeout = 10,
     tuned: opt.Tuned = True,
 ) -> None:
-    """Time PFP beside the deterministic twin, sampling and other runtimes.
+    """Time PFP beside the deterministic network, sampling and other runtimes.
 
     Every method is checked against the reference, and then they are timed in turns. Run it on a quiet machine.
     """

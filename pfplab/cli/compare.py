@@ -8,12 +8,13 @@ import typer
 from pfplab.cli import data_options as own
 from pfplab.cli import model_options as opt
 from pfplab.cli.report import DRAWS, IMAGES, Draws, Out, Seed, report, report_on_files, report_on_regression_set
+from pfplab.covariance import as_mode
 from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
 from pfplab.errors import InputError
 
 
 def compare(
-    model: opt.Model,
+    model: opt.ModelName,
     inputs: Annotated[str | None, typer.Argument(help=f"Your own inputs: {own.FORMATS}.")] = None,
     architecture: opt.Architecture = None,
     normalize: opt.Preprocessing = None,
@@ -52,7 +53,7 @@ def compare(
     header: own.Header = None,
     latency: Annotated[bool, typer.Option(help="Time both methods, for up to about three seconds.")] = True,
     task: opt.Task = None,
-    noise: opt.Noise = None,
+    noise: opt.TargetNoise = None,
 ) -> None:
     """Compare PFP with sampling on a model of your choice.
 
@@ -60,8 +61,9 @@ def compare(
     takes --data sine or a UCI set. A checkpoint needs --architecture and --normalize.
     """
     net = opt.open_model(model, architecture, normalize, convention, rescale, task, noise)
+    as_mode(covariance, "--covariance")
     title = model if rescale == 1 else f"{model} with variances times {rescale:g}"
-    options: dict[str, Any] = {"seed": seed, "covariance": covariance, "latency": latency}
+    options: dict[str, Any] = {"n": draws, "seed": seed, "covariance": covariance, "latency": latency}
     if inputs is not None:
         if (data, split, fold) != (None, None, None):
             raise InputError("--data, --split and --fold choose a built-in set. Leave them out, or leave out INPUTS.")
@@ -69,7 +71,7 @@ def compare(
         read = own.Reader(net, ignore, resize, divide_by, decimal, header)
         familiar = read(inputs, target, labels)
         other = None if unfamiliar is None else read.matching(familiar)(unfamiliar)
-        report_on_files(net, f"{title} on {inputs}", out, familiar, other, most=images, n=draws, **options)
+        report_on_files(net, f"{title} on {inputs}", out, familiar, other, most=images, **options)
         return
     if any((labels, target, unfamiliar, ignore, classes, resize, decimal, divide_by != 1, header is not None)):
         raise InputError("These options describe your own data. Name them too: pfplab compare MODEL INPUTS.")
@@ -79,7 +81,6 @@ def compare(
     if fold is None and data in UCI_SETS:
         typer.echo("Note: this is fold 0. A model of another fold has seen its test rows: give --fold.", err=True)
     if data in REGRESSION_SETS:
-        report_on_regression_set(net, title, out, data, split or "test", fold or 0, most=images, n=draws, **options)
+        report_on_regression_set(net, title, out, data, split or "test", fold or 0, most=images, **options)
         return
-    images, split = images or IMAGES, split or "sample"
-    report(net, title, out, images=images, draws=draws, data=data, split=split, **options)
+    report(net, title, out, images or IMAGES, data, split or "sample", **options)

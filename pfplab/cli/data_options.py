@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from pfplab.checks import as_number
+from pfplab.checks import as_positive
 from pfplab.datasets import Data, read
 from pfplab.datasets.labels import with_class_names
 from pfplab.errors import InputError
@@ -44,8 +44,7 @@ class Reader:
 
     def __call__(self, path: str, target: str | None = None, labels: str | Literal[False] | None = False) -> Data:
         """The inputs alone, unless `labels` is a file, or None for those that come with the inputs."""
-        if as_number(self.divide_by, "--divide-by") <= 0:
-            raise InputError(f"--divide-by must be positive, but is {self.divide_by:g}.")
+        divisor = as_positive(self.divide_by, "--divide-by")
         data = read(
             path,
             self.net,
@@ -56,7 +55,7 @@ class Reader:
             decimal=self.decimal,
             header=self.header,
         )
-        data = replace(data, x=data.x / self.divide_by)
+        data = replace(data, x=data.x / divisor)
         for note in data.notes:
             typer.echo(f"Note on {path}: {note}", err=True)
         if problem := scale_problem(self.net, data.x):

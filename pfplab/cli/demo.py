@@ -14,6 +14,6 @@ def demo(out: Out = Path("pfplab-demo"), images: Images = IMAGES, draws: Draws =
     It classifies MNIST digits, and should grow uncertain on Fashion-MNIST, which is out of distribution.
     Nothing is downloaded.
     """
-    report(pfplab.load("lenet5"), "Bayesian LeNet-5", out, images=images, draws=draws, seed=seed, brief=True)
+    report(pfplab.load("lenet5"), "Bayesian LeNet-5", out, images, n=draws, seed=seed, brief=True)
     typer.echo("\n`pfplab compare lenet5` prints every score.")
     typer.echo("The first notebook explains each number and plot: run `pfplab lab`, or `make lab` in a checkout.")

@@ -13,7 +13,7 @@ from pfplab.compiler.export.writing import MANIFEST
 
 
 def export(
-    model: opt.Model,
+    model: opt.ModelName,
     out: Annotated[str, typer.Option(help="The folder to write.")],
     target: Annotated[str, typer.Option(help="host, pi3, pi4, pi5, or a TVM target as JSON.")] = "host",
     architecture: opt.Architecture = None,
@@ -23,7 +23,7 @@ def export(
     covariance: opt.Covariance = "auto",
     tuned: opt.Tuned = True,
     task: opt.Task = None,
-    noise: opt.Noise = None,
+    noise: opt.TargetNoise = None,
     strategy: opt.Strategy = "auto",
     draws: opt.FixedDraws = None,
 ) -> None:

@@ -22,7 +22,7 @@ from pfplab.names import printable
 from pfplab.network import Network, warn_of_dropped_adaptation
 from pfplab.prediction.tasks import TASKS
 
-Model = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a checkpoint.")]
+ModelName = Annotated[str, typer.Argument(help="A model's name, a file from pfp.save, or a checkpoint.")]
 Architecture = Annotated[
     str | None,
     typer.Option(help=f"A checkpoint's architecture: {', '.join(ARCHITECTURES)}, or a model with its layers."),
@@ -39,7 +39,7 @@ FixedDraws = Annotated[int | None, typer.Option("--draws", min=2, help="The numb
 Tuned = Annotated[bool, typer.Option(help="Use the kernels that pfplab tune has adopted.")]
 Rescale = Annotated[float, typer.Option(help="A factor for the variance of every parameter.")]
 Task = Annotated[str | None, typer.Option(help=f"What the outputs predict: {', '.join(TASKS)}.")]
-Noise = Annotated[
+TargetNoise = Annotated[
     str | None,
     typer.Option(
         help="For --task regression: the targets' standard deviation about the model, or what the model's second "

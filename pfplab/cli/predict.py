@@ -16,7 +16,7 @@ from pfplab.network.randomness import is_certain
 
 
 def predict(
-    model: opt.Model,
+    model: opt.ModelName,
     inputs: Annotated[str, typer.Argument(help=f"The inputs: {own.FORMATS}.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
     architecture: opt.Architecture = None,
@@ -31,7 +31,7 @@ def predict(
     decimal: own.Decimal = None,
     header: own.Header = None,
     task: opt.Task = None,
-    noise: opt.Noise = None,
+    noise: opt.TargetNoise = None,
     strategy: opt.Strategy = "auto",
     draws: opt.FixedDraws = None,
 ) -> None:

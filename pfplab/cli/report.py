@@ -9,7 +9,6 @@ import typer
 
 import pfplab
 from pfplab.checks import as_choice
-from pfplab.covariance import as_mode
 from pfplab.datasets import Data, ScaleWarning
 from pfplab.datasets.regression import REGRESSION_SETS, UCI_SETS
 from pfplab.errors import InputError, UnavailableError
@@ -32,21 +31,9 @@ Seed = Annotated[int, typer.Option(min=0, help="Decides the draws.")]
 
 
 def report(
-    net: Network,
-    title: str,
-    out: Path,
-    *,
-    images: int,
-    draws: int,
-    seed: int,
-    data: str = "mnist",
-    split: str = "sample",
-    covariance: str = "auto",
-    latency: bool = True,
-    brief: bool = False,
+    net: Network, title: str, out: Path, images: int, data: str = "mnist", split: str = "sample", **options: Any
 ) -> None:
     """Compare the pass with sampling on `data` and on the other set, print the scores and write the plots to `out`."""
-    as_mode(covariance, "--covariance")
     (other,) = _DATA_SETS.keys() - {as_choice(data, [*_DATA_SETS, *REGRESSION_SETS], "--data")}
     familiar, unfamiliar = _DATA_SETS[data], _DATA_SETS[other]
     (x, labels), (x_unfamiliar, _) = (pfplab.datasets.load(name, split) for name in (data, other))
@@ -60,8 +47,8 @@ def report(
         raise InputError(f"--images is {images:,}, but the split {split!r} has {len(x):,}.{remedy}")
     part = "training" if split == "train" else "test"
     heading = f"{title} on the first {images:,} {part} images of {familiar} and of {unfamiliar} (unfamiliar)"
-    options = {"n": draws, "seed": seed, "covariance": covariance, "names": (familiar, unfamiliar), "latency": latency}
-    _compare(heading, out, net, x[:images], labels[:images], unfamiliar=x_unfamiliar[:images], brief=brief, **options)
+    options |= {"unfamiliar": x_unfamiliar[:images], "names": (familiar, unfamiliar)}
+    _compare(heading, out, net, x[:images], labels[:images], **options)
 
 
 def report_on_regression_set(

@@ -13,7 +13,7 @@ _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def tune(
-    model: opt.Model,
+    model: opt.ModelName,
     seconds: Annotated[float, typer.Option(help="The time budget. 0 only reports what is stored.")] = 60,
     architecture: opt.Architecture = None,
     normalize: opt.Preprocessing = None,

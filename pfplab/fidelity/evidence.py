@@ -13,8 +13,8 @@ from pfplab.fidelity.worth import ROUNDING, Distances, Worth, draws_at, without_
 #: The largest share of the examples that may get another class, or an interval that is far off.
 MOST_MISSES = 0.05
 
-# The least margin for the choice of examples, on a logarithmic scale, is this over the root of their number. A small
-# set cannot show its own spread: it may lack the few doubtful examples that make most of either score.
+# The margin for the choice of examples is at least this / √examples, on a logarithmic scale. A small data set
+# underestimates its own spread, because it may lack the few uncertain examples that dominate both scores.
 _DISTANCE_MARGIN, _INFORMATION_MARGIN = 1.5, 0.5
 #: Outputs that vary by less than this share of their size show only float32's rounding.
 RESOLUTION = 3e-6
@@ -22,7 +22,7 @@ RESOLUTION = 3e-6
 Range = tuple[float, float]
 
 
-class Score(NamedTuple):
+class Ranges(NamedTuple):
     """A score's ranges: `narrow` must lie within the limits to pass, and `wide` outside them to fail."""
 
     narrow: Range
@@ -45,14 +45,11 @@ class Misses(NamedTuple):
     seen: int = 0
     clear: int = 0
 
-    def score(self) -> Score:
-        """The ranges of their share. Any set may hold one near-tie, and a small one a few clear misses."""
-        least = float(betaincinv(self.clear, self.predictions - self.clear + 1, 0.025)) if self.clear else 0.0
-        return Score((0, max(self.seen - 1, 0) / self.predictions), (least, 1))
-
     def are_few(self) -> bool | None:
         """Whether their share is at most `MOST_MISSES`, or None if chance could decide it."""
-        return self.score().lies_in(0, MOST_MISSES)
+        # Any data set may hold one near-tie, and a small one a few clear misses.
+        least = float(betaincinv(self.clear, self.predictions - self.clear + 1, 0.025)) if self.clear else 0.0
+        return Ranges((0, max(self.seen - 1, 0) / self.predictions), (least, 1)).lies_in(0, MOST_MISSES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +103,7 @@ class Evidence:
         """The factor by which the draws' luck may have moved `ratio`, at 95%. Infinite if it cannot be measured."""
         if not self.halves.size or (halves := self.halves.mean(axis=2)).min() <= 0:
             return math.inf
-        return math.exp(min(_noise(np.log(halves)), 700))
+        return math.exp(min(noise_of(np.log(halves)), 700))
 
     @property
     def equal_draws(self) -> int:
@@ -115,38 +112,38 @@ class Evidence:
 
     @property
     def misses_constant(self) -> bool:
-        """Whether all draws agree and the pass does not. So many draws may miss an event of chance 3/n."""
+        """Whether all draws agree and the pass does not. n draws may miss an event of probability 3/n."""
         return not self.varies and self.worth.distance > max(3 / self.n, 10 * ROUNDING)
 
-    def worth_score(self) -> Score:
+    def worth_ranges(self) -> Ranges:
         """The worth's ranges. They end at infinity where the draws are too few to bound it."""
         found, worth = self.distances, self.worth
         near, halves, curve = found.whole.mean(), found.halves.mean(axis=(2, 3)), found.curve.mean(axis=1)
-        noise, margin = _noise(halves), math.exp(_DISTANCE_MARGIN / math.sqrt(self.examples))
+        noise, margin = noise_of(halves), math.exp(_DISTANCE_MARGIN / math.sqrt(self.examples))
         nearest, farthest = (without_noise(near + shift, halves.mean() + shift) for shift in (-noise, noise))
         low = draws_at(max(farthest, margin * worth.distance), found.counts, curve)
         high = draws_at(nearest / margin - self.unseen, found.counts, curve)
         high = max(high, worth.high) if worth.has_interval else high
         span = low, high if high < worth.limit else math.inf
-        return Score(span, span)
+        return Ranges(span, span)
 
-    def interval_score(self) -> Score:
+    def interval_ranges(self) -> Ranges:
         """The ranges of `interval`. The draws' noise only adds to it, by less than two standard errors of a width."""
-        return Score((self.interval, self.interval), (self.interval / math.exp(2 / math.sqrt(self.n)), self.interval))
+        return Ranges((self.interval, self.interval), (self.interval / math.exp(2 / math.sqrt(self.n)), self.interval))
 
-    def information_score(self) -> Score:
+    def information_ranges(self) -> Ranges:
         """The ranges of `ratio`."""
         if math.isinf(narrow := self.ratio_noise):
-            return Score((0, math.inf), (0, math.inf))
+            return Ranges((0, math.inf), (0, math.inf))
         shares = self.passed / (self.passed.sum() or 1) - self.sampled / self.sampled.sum()
         spread = 1.96 * float(np.linalg.norm(shares))  # of the ratio's logarithm, by the delta method
         margin = max(spread, _INFORMATION_MARGIN / math.sqrt(self.examples))
         wide = math.exp(min(math.hypot(math.log(narrow), margin), 700))
-        # A short run finds too little information, and its halves show how much: they lack twice that.
+        # The estimate's bias is O(1/n), so half runs show twice the bias.
         sampled = float(self.sampled.mean())
         low = self.ratio * min(self.halves.mean() / sampled, 1)
         lowest = low * sampled / (sampled + self.unseen)
-        return Score((low / narrow, self.ratio * narrow), (lowest / wide, self.ratio * wide))
+        return Ranges((low / narrow, self.ratio * narrow), (lowest / wide, self.ratio * wide))
 
 
 def information_ratio(passed: np.ndarray, sampled: np.ndarray) -> float:
@@ -159,7 +156,7 @@ def exceeds_rounding(std: np.ndarray, size: np.ndarray) -> np.ndarray:
     return std > RESOLUTION * size
 
 
-def _noise(halves: np.ndarray) -> float:
+def noise_of(halves: np.ndarray) -> float:
     """The 95% half-width of a score, from its values on the halves of the draws, as (splits, 2)."""
     gaps = (halves[:, 0] - halves[:, 1]) / 2  # each varies as the whole run does
     return float(stdtrit(len(gaps), 0.975) * np.sqrt(np.mean(gaps**2)))

@@ -11,7 +11,7 @@ from pfplab.fidelity.evidence import Evidence, exceeds_rounding
 from pfplab.fidelity.weighing import weigh
 from pfplab.prediction.outputs import task_of
 
-# A classifier's moments are scored on the lead of its likeliest class over so many of the next ones.
+# A classifier's moments are scored on the logit margins between its top class and this many runners-up.
 _RIVALS = 4
 
 
@@ -109,7 +109,7 @@ class Yardstick:
         return Agreement.of(self.evidence(result), self.error(result))
 
     def error(self, result: Gaussian) -> float:
-        """That of `Agreement`. Unlike the worth, it tells methods apart on examples of which the network is sure."""
+        """`Agreement.error`. Unlike the worth, it separates methods even where the network is confident."""
         mean, var = result.mean, result.var
         if self._ranked is not None:
             rows, leader, rivals = np.arange(len(mean))[:, None], self._ranked[:, :1], self._ranked[:, 1:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import softmax, stdtrit
 
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.errors import InputError
@@ -71,11 +71,13 @@ class Reference:
 
     @property
     def noise(self) -> tuple[float, float]:
-        """The 95% band of the distance that the true probabilities have from `probs`."""
+        """The 95% band of the distance that the true probabilities have from `probs`. NaN for fewer than 4 draws."""
         # Half the gap between two halves has the variance of the whole run's error.
-        gaps = [np.abs(first - second).sum(axis=1).mean() / 4 for first, second in self.halves()]
-        low, high = band(np.array(gaps))
-        return max(low, 0.0), high
+        gaps = np.array([np.abs(first - second).sum(axis=1).mean() / 4 for first, second in self.halves()])
+        if len(gaps) < 2:
+            return np.nan, np.nan
+        reach = stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1)
+        return max(float(gaps.mean() - reach), 0.0), float(gaps.mean() + reach)
 
     def halves(self) -> Any:
         """Yield the mean probabilities of two halves of the draws, for each of several ways to split them."""
@@ -100,16 +102,6 @@ def half_weights(n: int) -> np.ndarray:
     signs = hadamard(len(sizes))[1:]
     weights = np.stack([signs > 0, signs < 0], axis=1) * sizes
     return weights / weights.sum(axis=2, keepdims=True)
-
-
-def band(values: np.ndarray) -> tuple[float, float]:
-    """Where 95% of values like these fall, if they are normal. NaN for a single value."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return np.nan, np.nan
-    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)
-    return float(values.mean() - reach), float(values.mean() + reach)
 
 
 def draw_counts(n: int) -> np.ndarray:

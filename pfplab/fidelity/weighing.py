@@ -29,7 +29,7 @@ def _weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
     assert sampled.reference is not None
     information = passed.information, sampled.information
     distances = Distances.of(passed.prediction, sampled.reference)
-    # So many draws may miss that one example changes its class with a chance of 3/n.
+    # By the rule of three, n draws may miss a change of class in one example that has a probability of 3/n.
     return Evidence(n, distances, *information, sampled.half_information, sampled.varies, unseen=3 / n / len(sampled))
 
 

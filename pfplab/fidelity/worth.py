@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
@@ -171,8 +172,6 @@ def _widened(value: float, low: float, high: float, degrees: float) -> tuple[flo
 
     Resampling a skewed set makes one side too short, so each takes the other's length, up to twice its own.
     """
-    from scipy.special import ndtri, stdtrit  # slow to import
-
     stretch = float(stdtrit(degrees, 0.975) / ndtri(0.975)) * math.sqrt(1 + 1 / degrees)
     if not value:
         return 0.0, high * stretch

@@ -1,4 +1,4 @@
-"""Scores of class probabilities, and of how well an uncertainty detects unfamiliar inputs."""
+"""Scores of class probabilities, and of how well an uncertainty detects out-of-distribution (OOD) inputs."""
 
 from typing import Any, NamedTuple
 

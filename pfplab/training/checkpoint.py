@@ -33,7 +33,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any], Arrays]:
 
 
 def has_fixed_defaults(path: Path) -> bool:
-    """Whether the file is of version 1, whose runs chose no setting by their network or their data."""
+    """Whether the file is of version 1, in which the default settings did not depend on the network or the data."""
     return "about_weights" not in _read(path)[0]
 
 

@@ -6,7 +6,7 @@ from pfplab.backend import Moments
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Path
-from pfplab.training.posterior import Posterior
+from pfplab.training.posterior import MeanField
 
 #: Runs layers on an input.
 Pass = Callable[[Sequence[Layer], Moments], Moments]
@@ -19,7 +19,7 @@ def diverged(epoch: int, cause: str) -> InputError:
     )
 
 
-def broken_parameter(posterior: Posterior) -> str | None:
+def broken_parameter(posterior: MeanField) -> str | None:
     """The last parameter that overflowed: a bad gradient spreads from its source to the layers before it."""
     for path, layer in reversed(list(posterior.template.walk())):
         for name, parameter in layer.parameters().items():

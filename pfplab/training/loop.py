@@ -21,7 +21,7 @@ from pfplab.training import start
 from pfplab.training.devices import as_device
 from pfplab.training.result import TrainingResult
 from pfplab.training.run import Examples, Run
-from pfplab.training.settings import EPOCHS, Settings, default_schedule
+from pfplab.training.settings import EPOCHS, RunSettings, default_schedule
 
 
 @torch.enable_grad()
@@ -125,7 +125,7 @@ def train(
         net = start.with_gaussian_weights(net)
     schedule = default_schedule(net, inputs.shape[0], batch_size, epochs)
     given: dict[str, Any] = {"learning_rate": learning_rate, "kl_warmup": kl_warmup}
-    settings = Settings(
+    settings = RunSettings(
         method=method,
         batch_size=batch_size,
         logit_rate=logit_rate,

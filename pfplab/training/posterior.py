@@ -50,7 +50,7 @@ class TrainingBatchNorm(BatchNorm):
         return mean, var
 
 
-class Factor(torch.nn.Module):
+class GaussianFactor(torch.nn.Module):
     """One parameter: its means and, for a Gaussian, the logarithms of its standard deviations.
 
     Plain arrays, and entries of a Gaussian with zero variance, are fitted as point estimates without a prior.
@@ -92,7 +92,7 @@ class Factor(torch.nn.Module):
         return mean if moments.var is None else Gaussian(mean, moments.var.numpy(force=True))
 
 
-class CentredFactor(Factor):
+class CentredFactor(GaussianFactor):
     """A Gaussian about trained weights: ``centre + unit·u``, where u has the prior and takes the steps.
 
     As in MOPED (Krishnan et al., 2020), the trained weights give the prior's mean and the posterior's first width.
@@ -106,7 +106,7 @@ class CentredFactor(Factor):
         return Moments(self.centre + self.unit * self.mean, self.unit**2 * torch.exp(2 * self.log_std))
 
 
-class Posterior(torch.nn.Module):
+class MeanField(torch.nn.Module):
     """The mean-field posterior of a network, with one factor for each parameter.
 
     With `about_weights`, the point parameters of dense and convolution layers each get a `CentredFactor`.
@@ -134,7 +134,7 @@ class Posterior(torch.nn.Module):
         factor = self._factors.get(id(parameter))
         return None if factor is None else factor.moments()
 
-    def factor(self, parameter: Parameter) -> Factor | DiscreteFactor:
+    def factor(self, parameter: Parameter) -> GaussianFactor | DiscreteFactor:
         """The factor of one of the template's parameters."""
         return self._factors[id(parameter)]
 
@@ -177,7 +177,7 @@ class Posterior(torch.nn.Module):
         return [layer for _, layer in self.template.walk() if isinstance(layer, TrainingBatchNorm)]
 
 
-def _factor(parameter: Parameter, unit: float | None) -> Factor | DiscreteFactor:
+def _factor(parameter: Parameter, unit: float | None) -> GaussianFactor | DiscreteFactor:
     if isinstance(parameter, Discrete):
         return DiscreteFactor(parameter)
     if isinstance(parameter, Distribution) and not isinstance(parameter, Gaussian):
@@ -185,7 +185,7 @@ def _factor(parameter: Parameter, unit: float | None) -> Factor | DiscreteFactor
             f"Training fits Gaussian and Discrete parameters, but the network has a {type(parameter).__name__}. "
             "Train the model before its posterior is fitted, or replace the parameter with net.map_parameters."
         )
-    return Factor(parameter) if unit is None else CentredFactor(mean_of(parameter), unit)
+    return GaussianFactor(parameter) if unit is None else CentredFactor(mean_of(parameter), unit)
 
 
 def _recast(net: Network, old: type[Layer], new: type[Layer]) -> Network:

@@ -1,13 +1,12 @@
 """What a training run returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+import pandas as pd
 
 from pfplab.network import Network
 from pfplab.results.base import TabularResult
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A history of more epochs is shown without its middle, and drawn without markers.
 _LONG = 30
@@ -27,7 +26,7 @@ class TrainingResult(TabularResult):
     """
 
     network: Network
-    history: "pd.DataFrame"
+    history: pd.DataFrame
     _table_options: ClassVar = {"float_format": "{:.4f}".format, "max_rows": _LONG}
 
     def plot(self, ax: Any = None) -> Any:
@@ -44,5 +43,5 @@ class TrainingResult(TabularResult):
         target.locator_params(axis="x", integer=True)
         return drawn
 
-    def _formatted(self) -> "pd.DataFrame":
+    def _formatted(self) -> pd.DataFrame:
         return self.history

@@ -23,8 +23,8 @@ from pfplab.training.backend import TorchBackend
 from pfplab.training.devices import CPU
 from pfplab.training.discrete import run_local
 from pfplab.training.divergence import broken_output, broken_parameter, diverged, layer_name
-from pfplab.training.posterior import Posterior
-from pfplab.training.settings import Settings
+from pfplab.training.posterior import MeanField
+from pfplab.training.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Examples:
 class Run:
     """The posterior, optimiser, generators and history of a run. `state` and `restore` save and resume them."""
 
-    def __init__(self, net: Network, settings: Settings, device: torch.device = CPU) -> None:
-        self.settings, self.device, self.posterior = settings, device, Posterior(net, settings.about_weights).to(device)
+    def __init__(self, net: Network, settings: RunSettings, device: torch.device = CPU) -> None:
+        self.settings, self.device, self.posterior = settings, device, MeanField(net, settings.about_weights).to(device)
         if not self.posterior.factors:
             raise InputError("The network has no parameters to train. Add a layer such as Dense.")
         self.head = task_head(self.posterior.template, "Training")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pfplab.checks import as_choice, as_int, as_number
+from pfplab.checks import as_choice, as_int, as_number, as_positive
 from pfplab.errors import InputError
 from pfplab.network import Network
 from pfplab.training.priors import PRIORS
@@ -15,14 +15,14 @@ EPOCHS, _LEARNING_RATE = 10, 3e-3
 
 # Adam moves a parameter by about the learning rate a step, so a fit needs steps however few the examples are.
 _LEAST_STEPS = 1000
-# In fewer steps at the usual rate, a regressor's noise does not fall from the targets' deviation to its own.
+# A regressor's noise starts at the targets' deviation. With fewer steps than this it needs a higher rate to converge.
 _REGRESSION_STEPS, _REGRESSION_RATE = 3000, 0.03
-# Larger regressors get a lower rate, as at that one the prior widens their weights before the data can hold them.
+# A regressor with more parameters gets a lower rate, or the prior widens its posterior before the data are fitted.
 _REGRESSION_PARAMETERS = 500
 
 
 @dataclass
-class Settings:
+class RunSettings:
     """What a resumed run must repeat: the arguments of `pfplab.training.train`, and what it chose itself."""
 
     method: str
@@ -43,9 +43,9 @@ class Settings:
     def __post_init__(self) -> None:
         self.method, self.prior = as_choice(self.method, METHODS, "method"), as_choice(self.prior, PRIORS, "prior")
         self.epochs, self.batch_size = as_int(self.epochs, "epochs"), as_int(self.batch_size, "batch_size")
-        self.learning_rate = _as_positive(self.learning_rate, "learning_rate")
-        self.logit_rate = _as_positive(self.logit_rate, "logit_rate")
-        self.prior_std = _as_positive(self.prior_std, "prior_std")
+        self.learning_rate = as_positive(self.learning_rate, "learning_rate")
+        self.logit_rate = as_positive(self.logit_rate, "logit_rate")
+        self.prior_std = as_positive(self.prior_std, "prior_std")
         self.kl_weight = as_number(self.kl_weight, "kl_weight", minimum=0)
         self.kl_warmup, self.seed = as_int(self.kl_warmup, "kl_warmup", minimum=0), as_int(self.seed, "seed", minimum=0)
         if self.freeze_after is not None:
@@ -84,9 +84,3 @@ def default_schedule(net: Network, examples: int, batch_size: int, epochs: int |
     count = sum(math.prod(each.shape) for _, layer in net.walk() for each in layer.parameters().values())
     rate = max(_LEARNING_RATE, _REGRESSION_RATE / math.sqrt(max(1, count / _REGRESSION_PARAMETERS)))
     return {"epochs": epochs, "learning_rate": rate, "noise_rate": _REGRESSION_RATE, "kl_warmup": epochs}
-
-
-def _as_positive(value: Any, what: str) -> float:
-    if as_number(value, what) <= 0:
-        raise InputError(f"{what} must be positive, but is {value!r}.")
-    return float(value)

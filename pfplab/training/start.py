@@ -80,7 +80,7 @@ def _sorted_labels(y: Any, count: int) -> Names | None:
 
 
 def with_noise_of(net: Network, x: np.ndarray | Gaussian, y: Any) -> Network:
-    """`net` with the last layer that its head starts from, such as one with a noise for a regressor that has none."""
+    """`net` with its head initialised from the data. A regressor without a noise parameter gets one."""
     layer = task_head(net, "Training").starting_layer(lambda: _errors(net, x, y)[0])
     return net if layer is None else net.replace(-1, layer)
 

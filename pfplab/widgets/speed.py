@@ -47,7 +47,7 @@ def explore_speed(
     batch_sizes : int or list of int
         The operators are timed at the smallest.
     draws : int
-        For sampling, which like the deterministic twin always has the default schedule.
+        For sampling, which like the deterministic network always has the default schedule.
     seconds : float
         The least time to spend on each batch size, and on the operators.
 
@@ -69,9 +69,9 @@ def explore_speed(
             begin("Compiling")
             fast = {name: compiler.compile(net, strategy="pass", **options[name]) for name in names}
             begin("Timing batches")
-            opponents = {names[0]: ["twin", "sampling"]}
+            baselines = {names[0]: ["twin", "sampling"]}
             sweeps = {
-                name: benchmark(net, methods=opponents.get(name, ["pfp"]), **options[name], **settings)
+                name: benchmark(net, methods=baselines.get(name, ["pfp"]), **options[name], **settings)
                 for name in names
             }
             begin("Timing operators")
@@ -98,7 +98,7 @@ def explore_speed(
 
 
 def _draw_batches(sweeps: dict[str, Benchmark], ax: Axes) -> None:
-    """The first schedule among its opponents, and the second one's pass."""
+    """The first schedule beside the baselines, and the second one's pass."""
     first, *others = sweeps
     sweeps[first].plot("latency", ax=ax).set_title(f"By batch size (schedule: {first.lower()})")
     for name in others:

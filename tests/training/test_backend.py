@@ -8,7 +8,7 @@ from pfplab.backend import Moments, NumpyBackend
 from pfplab.network import run_forward
 from pfplab.propagation import run_moments
 from pfplab.training.backend import TorchBackend
-from pfplab.training.posterior import Posterior
+from pfplab.training.posterior import MeanField
 
 OPS = TorchBackend(dtype=torch.float64)
 
@@ -80,7 +80,7 @@ def test_gradients_through_the_rules_match_finite_differences():
 @pytest.mark.parametrize("through_rules", [False, True])
 def test_a_blank_image_without_biases_has_finite_gradients(through_rules):
     stack = [layers.Conv2d(gaussian(1, 1, 1, 1)), layers.ReLU(), layers.MaxPool2d(2), layers.Flatten()]
-    posterior = Posterior(pfp.Network([*stack, layers.Dense(gaussian(2, 1))], (1, 2, 2)))
+    posterior = MeanField(pfp.Network([*stack, layers.Dense(gaussian(2, 1))], (1, 2, 2)))
     ops, x = TorchBackend(posterior.lookup, torch.Generator()), torch.zeros(1, 1, 2, 2)
     if through_rules:
         moments = run_moments(ops, posterior.template.layers, Moments(x))

@@ -7,7 +7,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.network import run_forward
 from pfplab.training.backend import TorchBackend
-from pfplab.training.posterior import Posterior
+from pfplab.training.posterior import MeanField
 from tests.layers.examples import batch_norm
 from tests.support import random_dense
 
@@ -25,7 +25,7 @@ def pytorchs_norm():
 
 
 def test_gradients_of_input_scale_and_shift_are_pytorchs():
-    posterior, twin = Posterior(pfp.Network([NORM], X.shape[1:])), pytorchs_norm()
+    posterior, twin = MeanField(pfp.Network([NORM], X.shape[1:])), pytorchs_norm()
     x, upstream = torch.tensor(X, requires_grad=True), torch.tensor(X[::-1].copy())
     out, expected = run_forward(TorchBackend(posterior.lookup), posterior.template.layers, x), twin(x)
     torch.testing.assert_close(out, expected)

@@ -9,7 +9,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.training import train
 from pfplab.training.run import Run
-from pfplab.training.settings import METHODS, Settings
+from pfplab.training.settings import METHODS, RunSettings
 from tests.support import small_cnn
 from tests.training.devices import DEVICES, only_on
 from tests.training.test_run import NET, SETTINGS, X, Y, interrupt
@@ -35,7 +35,7 @@ def test_a_bad_device_is_refused_before_anything_is_written(tmp_path, device, me
 @pytest.mark.parametrize("ending", [layers.Softmax(), layers.GaussianHead(-1.0)], ids=["classes", "regression"])
 def test_a_step_leaves_no_tensor_on_the_cpu(method, ending):
     net = pfp.Network([layers.Dropout(0.1), *small_cnn(), ending], small_cnn().input_shape)
-    run = Run(net, Settings(method, 1, 2, 0.1, 1, 0, "gaussian", 1, None, 0), torch.device("meta"))
+    run = Run(net, RunSettings(method, 1, 2, 0.1, 1, 0, "gaussian", 1, None, 0), torch.device("meta"))
     data = run.examples(np.ones((2, *net.input_shape)), [0, 1] if net.head.name == "classes" else np.ones((2, 3)))
     with only_on("meta"):
         nll, _ = run._loss(run.head, run._ops, run._input(data, np.arange(2), 0), data.y)

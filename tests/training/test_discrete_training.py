@@ -10,7 +10,7 @@ from pfplab.training import train
 from pfplab.training.backend import TorchBackend
 from pfplab.training.discrete import DiscreteFactor, run_local
 from pfplab.training.run import Run
-from pfplab.training.settings import METHODS, Settings
+from pfplab.training.settings import METHODS, RunSettings
 from tests.support import STANDARD_ERRORS, correlated_dense, random_dense
 from tests.training.devices import only_on
 
@@ -68,7 +68,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, method
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_leaves_no_tensor_on_the_cpu(method):
-    run = Run(NET, Settings(method, 1, 2, 0.1, 1, 0, "gaussian", 1, None, 0), torch.device("meta"))
+    run = Run(NET, RunSettings(method, 1, 2, 0.1, 1, 0, "gaussian", 1, None, 0), torch.device("meta"))
     data = run.examples(X, Y)
     with only_on("meta"):
         nll, _ = run._loss(run.head, run._ops, run._input(data, np.arange(2), 0), data.y[:2])

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from pfplab import compiler
 from pfplab.covariance.work import is_affordable
 from pfplab.errors import PfpError
 from pfplab.fidelity.evidence import Evidence
@@ -36,16 +37,14 @@ class Advice(NamedTuple):
 def tried_remedy(
     net: Network, covariance: str, threads: int, weigh: Callable[[Any], list[Evidence]], can_adapt: bool
 ) -> str:
-    """`weigh` gives a compiled model's evidence on each data set, against the draws that `covariance` failed on."""
-    from pfplab.compiler import compile  # loads TVM
-
+    """A sentence that names the first repair that works. `weigh` gives a compiled model's evidence on each data set."""
     failed = []
     adapting = " pfp.adapt(net, x), on about 32 other examples, may repair the pass and be faster." * can_adapt
     for options in _repairs(net.body, covariance):
         arguments = ", ".join(f"{name}={value!r}" for name, value in options.items()).replace("'", '"')
         try:
             with warnings.catch_warnings(action="ignore"):
-                found = weigh(compile(net, threads=threads, **options))
+                found = weigh(compiler.compile(net, threads=threads, **options))
         except PfpError:  # the network is too large for it
             continue
         scores, bar = [Agreement.of(each) for each in found], TRUSTED.for_draws(found[0].n)

@@ -1,9 +1,8 @@
 """What makes a comparison of the pass with sampling mean less than it seems to."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from pfplab.compiler import CompiledModel
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch
 from pfplab.importers import ImportReport
@@ -12,14 +11,11 @@ from pfplab.network.randomness import is_random
 from pfplab.network.tasks import task_head
 from pfplab.sampling.draws import sample
 
-if TYPE_CHECKING:
-    from pfplab.compiler import CompiledModel
-
 _PROBING_DRAWS = 8
 
 
 def caveats(
-    report: ImportReport | None, model: "CompiledModel", inputs: list[Batch | None], timed: bool = True
+    report: ImportReport | None, model: CompiledModel, inputs: list[Batch | None], timed: bool = True
 ) -> tuple[str, ...]:
     """The warnings for comparing `model` on `inputs`, with those of its import."""
     found = []

@@ -10,9 +10,7 @@ import numpy as np
 
 from pfplab.analysis.comparison import scores
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
-from pfplab.fidelity.evaluation import (
-    Evaluation,
-)
+from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_flips
 from pfplab.results.lazy import Axes, pd

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
+from pfplab.compiler import CompiledModel, CompiledSampler
 from pfplab.fidelity.evaluation import Batch
 from pfplab.prediction import predict
 from pfplab.results.timing import Timing, time_calls
 
-if TYPE_CHECKING:
-    from pfplab.compiler import CompiledModel, CompiledSampler
-
 _EQUAL = "Sampling of equal quality"
 _BUDGET_SECONDS = 3.0
-# A timed call has no more draws than take this long. Its fixed costs are then too small to spoil the proportion.
+# The longest timed call of the sampler. Its fixed costs are then negligible, so its time can be scaled to more draws.
 _CALL_SECONDS = 0.1
 # Beyond this, the kernel that also predicts saves a few per cent at most, and is not worth compiling.
 _SLOW_PASS_SECONDS = 0.02
@@ -32,7 +30,7 @@ class Latency(NamedTuple):
 
 
 def measure_latency(
-    model: "CompiledModel", sampler: "CompiledSampler", x: Batch, n: int, equal_draws: int, seed: int
+    model: CompiledModel, sampler: CompiledSampler, x: Batch, n: int, equal_draws: int, seed: int
 ) -> Latency:
     """Time the pass, `n` draws and `equal_draws` draws, from the first example of `x` to its prediction."""
     # Converted here, so that neither method is timed converting it.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pfplab import compiler
 from pfplab.analysis.comparison.advice import Advice, tried_remedy
 from pfplab.analysis.comparison.caveats import caveats
 from pfplab.analysis.comparison.classifier import Comparison
@@ -95,8 +96,6 @@ def compare(
     y = None if y is None else head.targets(y, x.shape[0])
 
     with busy("Compiling", progress):
-        from pfplab import compiler  # loads TVM, so bad input is refused first
-
         model = compiler.compile(net, covariance=covariance, threads=threads, strategy="pass")
         sampler = compiler.compile_sampler(net, threads=threads)
         warnings = caveats(net.report, model, [x, unfamiliar], timed=latency)

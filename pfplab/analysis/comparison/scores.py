@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from pfplab import metrics
 from pfplab.fidelity.evaluation import Evaluation
-from pfplab.fidelity.evidence import information_ratio
+from pfplab.fidelity.evidence import information_ratio, noise_of
 from pfplab.prediction.rows import Metric
 
 _RESAMPLES = 400
@@ -62,12 +61,9 @@ def agreement_scores(results: Sequence[Evaluation], samples: Sequence[Evaluation
 
 def sampling_noise(score: Callable[[Sequence[Evaluation]], Scores], samples: Sequence[Evaluation]) -> Scores:
     """The half-width of the 95% band in which another seed would put each score."""
-    gaps: list[Scores] = []
-    for pairs in zip(*(sampled.halves() for sampled in samples), strict=True):
-        first, second = (score(half) for half in zip(*pairs, strict=True))
-        gaps.append({name: (first[name] - second[name]) / 2 for name in first})  # it varies as the whole run does
-    reach = stdtrit(len(gaps), 0.975)
-    return {name: float(reach * np.sqrt(np.mean([gap[name] ** 2 for gap in gaps]))) for name in gaps[0]}
+    splits = zip(*(sampled.halves() for sampled in samples), strict=True)
+    scored = [[score(half) for half in zip(*pairs, strict=True)] for pairs in splits]
+    return {name: noise_of(np.array([[a[name], b[name]] for a, b in scored])) for name in scored[0][0]}
 
 
 def paired_intervals(

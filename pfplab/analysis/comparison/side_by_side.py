@@ -113,8 +113,7 @@ class SideBySide(TabularResult, Generic[Found]):
         """The verdict, the main rows of the table and the speed-up, as text."""
         labels = [row.label for name, row in self._rows.items() if row.brief and name in self.table.index]
         table = self._formatted().loc[labels, [PFP, SAMPLING]].to_string(**self._table_options)
-        notes = [*self._warning_notes(), *self._strategy_notes(), self._speed_note(), self._settings_note()]
-        return "\n".join([*self._heading(), table, "", *notes])
+        return "\n".join([*self._heading(), table, "", *self._main_notes(), self._settings_note()])
 
     @cached_property
     def _rows(self) -> dict[str, Metric]:
@@ -220,9 +219,7 @@ class SideBySide(TabularResult, Generic[Found]):
     def _notes(self) -> list[str]:
         worths = zip(self.names, self._evidence, strict=False)
         return [
-            *self._warning_notes(),
-            *self._strategy_notes(),
-            self._speed_note(),
+            *self._main_notes(),
             *(f"Worth in draws, {name}: {found.worth}." for name, found in worths if found.varies),
             *self._noise_notes(),
             self._settings_note(),
@@ -239,11 +236,9 @@ class SideBySide(TabularResult, Generic[Found]):
             "Sampling's time leaves out drawing the weights, unless they are too large to keep; that favours sampling.",
         ]
 
-    def _warning_notes(self) -> list[str]:
-        return [f"Warning: {warning}" for warning in self.warnings]
-
-    def _strategy_notes(self) -> list[str]:
-        return [self._advice.compiled] if self._advice.compiled else []
+    def _main_notes(self) -> list[str]:
+        notes = *(f"Warning: {warning}" for warning in self.warnings), self._advice.compiled, self._speed_note()
+        return [note for note in notes if note]
 
     def _speed_note(self) -> str:
         if not self.latency:

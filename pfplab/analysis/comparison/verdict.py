@@ -83,9 +83,9 @@ def _tests(found: Evidence) -> dict[str, bool | None]:
         return {worth: False if found.misses_constant else None}
     (low, high), widest = TRUSTED.ratio, TRUSTED.interval
     return {
-        worth: found.worth_score().lies_in(TRUSTED.worth, math.inf),
-        f"its {{quantity}} ({low} to {high} times sampling's)": found.information_score().lies_in(low, high),
-        f"its 95% intervals (within a factor of {widest} of sampling's)": found.interval_score().lies_in(0, widest),
+        worth: found.worth_ranges().lies_in(TRUSTED.worth, math.inf),
+        f"its {{quantity}} ({low} to {high} times sampling's)": found.information_ranges().lies_in(low, high),
+        f"its 95% intervals (within a factor of {widest} of sampling's)": found.interval_ranges().lies_in(0, widest),
         f"its classes (at most {MOST_MISSES:.0%} differ from sampling's)": found.flips.are_few(),
         f"its worst intervals (at most {MOST_MISSES:.0%} are far off)": found.far_intervals.are_few(),
     }
@@ -96,15 +96,14 @@ def _all_of(*outcomes: bool | None) -> bool | None:
 
 
 def _finding(name: str, found: Evidence, quantity: str) -> str:
-    where = f"on {_count(found.examples, f'{name} example')}"
+    where = f"on {found.examples:,} {name} example{'s' * (found.examples != 1)}"
     if not found.varies:
         rest = "but the pass says otherwise" if found.misses_constant else "so there is no uncertainty to judge"
         return f"{where} all {found.n:,} draws agree, {rest}"
     worth = found.worth.describe(found.worth.draws)
     draws = "draw" if worth.endswith(" 1") else "draws"
-    intervals = f", with intervals that are off by a factor of {found.interval:.2f}" * (
-        found.interval > TRUSTED.interval
-    )
+    is_off = found.interval > TRUSTED.interval
+    intervals = f", with intervals that are off by a factor of {found.interval:.2f}" if is_off else ""
     flips = _in_words(found.flips, "predicted classes differ from sampling's")
     far = _in_words(found.far_intervals, f"intervals are off by a factor above {FAR}")
     scores = f"it is worth {worth} {draws} and its {quantity} is {found.ratio:.2f} times sampling's"
@@ -126,9 +125,5 @@ def _request(undecided: list[Evidence]) -> str:
         requests.append(f"{n:,} draws are too few to be sure: give n={_USUAL_DRAWS}.")
     if examples < FEWEST_EXAMPLES:
         requests.append(f"Give at least {FEWEST_EXAMPLES} examples of each data set, and better {_USUAL_EXAMPLES}.")
-    # Four times as many halve a range.
+    # Four times the draws and the examples halve each confidence interval.
     return " ".join(requests) or f"Chance could decide that: give n={4 * n} and {4 * examples:,} examples."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

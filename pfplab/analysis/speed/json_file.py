@@ -6,7 +6,7 @@ from typing import Any
 from pfplab.analysis.speed.ablating import Ablation, VariantTiming
 from pfplab.analysis.speed.methods import Measurement
 from pfplab.analysis.speed.profiling import Profile
-from pfplab.checks import as_int, as_number
+from pfplab.checks import as_int, as_number, as_positive
 from pfplab.errors import FormatError, InputError
 from pfplab.files.cache import atomic_write
 from pfplab.files.paths import PathLike, as_path, open_content, read_up_to
@@ -77,7 +77,7 @@ def _fields(content: dict[str, Any]) -> tuple[Any, ...]:
         as_int(content["threads"], "threads"),
         _typed(content["versions"], dict, "versions"),
         measurements,
-        None if content.get("peak") is None else _positive(content["peak"], "peak"),
+        None if content.get("peak") is None else as_positive(content["peak"], "peak"),
         _typed(content.get("skipped") or {}, dict, "skipped"),
         None if content.get("profile") is None else _profile(_typed(content["profile"], dict, "profile")),
         None if content.get("ablation") is None else Ablation(tuple(map(_trial, _rows(content, "ablation")))),
@@ -87,7 +87,7 @@ def _fields(content: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _profile(content: dict[str, Any]) -> Profile:
-    whole = {name: _positive(seconds, "whole") for name, seconds in _typed(content["whole"], dict, "whole").items()}
+    whole = {name: as_positive(seconds, "whole") for name, seconds in _typed(content["whole"], dict, "whole").items()}
     stored = _typed(content["operators"], dict, "operators")
     operators = {
         name: {label: as_number(time, label, minimum=0) for label, time in _typed(stored[name], dict, name).items()}
@@ -115,13 +115,7 @@ def _rows(content: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 
 def _timing(row: dict[str, Any]) -> Timing:
-    return Timing(*(_positive(row[key], key) for key in Timing._fields))
-
-
-def _positive(value: Any, what: str) -> float:
-    if (number := as_number(value, what)) <= 0:
-        raise InputError(f"{what} must be positive, but is {value!r}.")
-    return number
+    return Timing(*(as_positive(row[key], key) for key in Timing._fields))
 
 
 def _typed(value: Any, kind: type, what: str) -> Any:

@@ -59,7 +59,8 @@ def export(
         Examples for the self-test and the benchmark. The default is uniform noise in [0, 1), which for a
         regressor is in the units after its first `Normalize`.
     tuned : bool
-        Use the schedules that tuning has adopted for `target`. The twin never does, and the benchmark says so.
+        Use the schedules that tuning has adopted for `target`. The deterministic network, the benchmark's baseline,
+        never uses them.
     strategy, n, seed
         As for `pfplab.compile`.
 

@@ -27,8 +27,8 @@ class Unit(NamedTuple):
 def lower_units(net: Network, covariance: str, options: Options, draws: FixedDraws | None) -> dict[str, Unit]:
     """The "pass" and the "twin" of `exported_layers`, and for a network with a task "predict".
 
-    "pass" gives the moments, by the pass or from `draws`. The prediction is a program of its own, so that the board
-    times the same as `pfplab.benchmark`. The twin is never tuned.
+    "pass" gives the moments, by the pass or from `draws`. The prediction is a separate program, so that a board
+    times the same work as `pfplab.benchmark`. The "twin", the deterministic network, is never tuned.
     """
     units = _of_draws(net.head, draws, options) if draws else _of_pass(net, covariance, options)
     return units | {"twin": Unit(*lower_forward(Tracer(), exported_layers(net), replace(options, tuned=False)))}

@@ -1,6 +1,5 @@
-"""The explorer's controls and buttons, their arrangement, and the settings that they stand for."""
+"""The explorer's controls and buttons, and their arrangement."""
 
-from dataclasses import fields
 from typing import Any
 
 import ipywidgets
@@ -8,9 +7,7 @@ import ipywidgets
 from pfplab.covariance import COVARIANCES
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.prediction.view import View
-from pfplab.widgets.explorer.edits import Edit
-from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
-from pfplab.widgets.explorer.inputs import Inputs
+from pfplab.widgets.explorer.experiment import Experiment
 
 #: The controls that fit a photo, and those that change an example.
 FITTING = ("ink", "contrast", "across", "down")
@@ -103,20 +100,6 @@ def arrange(parts: dict[str, Any]) -> list[ipywidgets.Box]:
 
     pages = [ipywidgets.VBox([row(names) for names in rows]) for rows in _TABS.values()]
     return [row(_TOP), ipywidgets.Tab(pages, titles=tuple(_TABS))]
-
-
-def method_of(controls: dict[str, Any]) -> Method:
-    return Method(*(controls[field.name].value for field in fields(Method)))
-
-
-def settings_of(controls: dict[str, Any], inputs: Inputs, pinned: Method | None) -> Settings:
-    """Controls that play no part are left out, so that moving them computes nothing."""
-    values, source = {name: control.value for name, control in controls.items()}, inputs.sources[controls["data"].value]
-    used = ["index", *(name for name in CHANGES if not controls[name].disabled), *FITTING * source.is_photo]
-    edit = {name: values[name] for name in (*used, *["column"] * bool(values["shift"]))}
-    if values["blend"]:
-        edit |= {"partner": inputs.sources[values["partner"]], "partner_index": values["partner_index"]}
-    return Settings(Edit(source, **edit), method_of(controls), pinned, values["draws"], values["layer"])
 
 
 def _look(width: str) -> dict[str, Any]:

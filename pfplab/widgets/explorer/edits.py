@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from pfplab import datasets
-from pfplab.widgets.explorer.inputs import Inputs, Source
+from pfplab.widgets.explorer.inputs import ExampleSet, Inputs
 
 
 @dataclass(frozen=True)
 class Edit:
     """One example, and its changes in the order in which they are made. The first four fit a photo."""
 
-    source: Source
+    source: ExampleSet
     index: int = 0
     ink: bool = False
     contrast: float = 0.0
@@ -21,7 +21,7 @@ class Edit:
     down: tuple[float, float] = (0.0, 1.0)
     invert: bool = False
     blend: float = 0.0
-    partner: Source | None = None
+    partner: ExampleSet | None = None
     partner_index: int = 0
     rotation: float = 0
     gain: float = 1.0
@@ -49,7 +49,7 @@ class Edit:
 
 
 def apply(
-    inputs: Inputs, edit: Edit, code_of: Callable[[Source, int], str] = lambda *_: ""
+    inputs: Inputs, edit: Edit, code_of: Callable[[ExampleSet, int], str] = lambda *_: ""
 ) -> tuple[np.ndarray, list[str]]:
     """The edited example, and lines that leave it in ``x``. `code_of` gives an expression for a plain example."""
     x, lines = edit.source.x[edit.index], [code_of(edit.source, edit.index)]

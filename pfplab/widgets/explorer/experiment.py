@@ -153,12 +153,20 @@ class Experiment:
         return compiler.compile(net, covariance=method.covariance, strategy="pass")
 
     def _make_sampler(self, scale: float, n: int, layer: Path) -> Callable[[np.ndarray], np.ndarray]:
-        """No rule or covariance mode changes the draws."""
+        """The `n` draws of `compile_sampler` for one example. No rule or covariance mode changes them."""
         self._announce("Compiling the sampler")
-        sampler = stored_sampler(_up_to(self.body.unadapted, layer).rescale(scale), self._noise, n)
+        net = _up_to(self.body.unadapted, layer).rescale(scale)
+        compiled, shape = compile_draws(net, threads=1), (n, 1, *net.output_shape)
+        check_size(shape, "The array of draws", remedy="Choose fewer draws, or a smaller layer.")
+
+        def sample(x: np.ndarray) -> np.ndarray:
+            out = np.empty(shape, np.float32)
+            compiled.fill(self._noise, lambda _: x[None, None], out, fixed=True)
+            return out
+
         self._announce(f"Drawing {n:,} networks")
-        sampler(self.inputs.first.x[0])  # so that no timing includes the drawing
-        return sampler
+        sample(self.inputs.first.x[0])  # only the first call draws weights, so no timing includes that
+        return sample
 
     def _sample_outputs(self, edit: Edit, scale: float, n: int) -> tuple[np.ndarray, float]:
         draws, seconds = _timed(self.sampler(scale, n, self.last), self._example(edit))
@@ -167,19 +175,6 @@ class Experiment:
     def _sample_layer(self, edit: Edit, scale: float, n: int, layer: Path) -> Gaussian:
         values = np.asarray(self.sampler(scale, n, layer)(self._example(edit)), np.float64)
         return Gaussian(values.mean(axis=0), values.var(axis=0, ddof=1))
-
-
-def stored_sampler(net: Network, noise: Noise, n: int) -> Callable[[np.ndarray], np.ndarray]:
-    """The `n` draws of `compile_sampler` for one example. Only the first call draws weights."""
-    compiled, shape = compile_draws(net, threads=1), (n, 1, *net.output_shape)
-    check_size(shape, "The array of draws", remedy="Choose fewer draws, or a smaller layer.")
-
-    def sample(x: np.ndarray) -> np.ndarray:
-        out = np.empty(shape, np.float32)
-        compiled.fill(noise, lambda _: x[None, None], out, fixed=True)
-        return out
-
-    return sample
 
 
 def route(path: Path) -> list[Path]:

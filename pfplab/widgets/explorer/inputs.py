@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from pfplab import datasets
 from pfplab.checks import Shape
@@ -23,7 +24,7 @@ _STAND_INS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ExampleSet:
     """A batch in the network's input shape, or one `is_photo` that has yet to be fitted to it.
 
     `code` is an expression that gives the batch in any kernel, if there is one. `notes` say how its file was read.
@@ -53,8 +54,8 @@ class Inputs:
 
     Attributes
     ----------
-    sources : dict of str to Source
-    uploads : dict of str to Source
+    sources : dict of str to ExampleSet
+    uploads : dict of str to ExampleSet
         Those of them that were uploaded.
     kind : {"picture", "signal", "table"}
     picture_shape : tuple of int or None
@@ -81,7 +82,7 @@ class Inputs:
             raise InputError("labels belong to your own examples. Give those too.")
         found = self._defaults(classify) if images is None else self._given(images, labels)
         self.sources = {source.name: source for source in found}
-        self.uploads: dict[str, Source] = {}
+        self.uploads: dict[str, ExampleSet] = {}
         self.first = found[0]
 
     @property
@@ -113,7 +114,7 @@ class Inputs:
 
     def add(self, name: str, x: np.ndarray, is_photo: bool, notes: tuple[str, ...] = ()) -> None:
         """Offer an upload."""
-        self.sources[name] = self.uploads[name] = Source(name, x, is_photo=is_photo, notes=notes)
+        self.sources[name] = self.uploads[name] = ExampleSet(name, x, is_photo=is_photo, notes=notes)
 
     def picture(self, x: np.ndarray) -> np.ndarray:
         """One example with its channels first. What is no image stays as it is."""
@@ -128,7 +129,7 @@ class Inputs:
         shape = (-1, *self.shape) if is_batch else self.shape
         return x.reshape(shape), "" if self.picture_shape == self.shape else f".reshape({shape})"
 
-    def _given(self, images: Any, labels: Any) -> list[Source]:
+    def _given(self, images: Any, labels: Any) -> list[ExampleSet]:
         if not isinstance(images, Mapping):
             images, labels = {"Data": images}, {"Data": labels}
         if not images:
@@ -140,7 +141,7 @@ class Inputs:
         first, *others = (self._source(str(name), value, labels.get(name)) for name, value in images.items())
         return [first, *(_in_order_of(first, source) for source in others)]
 
-    def _source(self, name: str, x: Any, y: Any) -> Source:
+    def _source(self, name: str, x: Any, y: Any) -> ExampleSet:
         own_y, classes, columns = None, None, getattr(x, "columns", None)
         if isinstance(x, datasets.Data):
             (x, own_y), classes = _with_names(x, self.net), x.classes
@@ -150,10 +151,10 @@ class Inputs:
         if not isinstance(x, np.ndarray) or not len(x):
             raise InputError(f"The batch {name!r} must be an array of at least one example.")
         y = None if y is None else task_head(self.net, "explore").targets(y, len(x))
-        return Source(name, x, y, classes=classes, columns=None if columns is None else tuple(map(str, columns)))
+        return ExampleSet(name, x, y, classes=classes, columns=None if columns is None else tuple(map(str, columns)))
 
-    def _defaults(self, classify: Callable[[np.ndarray], np.ndarray]) -> list[Source]:
-        """Digits and garments. Only a set that the network has learnt has labels, and it comes first."""
+    def _defaults(self, classify: Callable[[np.ndarray], np.ndarray]) -> list[ExampleSet]:
+        """MNIST and Fashion-MNIST. Only a set that the network has learnt has labels, and it comes first."""
         if self.picture_shape is None:
             return [self._stand_ins()]
         sources = []
@@ -165,23 +166,22 @@ class Inputs:
             sources.append(source)
         return sorted(sources, key=lambda source: source.y is None)
 
-    def _bundled(self, label: str, name: str) -> tuple[Source, np.ndarray]:
-        from scipy import ndimage
-
+    def _bundled(self, label: str, name: str) -> tuple[ExampleSet, np.ndarray]:
         x, y = datasets.load(name, "sample")
         if self.picture_shape and self.picture_shape != _BUNDLED_SHAPE:
             zoom = (1, *(new / old for new, old in zip(self.picture_shape, _BUNDLED_SHAPE, strict=True)))
-            return Source(f"Stretched {label}", self.from_pictures(ndimage.zoom(x[:_STAND_INS], zoom, order=1))[0]), y
+            stretched, _ = self.from_pictures(ndimage.zoom(x[:_STAND_INS], zoom, order=1))
+            return ExampleSet(f"Stretched {label}", stretched), y
         x, back = self.from_pictures(x)
-        return Source(label, x, code=f"pfp.datasets.load({name!r}, 'sample')[0]{back}"), y
+        return ExampleSet(label, x, code=f"pfp.datasets.load({name!r}, 'sample')[0]{back}"), y
 
-    def _stand_ins(self) -> Source:
+    def _stand_ins(self) -> ExampleSet:
         """Random inputs, on the scale that a first `Normalize` expects."""
         x = np.random.default_rng(self.seed).standard_normal((_STAND_INS, *self.shape))
         if isinstance(first := self.net.layers[0], Normalize):
             mean, std = (np.reshape(each, (-1, *[1] * (len(self.shape) - 1))) for each in (first.mean, first.std))
             x = mean + std * x
-        return Source("Random stand-in", x)
+        return ExampleSet("Random stand-in", x)
 
 
 def _with_names(data: datasets.Data, net: Network) -> tuple[Any, Any]:
@@ -206,7 +206,7 @@ def find_columns(wanted: tuple[str, ...] | None, found: tuple[str, ...] | None, 
     return [theirs.index(key) for key in ours]
 
 
-def _in_order_of(first: Source, source: Source) -> Source:
+def _in_order_of(first: ExampleSet, source: ExampleSet) -> ExampleSet:
     if (order := find_columns(first.columns, source.columns, f"The batch {source.name!r}")) is None:
         return source
     return replace(source, x=source.x.reshape(len(source.x), -1)[:, order].reshape(source.x.shape))

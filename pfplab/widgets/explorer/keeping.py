@@ -3,19 +3,14 @@
 import hashlib
 import itertools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pfplab.files.cache import atomic_write
-from pfplab.files.envelope import Arrays, read_envelope, write_envelope
-from pfplab.files.paths import refusing_damage
 
 #: Beside the notebook, so that it travels with it.
 FOLDER = Path("pfplab-explorer")
 SETTINGS_SUFFIX = ".safetensors"
-
-_KEY, _VERSION = "pfplab-explorer", 1
 
 
 def new_file(kind: str, suffix: str) -> Path:
@@ -26,16 +21,6 @@ def new_file(kind: str, suffix: str) -> Path:
 def saved_settings() -> list[Path]:
     """The newest first."""
     return sorted(FOLDER.glob(f"settings-*{SETTINGS_SUFFIX}"), key=lambda path: -path.stat().st_mtime_ns)
-
-
-def write_settings(path: Path, settings: dict[str, Any], uploads: Arrays) -> None:
-    """Write plain `settings`, and the arrays of the uploads that they use."""
-    write_envelope(path, _KEY, _VERSION, "settings", settings, {k: np.ascontiguousarray(v) for k, v in uploads.items()})
-
-
-def read_settings(path: Path) -> tuple[dict[str, Any], Arrays]:
-    with refusing_damage(path, "no file of the explorer's settings, or damaged"):
-        return read_envelope(path, _KEY, _VERSION, "settings")
 
 
 def keep_example(x: np.ndarray) -> Path:

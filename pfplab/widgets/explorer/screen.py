@@ -98,7 +98,7 @@ def predicted(survey: Survey, method: str) -> Any:
 
 def split_verdict(survey: Survey) -> tuple[str, str]:
     """The finding, and the advice that follows it."""
-    finding, *advice = re.split(r" (?=It should be|It fails)", survey.comparison.verdict.text, maxsplit=1)
+    finding, *advice = re.split(r" (?=It fails)", survey.comparison.verdict.text, maxsplit=1)
     return finding, "".join(advice)
 
 

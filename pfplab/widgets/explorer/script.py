@@ -13,7 +13,7 @@ from pfplab.network.memory import digest
 from pfplab.widgets.explorer import keeping
 from pfplab.widgets.explorer.edits import apply
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings, route
-from pfplab.widgets.explorer.inputs import Source
+from pfplab.widgets.explorer.inputs import ExampleSet
 
 #: Networks with a user's own layers cannot be saved. Pasted code finds them here, while their explorer lives.
 UNSAVED: "weakref.WeakValueDictionary[str, Network]" = weakref.WeakValueDictionary()
@@ -63,7 +63,7 @@ def _model(name: str, experiment: Experiment, method: Method) -> list[str]:
     return lines
 
 
-def _example(source: Source, index: int) -> str:
+def _example(source: ExampleSet, index: int) -> str:
     if source.code:
         return f"{source.code}[{index}]"
     return f"np.load({keeping.keep_example(source.x[index]).as_posix()!r})"

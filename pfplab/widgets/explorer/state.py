@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from traitlets import TraitError
 
 from pfplab.errors import InputError
-from pfplab.widgets.explorer import keeping
-from pfplab.widgets.explorer.controls import FITTING, method_of, settings_of
+from pfplab.files.envelope import read_envelope, write_envelope
+from pfplab.files.paths import refusing_damage
+from pfplab.widgets.explorer.controls import CHANGES, FITTING
+from pfplab.widgets.explorer.edits import Edit
 from pfplab.widgets.explorer.experiment import Method, Settings
 from pfplab.widgets.explorer.inputs import Inputs
 
+_KEY, _VERSION = "pfplab-explorer", 1
 _INDEX_OF = {"data": "index", "partner": "partner_index"}
 
 
@@ -41,7 +45,18 @@ class State:
 
     @property
     def settings(self) -> Settings:
-        return settings_of(self._controls, self._inputs, self.pinned)
+        """Controls that play no part are left out, so that moving them computes nothing."""
+        values, sources = self.values, self._inputs.sources
+        source = sources[values["data"]]
+        used = ["index", *(name for name in CHANGES if not self._controls[name].disabled), *FITTING * source.is_photo]
+        edit = {name: values[name] for name in (*used, *["column"] * bool(values["shift"]))}
+        if values["blend"]:
+            edit |= {"partner": sources[values["partner"]], "partner_index": values["partner_index"]}
+        return Settings(Edit(source, **edit), self._method, self.pinned, values["draws"], values["layer"])
+
+    @property
+    def _method(self) -> Method:
+        return Method(*(self._controls[field.name].value for field in dataclasses.fields(Method)))
 
     def set(self, values: Mapping[str, Any]) -> None:
         """Move several controls, and bring menus, ranges and the pin up to date."""
@@ -58,7 +73,7 @@ class State:
                 controls[name].value = value
             for name in FITTING:
                 controls[name].disabled = not sources[controls["data"].value].is_photo
-        self.pinned = (self.pinned or method_of(controls)) if controls["pin"].value else None
+        self.pinned = (self.pinned or self._method) if controls["pin"].value else None
 
     def save(self, path: Path) -> None:
         values, uploads = self.values, self._inputs.uploads
@@ -68,11 +83,13 @@ class State:
             "pinned": self.pinned and dataclasses.asdict(self.pinned),
             "photos": [name for name, source in used.items() if source.is_photo],
         }
-        keeping.write_settings(path, content, {name: source.x for name, source in used.items()})
+        arrays = {name: np.ascontiguousarray(source.x) for name, source in used.items()}
+        write_envelope(path, _KEY, _VERSION, "settings", content, arrays)
 
     def restore(self, path: Path) -> None:
         """Settings that do not fit this explorer are refused, and change nothing."""
-        content, uploads = keeping.read_settings(path)
+        with refusing_damage(path, "no file of the explorer's settings, or damaged"):
+            content, uploads = read_envelope(path, _KEY, _VERSION, "settings")
         values = {name: tuple(v) if isinstance(v, list) else v for name, v in content["controls"].items()}
         for name, x in uploads.items():
             is_photo = name in content["photos"]

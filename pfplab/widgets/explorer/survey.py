@@ -16,7 +16,7 @@ from pfplab.datasets import ScaleWarning
 from pfplab.errors import PfpError
 from pfplab.fidelity.evaluation import evaluate
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
-from pfplab.widgets.explorer.inputs import Source
+from pfplab.widgets.explorer.inputs import ExampleSet
 
 #: A verdict needs more draws than one example's picture does.
 FEWEST_DRAWS = 256
@@ -39,7 +39,7 @@ class Survey:
     """
 
     def __init__(
-        self, experiment: Experiment, source: Source, method: Method, scale: float, n: int, sampled: dict[int, Any]
+        self, experiment: Experiment, source: ExampleSet, method: Method, scale: float, n: int, sampled: dict[int, Any]
     ) -> None:
         self.source, self.n, self.done, self.is_finished = source, n, 0, False
         self.total = min(len(source.x), max(_BLOCK, _MOST_OUTPUTS // (n * math.prod(experiment.body.output_shape))))
@@ -94,7 +94,7 @@ class Surveys:
             lambda source, method, scale, n: Survey(experiment, source, method, scale, n, sampled(source, scale, n))
         )
 
-    def of(self, source: Source, s: Settings) -> list[Survey]:
+    def of(self, source: ExampleSet, s: Settings) -> list[Survey]:
         """That of the method, and that of any pinned one against the same draws."""
         draws = s.method.scale, max(s.draws, FEWEST_DRAWS)
         return [self._of(source, method, *draws) for method in (s.method, s.pinned) if method]

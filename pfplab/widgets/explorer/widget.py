@@ -52,7 +52,7 @@ def explore(
     net : Network
         Of any task.
     images : array_like, DataFrame, Data, (x, y), or a mapping from names to these, optional
-        Batches of inputs: pictures, signals or rows of a table. By default the bundled digits and garments,
+        Batches of inputs: pictures, signals or rows of a table. By default the bundled MNIST and Fashion-MNIST,
         stretched to the network's shape, or random inputs for a network that takes no images.
     labels : array_like, or mapping of str to array_like, optional
         The true labels or targets of the first batch, or of each by name.
@@ -102,17 +102,10 @@ class Explorer(LiveFigure):
             self._inputs = inputs = experiment.inputs
             head = task_head(net, "explore")
             self._view = head.view(head, (head.names or inputs.first.classes) if classes is None else classes)
-            self._screen, self._surveys, self._surveyed = (
-                Screen(experiment, self._view),
-                Surveys(experiment),
-                inputs.first,
-            )
-            controls = make_controls(experiment, self._view, n, covariance)
-            self.figure, self._state, self.buttons = (
-                self._screen.canvas.figure,
-                State(controls, inputs),
-                make_buttons(self._view),
-            )
+            self._screen = Screen(experiment, self._view)
+            self._surveys, self._surveyed = Surveys(experiment), inputs.first
+            controls, self.buttons = make_controls(experiment, self._view, n, covariance), make_buttons(self._view)
+            self.figure, self._state = self._screen.canvas.figure, State(controls, inputs)
             self.code_button, self.code_box = self.buttons["code"], ipywidgets.HTML()
             self._last_step: tuple[Any, int] = None, 0
             self.upload = Upload(longest_side=longest_side(inputs), can_draw=inputs.takes_photos)
