@@ -20,6 +20,7 @@ from pfplab.layouts import channels_last
 from pfplab.network import Network, as_inputs, as_network, in_order
 from pfplab.network.randomness import is_certain
 from pfplab.prediction import predict
+from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.drawn import DrawnGaussian
 from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
@@ -95,9 +96,11 @@ class CompiledModel:
         self._is_certain = is_certain(net)
         self._passes: dict[tuple[bool, bool, bool], Pass] = {}
         # These go by whether the input is a Gaussian.
-        drawn = [choice.takes_draws(g) for g in (False, True)]
-        self._heads: list[Any] = [net.head if drawn[g] else head_of_pass(net, covariance, g) for g in (False, True)]
-        self._predicts_in_kernel = [self._heads[g].fits_kernel(drawn[g]) for g in (False, True)]
+        head, drawn = net.head, [choice.takes_draws(g) for g in (False, True)]
+        self._heads: list[Any] = [head if drawn[g] else head_of_pass(net, covariance, g) for g in (False, True)]
+        self._predicts_in_kernel = [
+            isinstance(head, DecisionHead) and (is_drawn or head.shape[0] <= head.most_compiled) for is_drawn in drawn
+        ]
         self._run, self._result = self._pass(False, False).run, self._result_for(False)
         if self.strategy != "pass" and self._program.weight_bytes > _LARGE_DRAWS:
             self._predicts_in_kernel = [False, False]
@@ -178,7 +181,7 @@ class CompiledModel:
     def _lower(self, options: Options, predict: bool, uncertain: bool, correlated: bool) -> tuple[Program, Any]:
         draws, head = self._choice.draws(self._body, uncertain), self._heads[uncertain]
         kind: dict[str, Any] = {"uncertain": uncertain, "correlated": correlated}
-        kind["finish"] = as_last_step(head.kernel_fields) if predict else None
+        kind["finish"] = as_last_step(head.kernel_outputs) if predict else None
         return (
             lower_draws(draws, options, **kind)
             if draws

@@ -15,7 +15,7 @@ from pfplab.fidelity.evidence import exceeds_rounding
 from pfplab.fidelity.reference import Reference, group_edges, half_weights
 from pfplab.moments import Accumulator
 from pfplab.prediction import predict
-from pfplab.prediction.predicting import head_to_predict
+from pfplab.prediction.dispatch import head_to_predict
 from pfplab.prediction.probabilities import Probabilities
 from pfplab.results.progress import busy
 
@@ -63,7 +63,7 @@ class Evaluation:
     @property
     def information(self) -> np.ndarray:
         """Each example's mutual information."""
-        return self.prediction._total("mutual_information")
+        return self.prediction.mutual_information
 
     @cached_property
     def half_information(self) -> np.ndarray:
@@ -91,7 +91,7 @@ class Evaluation:
 def evaluate(result: Gaussian | np.ndarray, keep: bool = False) -> Any:
     """What a comparison needs of a pass's result or of draws. `keep` is as for `summarize`."""
     if head_to_predict(result).is_continuous:
-        return predict(result)._for_comparing()
+        return predict(result)
     return Evaluation(result, predict(result)) if isinstance(result, Gaussian) else summarize(result, keep)
 
 
@@ -166,7 +166,7 @@ def _pooled(groups: list[Evaluation], weights: np.ndarray) -> Evaluation:
 
 
 def _mixed(parts: list[Probabilities], weights: np.ndarray) -> Probabilities:
-    each_log_probs, _, each_aleatoric, _ = map(np.array, zip(*(part._fields for part in parts), strict=True))
+    each_log_probs, _, each_aleatoric, _ = map(np.array, zip(*(part._by_decision for part in parts), strict=True))
     log_probs = logsumexp(each_log_probs, axis=0, b=weights.reshape(-1, *[1] * (each_log_probs.ndim - 1)))
     entropy, aleatoric = entr(np.exp(log_probs)).sum(axis=-1), np.tensordot(weights, each_aleatoric, 1)
     return parts[0]._of(log_probs, entropy, aleatoric, np.maximum(entropy - aleatoric, 0))

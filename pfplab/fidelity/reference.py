@@ -10,7 +10,7 @@ from scipy.special import softmax, stdtrit
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.errors import InputError
 from pfplab.prediction.decisions import DecisionHead
-from pfplab.prediction.predicting import head_to_predict
+from pfplab.prediction.dispatch import head_to_predict
 from pfplab.prediction.probabilities import as_outcomes
 
 _GROUPS = 16
@@ -40,7 +40,7 @@ class Reference:
     def of(cls, draws: Any) -> "Reference":
         """Reduce independent draws of logits, of shape (n, examples, classes)."""
         if not isinstance(head := head_to_predict(draws), DecisionHead):
-            raise InputError("This takes a classifier's logits, but the network ends in GaussianHead.")
+            raise InputError(f"This takes a classifier's logits, but the network's task is {head.name!r}.")
         draws = head.decision_logits(draws)
         if not isinstance(draws, np.ndarray) or len(draws) < 2 or not draws.size:
             raise InputError("A reference needs at least 2 draws of at least one example, as pfp.sample gives them.")

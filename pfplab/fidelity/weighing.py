@@ -11,7 +11,7 @@ from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.evidence import RESOLUTION, Evidence, Misses, exceeds_rounding
 from pfplab.fidelity.reference import draw_counts, group_edges, half_weights
 from pfplab.fidelity.worth import ROUNDING, Distances
-from pfplab.prediction import RegressionPrediction
+from pfplab.prediction.real_values import RealValues
 
 #: An interval is far off if it is too wide or too narrow by more than this factor.
 FAR = 2
@@ -45,7 +45,7 @@ def count_flips(passed: Evaluation, sampled: Evaluation) -> Misses:
     return Misses(len(groups[0]), len(rows), int(np.sum(leads.mean(axis=0) > noise + ROUNDING)))
 
 
-def _weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Evidence:
+def _weigh_targets(passed: RealValues, sampled: RealValues, n: int) -> Evidence:
     """For a regressor: the distance of the means, the epistemic deviation and the width of the intervals."""
     half_means, half_stds = _halves(sampled)
     ours, theirs, counts = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var), draw_counts(n)
@@ -62,7 +62,7 @@ def _weigh_targets(passed: RegressionPrediction, sampled: RegressionPrediction, 
     return Evidence(n, distances, *information, bool(varies.any()), interval=_interval_factor(passed, sampled))
 
 
-def count_far_intervals(passed: RegressionPrediction, sampled: RegressionPrediction, n: int) -> Misses:
+def count_far_intervals(passed: RealValues, sampled: RealValues, n: int) -> Misses:
     """The examples whose 50% or 95% interval is far off, for the worst target.
 
     A median hides a tail of such examples. The 50% interval shows a sharp peak, which decides the NLL.
@@ -75,7 +75,7 @@ def count_far_intervals(passed: RegressionPrediction, sampled: RegressionPredict
     return Misses(len(gaps), *(int(np.sum(gaps > noise, axis=0).max()) for noise in (0, 8 / math.sqrt(n))))
 
 
-def _interval_factor(passed: RegressionPrediction, sampled: RegressionPrediction) -> float:
+def _interval_factor(passed: RealValues, sampled: RealValues) -> float:
     """How far the 95% intervals' widths differ on the median example, for the worst target."""
     return float(np.exp(np.median(_log_gaps(passed._some_widths, sampled._some_widths, sampled.mean), axis=0).max()))
 
@@ -86,9 +86,9 @@ def _log_gaps(ours: np.ndarray, theirs: np.ndarray, mean: np.ndarray) -> np.ndar
     return np.abs(np.log((ours + slack) / (theirs + slack)))
 
 
-def _halves(sampled: RegressionPrediction) -> tuple[np.ndarray, np.ndarray]:
+def _halves(sampled: RealValues) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the epistemic deviation of each half of the draws, as (splits, 2, examples, targets)."""
-    draws, own_var = sampled._predictive.f_mean, sampled._predictive.f_var.mean(axis=0)
+    draws, own_var = sampled._means, sampled._own_var
     draws = draws if len(draws) > 1 else draws.repeat(2, axis=0)  # a single Gaussian has equal halves
     groups = [draws[start:stop] for start, stop in pairwise(group_edges(len(draws)))]
     offsets = np.array([group.mean(axis=0) for group in groups]) - sampled.mean

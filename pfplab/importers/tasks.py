@@ -58,7 +58,7 @@ def check_task(task: Any, noise: Any) -> None:
         as_choice(task, TASKS, "task")
     if noise is None:
         return
-    if task is None or not TASKS[task].is_continuous:
+    if task != "regression":
         raise InputError("noise is that of a regressor's targets. Give task='regression' too, or leave it out.")
     if isinstance(noise, str):
         as_choice(noise, NOISE_MEANINGS, "A noise that is no number")
@@ -144,10 +144,10 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."
         return with_noise_head(net, meaning), [note]
-    net = _flattened(net) if kind.takes_vector else net
+    net = _flattened(net)
     if isinstance(net.head, kind) and noise is None:
         return net, []
-    if isinstance(last, GaussianHead) and kind.is_continuous:
+    if isinstance(last, GaussianHead) and task == "regression":
         if last.log_var is None and isinstance(noise, str) and noise == ALEATORIC:
             return net, []
         if last.log_var is not None and not isinstance(noise, str):
@@ -156,7 +156,7 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
     if has_head or (isinstance(last, Sigmoid) and not kind.is_continuous):
         given, ending = f"task={task!r}" if noise is None else "noise", type(last).__name__
         raise InputError(f"{given} does not fit a network that ends in {ending}, whose task is {net.head.name!r}.")
-    if kind.is_continuous:
+    if task == "regression":
         layer, notes = _constant_noise_head(net, noise)
         return net.with_layers([*net.layers, layer]), notes
     if not kind.marker:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape
 from pfplab.layers import Flatten, Normalize, Permute
 from pfplab.network.structure import Network
@@ -41,8 +40,7 @@ def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
         return kinds | pictures
 
     def raw(x: np.ndarray) -> np.ndarray:
-        ops, values = NumpyBackend(), x.reshape(len(x), *net.shapes[position])
-        return (ops.align(first.mean, values) + ops.align(first.std, values) * values).reshape(x.shape)
+        return first._undo(x.reshape(len(x), *net.shapes[position])).reshape(x.shape)
 
     if len(net.input_shape) == 3 and all(((each > 0) & (each < 1)).all() for each in (first.mean, first.std)):
         return {name: raw(x).clip(0, 1) for name, x in kinds.items()} | pictures

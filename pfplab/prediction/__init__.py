@@ -1,9 +1,9 @@
 """From a network's outputs to probabilities or targets, with their uncertainty."""
 
 from pfplab.backend.points import sobol_points
-from pfplab.prediction.predicting import predict
+from pfplab.prediction.dispatch import predict
+from pfplab.prediction.normal_mixture import RegressionPrediction
 from pfplab.prediction.probabilities import Prediction
-from pfplab.prediction.targets import RegressionPrediction
 from pfplab.prediction.tasks.labels import LabelPrediction
 
 __all__ = ["LabelPrediction", "Prediction", "RegressionPrediction", "predict", "sobol_points"]

@@ -1,16 +1,17 @@
 """The mean softmax of many rows of logits in NumPy, a few rows at a time."""
 
 import functools
+from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
-from pfplab.backend import NumpyBackend
+from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import as_point_count, point_offsets
 from pfplab.checks import as_choice
 from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.prediction.closed_forms import CLOSED_FORMS
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_gaussian
 from pfplab.prediction.outputs import in_float64
 
@@ -22,7 +23,7 @@ _OVERFLOW = "The logits overflowed float64. Check the scale of the input and of 
 def average_logits(logits: Gaussian | np.ndarray, points: int, link: str, scale_share: float) -> SoftmaxAverage:
     """For a checked Gaussian of shape (rows, classes) or draws of it. The arguments are those of `predict`."""
     points = as_point_count(points)
-    if as_choice(link, ("sobol", *CLOSED_FORMS), "link") != "sobol":
+    if as_choice(link, ("sobol", "probit", "pairwise"), "link") != "sobol":
         return _closed_form(logits, link)
     size, classes = logits.shape[-2:]
     # A Gaussian has about four times as many arrays alive as draws have.
@@ -44,13 +45,28 @@ def average_logits(logits: Gaussian | np.ndarray, points: int, link: str, scale_
 def _closed_form(logits: Gaussian | np.ndarray, link: str) -> SoftmaxAverage:
     if not isinstance(logits, Gaussian):
         raise InputError(f"The link {link!r} needs a Gaussian, but these are draws. Leave out link to average them.")
+    x: Any = Moments(np.asarray(logits.mean, np.float64), np.asarray(logits.var, np.float64), logits.cov)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        log_probs = _log_softmax(CLOSED_FORMS[link](logits))
+        log_probs = _log_softmax(_probit(x.mean, x.var) if link == "probit" else _pairwise(x))
         entropy = np.abs(np.exp(log_probs) * log_probs).sum(axis=1)
     if not np.isfinite(log_probs).all():
         raise InputError(_OVERFLOW)
     aleatoric, information = np.full((2, len(entropy)), np.nan)
     return SoftmaxAverage(log_probs, entropy, aleatoric, information, np.zeros(len(entropy)))
+
+
+def _probit(mean: np.ndarray, var: Any) -> np.ndarray:
+    """Shrink each logit by its own variance (MacKay, 1992). The covariance plays no part."""
+    return mean / np.sqrt(1 + np.pi / 8 * var)
+
+
+def _pairwise(logits: Any) -> np.ndarray:
+    """Shrink each difference of two logits by the variance of that difference (Lu, Ie and Sha, 2020)."""
+    mean, var, result = logits.mean, logits.var, np.empty_like(logits.mean)
+    for k in range(mean.shape[1]):  # one class at a time, so that memory does not grow with their square
+        spread = np.maximum(var + var[:, k, None] - (0 if logits.cov is None else 2 * logits.cov[:, k]), 0)
+        result[:, k] = -logsumexp(_probit(mean - mean[:, k, None], spread), axis=1)
+    return result
 
 
 def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAverage:
@@ -62,6 +78,7 @@ def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAver
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    """As SciPy's, without its fixed cost for each call."""
     shifted = logits - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 

@@ -17,7 +17,7 @@ from pfplab.prediction.averaging import average_logits
 from pfplab.prediction.expected_softmax import average_gaussian, average_points
 from pfplab.prediction.fields import Field
 from pfplab.prediction.head import MOST_COMPILED_CLASSES, NO_LOGITS, NoLogitsHead, TaskHead
-from pfplab.prediction.outputs import head_of, names_of, task_of
+from pfplab.prediction.outputs import HeadDraws, head_of, names_of, task_of
 from pfplab.prediction.probabilities import UNCERTAINTIES, Prediction, Probabilities
 
 # Added to the logits' variances, as a share of them: float32 may leave their covariance slightly indefinite.
@@ -31,7 +31,7 @@ class RoughInformationWarning(UserWarning):
 class DecisionHead(TaskHead):
     """A task that predicts `Probabilities`. From its `decisions` follow its prediction, its loss and its export."""
 
-    metric = "accuracy"
+    metric, most_compiled = "accuracy", MOST_COMPILED_CLASSES
     fields: ClassVar = {
         "probs": Field("the probability of each class or label"),
         "entropy": Field("the entropy of probs, in nats: the sum of the next two"),
@@ -41,9 +41,10 @@ class DecisionHead(TaskHead):
     #: Makes the prediction, as `Probabilities._of` does.
     prediction: ClassVar[Any] = Prediction
     #: What the outputs are the logits of.
-    noun: ClassVar[str] = "classes"
-    #: The most outputs for which compiled code predicts from a pass.
-    most_compiled: ClassVar[int] = MOST_COMPILED_CLASSES
+    _noun: ClassVar[str] = "classes"
+    #: Where a head has an `activation`: that of draws, and the logits behind a result.
+    _activate: ClassVar[Any]
+    _before_activation: ClassVar[Any]
 
     @abstractmethod
     def decisions(self, ops: Backend, outputs: Moments) -> Moments:
@@ -52,13 +53,9 @@ class DecisionHead(TaskHead):
         Draws of the body's outputs come as a mean alone, with one more leading axis.
         """
 
-    @property
-    def name_count(self) -> int:
-        return max(self.shape[0], 2)
-
     @classmethod
     def misfit(cls, shape: Shape) -> str:
-        if cls.has_columns or not cls.takes_vector or sum(length > 1 for length in shape) < 2:
+        if cls.has_columns or sum(length > 1 for length in shape) < 2:
             return ""
         return (
             f"does not fit an output of shape {shape}. That would be one softmax over all positions. "
@@ -66,9 +63,14 @@ class DecisionHead(TaskHead):
             "For one class for each example, end the model in pooling or a dense layer."
         )
 
-    def class_numbers(self, y: Any) -> Any:
+    def _class_numbers(self, y: Any) -> Any:
         """`y` with numbers for the `names`. A table of several columns has one for each, and gets their order."""
         return class_numbers(targets_by_name(y, self.names) if len(column_names(y) or ()) > 1 else y, self.names)
+
+    def draws(self, values: np.ndarray) -> np.ndarray:
+        if self.activation is None:
+            return super().draws(values)
+        return HeadDraws.of(self._activate(values), self._carried, self.names, values)
 
     def predict(self, result: Any, points: int, link: str, noise: Any) -> Probabilities:
         logits = self.decision_logits(result)
@@ -77,7 +79,7 @@ class DecisionHead(TaskHead):
         else:
             shape, rows = logits.shape[1:-1], logits.reshape(len(logits), -1, logits.shape[-1])
         average = average_logits(rows, points, link, self.scale_share)
-        prediction = self.from_kernel(*(field.reshape(*shape, *field.shape[1:]) for field in average))
+        prediction = self.from_kernel(*(each.reshape(*shape, *each.shape[1:]) for each in average))
         return prediction._named(names_of(result, prediction.probs.shape[1]))
 
     def decision_logits(self, result: Any) -> Any:
@@ -92,22 +94,14 @@ class DecisionHead(TaskHead):
         self._check_origin(result)
         is_mixture = hasattr(result, "_stacked")
         outputs = result._stacked if is_mixture else result
-        outputs = _checked(outputs if self.activation is None else self.before_activation(outputs), self.rank)
-        return result._points(outputs) if is_mixture else outputs
+        if self.activation is not None:
+            if isinstance(outputs, Gaussian) and getattr(outputs, "_logits", None) is None:
+                raise InputError("These probabilities have lost their logits. Predict from the result as it is.")
+            outputs = self._before_activation(outputs)
+        return result._points(_checked(outputs)) if is_mixture else _checked(outputs)
 
-    def before_activation(self, result: Any) -> Any:
-        """The logits behind a result that holds the `activation` of them."""
-        return result._paired
-
-    def fits_kernel(self, drawn: bool) -> bool:
-        return drawn or self.exports_pass
-
-    @property
-    def exports_pass(self) -> bool:
-        return math.prod(self.shape) <= self.most_compiled
-
-    def kernel_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
-        """The fields of a `SoftmaxAverage` for compiled code, with the axes of the decisions after the batch."""
+    def kernel_outputs(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
+        """The arrays of a `SoftmaxAverage` for compiled code, with the axes of the decisions after the batch."""
         if isinstance(outputs, Moments):
             logits = self.decisions(ops, outputs)
             shape = logits.mean.shape[:-1]
@@ -117,15 +111,15 @@ class DecisionHead(TaskHead):
             (_, n, *decisions, classes), shape = draws.shape, (1, *draws.shape[2:-1])
             rows = ops.transpose(ops.reshape(draws, (n, math.prod(decisions), classes)), (1, 2, 0))
             average = average_points(ops, ops.store(rows))
-        return {name: ops.reshape(field, (*shape, *field.shape[1:])) for name, field in average._asdict().items()}
+        return {name: ops.reshape(each, (*shape, *each.shape[1:])) for name, each in average._asdict().items()}
 
     def from_kernel(
         self, log_probs: np.ndarray, entropy: np.ndarray, aleatoric: np.ndarray, information: np.ndarray, rough: Any
     ) -> Probabilities:
-        """The prediction, from the arrays of `kernel_fields`. Every call of a compiled `predict` runs this."""
+        """The prediction, from the arrays of `kernel_outputs`. Every call of a compiled `predict` runs this."""
         if count := np.count_nonzero(rough):
             warn_user(
-                f"The mutual information of {count} of {rough.size} {'examples' if rough.ndim == 1 else self.noun} "
+                f"The mutual information of {count} of {rough.size} {'examples' if rough.ndim == 1 else self._noun} "
                 "may be off by more than a tenth: their logits vary too widely, or are too many, for the points. "
                 "pfp.predict(logits, points=16384) reaches further.",
                 RoughInformationWarning,
@@ -134,7 +128,7 @@ class DecisionHead(TaskHead):
         return prediction._named(self.names) if self.names else prediction
 
     def export_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
-        found = self.kernel_fields(ops, outputs)  # C has no warnings, so the docs state when the points are too few
+        found = self.kernel_outputs(ops, outputs)  # C has no warnings, so the docs state when the points are too few
         return {"probs": ops.exp(found["log_probs"]), **{name: found[name] for name in UNCERTAINTIES}}
 
     def export_summary(self, predicts: bool) -> str:
@@ -174,10 +168,10 @@ class DecisionHead(TaskHead):
             raise InputError(NO_LOGITS)
         if source is result or task_of(source) in (None, "classes"):  # a classifier's probabilities show themselves
             return
-        if origin.activation is not None or getattr(origin, "noun", None) != self.noun:
+        if origin.activation is not None or getattr(origin, "_noun", None) != self._noun:
             raise InputError(
                 f"This array was made from the draws of a network for {origin.name!r}, and holds no logits of "
-                f"{self.noun}. Pass the draws as they are, without np.asarray."
+                f"{self._noun}. Pass the draws as they are, without np.asarray."
             )
 
 
@@ -188,20 +182,20 @@ def _as_rows(ops: Backend, logits: Moments | Gaussian) -> Moments:
     return Moments(*(None if x is None else ops.reshape(x, (math.prod(leading), *[classes] * n)) for x, n in parts))
 
 
-def _checked(logits: Any, rank: int) -> Gaussian | np.ndarray:
-    """A Gaussian or draws with a batch axis, whose examples have so many axes."""
+def _checked(logits: Any) -> Gaussian | np.ndarray:
+    """A Gaussian or draws with a batch axis."""
     if isinstance(logits, Gaussian):
-        logits = logits[None] if len(logits.shape) == rank else logits
+        logits = logits[None] if len(logits.shape) == 1 else logits
         as_array(logits.mean, "The mean")  # the arrays may have been edited since the Gaussian was made
         as_array(logits.var, "The variance")
-        if len(logits.shape) != rank + 1:
+        if len(logits.shape) != 2:
             raise InputError(
                 f"The logits must have shape (batch, classes), but have shape {logits.shape}. "
                 "End the network with Dense or Flatten."
             )
         return logits
     logits = as_array(logits, "The array of draws")
-    if logits.ndim != rank + 2 or not len(logits):
+    if logits.ndim != 3 or not len(logits):
         raise InputError(
             f"Draws must have shape (n, batch, classes) with n at least 1, but have shape {logits.shape}. "
             "Write logits[None] for one draw of a batch, or draws[:, None] for draws of one example."

@@ -30,7 +30,7 @@ _NEGLIGIBLE = 1e-6
 
 
 class SoftmaxAverage(NamedTuple):
-    """The fields of a `Prediction`, and `unresolved`: 1 where an example's information may be far off, else 0."""
+    """The arrays of a `Prediction`, and `unresolved`: 1 where an example's information may be far off, else 0."""
 
     log_probs: Tensor
     entropy: Tensor

@@ -1,5 +1,6 @@
 """What a network's task tells the tools: its results, prediction, loss, export fields and view."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
+from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.layers import Layer
@@ -76,22 +77,13 @@ class Head:
         return self.name is not None
 
     @property
-    def rank(self) -> int:
-        """How many axes one example's result has. The head of plain values knows no shape, and takes vectors."""
-        return len(self.shape) or 1
-
-    @property
     def name_count(self) -> int:
         """How many classes, labels or targets there are."""
-        return 0
+        return self.shape[0] if self.name else 0
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
         """The moments of the network's result on any backend, from those of its body."""
         return outputs if self.activation is None else self.activation.joint_moments(ops, outputs)
-
-    def activate(self, values: np.ndarray) -> np.ndarray:
-        """The `activation` of draws."""
-        return self.activation.forward(NumpyBackend(), values)
 
     def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
         """The network's result, from the moments of its body."""
@@ -99,37 +91,28 @@ class Head:
             return HeadGaussian(self._carried, self.names, unchecked(mean, var, cov))
         if self._carried is None:
             return unchecked(mean, var, cov)
-        return HeadGaussian(self._carried, self.names, None, mean=mean, var=var, cov=cov)
+        return HeadGaussian(self._carried, self.names, mean=mean, var=var, cov=cov)
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         """The network's result, from draws of its body."""
-        if self.activation is not None:
-            return HeadDraws.of(self.activate(values), self._carried, self.names, values)
         return values if self._carried is None else HeadDraws.of(values, self._carried, self.names)
-
-    def keeps_task(self, values: np.ndarray) -> bool:
-        """Whether `values`, which arithmetic or joining has made of its draws, are still draws of a stated task."""
-        return True
-
-    def for_result(self, shape: Shape) -> "Head":
-        """The head of a result that indexing or joining has given this `shape`."""
-        return self
-
-    def fits_kernel(self, drawn: bool) -> bool:
-        """Whether a compiled model predicts by `kernel_fields` and `from_kernel`, from a pass or if it is `drawn`."""
-        return False
 
     def export_summary(self, predicts: bool) -> str:
         """What the outputs of an export mean, if it `predicts` or gives moments alone."""
+        if predicts:
+            return f"The outputs are the moments before the last layer, and the prediction: {', '.join(self.fields)}."
         return (
             "The outputs are moments alone, before any final Softmax: probabilities are exported only for a "
             f"vector of 2 to {MOST_COMPILED_CLASSES} logits."
         )
 
-    @property
-    def exported_activation(self) -> Any:
-        """The layer after the body whose outputs' moments an export gives, if any."""
-        return self.activation
+    def _keeps_task(self, values: np.ndarray) -> bool:
+        """Whether `values`, which arithmetic or joining has made of its draws, are still draws of a stated task."""
+        return True
+
+    def _for_result(self, shape: Shape) -> "Head":
+        """The head of a result that indexing or joining has given this `shape`."""
+        return self
 
     @cached_property
     def _carried(self) -> Any:
@@ -148,14 +131,17 @@ class NoLogitsHead(Head):
 class TaskHead(Head, ABC):
     """The head of a network that predicts something, and so can be scored, trained, shown and exported.
 
+    A task subclasses `DecisionHead` for probabilities, or `RealHead` for real values.
     A method that takes `outputs` on a backend gets the `Moments` of the body's outputs, or one example's draws of them
     as a tensor of shape (1, n, ...).
     """
 
     #: The name of the score that `loss` gives.
     metric: ClassVar[str]
-    #: Whether an example's outputs are a vector, so that an import flattens them.
-    takes_vector: ClassVar[bool] = True
+    #: The cheapest covariance mode that gives what `loss` uses.
+    loss_covariance: ClassVar[Any] = "output"
+    #: The most outputs for which compiled code predicts from a pass.
+    most_compiled: ClassVar[float] = math.inf
     #: How the explorer shows a prediction.
     view: ClassVar[type[View]] = View
 
@@ -178,11 +164,6 @@ class TaskHead(Head, ABC):
         """The prediction as the `fields` of an export, on any backend."""
 
     @property
-    def exports_pass(self) -> bool:
-        """Whether `export_fields` takes moments too."""
-        return True
-
-    @property
     def caveats(self) -> list[str]:
         """What a reader of the scores must know."""
         return []
@@ -198,11 +179,6 @@ class TaskHead(Head, ABC):
     @abstractmethod
     def loss(self, ops: Backend, outputs: Moments, y: Tensor) -> tuple[Tensor, Tensor]:
         """A batch's expected NLL and its score, in PyTorch, from one draw of the body's outputs or their moments."""
-
-    @property
-    def loss_covariance(self) -> str:
-        """The cheapest covariance mode that gives what `loss` uses."""
-        return "output"
 
     def epoch_score(self, mean_score: float) -> float:
         """The `metric` of an epoch, from the mean of its batches' scores."""

@@ -1,12 +1,13 @@
 """A network's results, which carry its head so that `predict` needs no other argument.
 
-Both kinds have the attributes `_head`, `_names` of their classes or targets, and `_paired`. That is what the head
-keeps for each entry, such as the logit behind a probability or the noise of a target. Indexing selects from all three.
+Both kinds have a `_head` and the `_names` of their classes or targets. After a final Softmax or Sigmoid they keep their
+`_logits`, and a regressor's keep the `_noise` of each entry. Indexing selects from all of these.
 """
 
 import copy
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,19 +18,22 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.names import Names
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class HeadGaussian(Gaussian):
-    """The result of a pass. Without `moments`, the head computes them from the `paired` logits when they are read."""
+    """The result of a pass. Without `moments`, the head computes them from the `logits` when they are read."""
 
+    # `dataclasses.replace` passes these on, and drops the logits and the noise, which would not follow new moments.
     _head: Any
     _names: Names | None
-    _paired: Any
+    _logits: ClassVar[Any]
+    _noise: ClassVar[Any]
 
-    def __init__(self, head: Any, names: Names | None, paired: Any, **moments: np.ndarray | None) -> None:
-        vars(self).update(moments, _head=head, _names=names, _paired=paired)
+    def __init__(self, _head: Any, _names: Names | None, logits: Any = None, noise: Any = None, **moments: Any) -> None:
+        vars(self).update(moments, _head=_head, _names=_names, _logits=logits, _noise=noise)
 
     @cached_property
     def _moments(self) -> dict[str, np.ndarray]:
-        ops, logits, parts = NumpyBackend(), self._paired, []
+        ops, logits, parts = NumpyBackend(), self._logits, []
         size = max(self._head.activation.working_size(logits.shape[1:]), np.size(logits[:1].cov))
         for rows in chunks_within(len(logits.mean), size, FITS_CACHE) or [slice(0)]:
             with np.errstate(over="ignore", under="ignore"):
@@ -43,7 +47,7 @@ class HeadGaussian(Gaussian):
 
     @property
     def shape(self) -> Shape:
-        return (self.mean if self._paired is None else self._paired).shape
+        return super().shape if self._logits is None else self._logits.shape
 
     @property
     def scale_share(self) -> float:
@@ -51,9 +55,8 @@ class HeadGaussian(Gaussian):
         return self._head.scale_share
 
     def __getitem__(self, index: Any) -> Gaussian:
-        names, paired = _selected_names(self, index), self._paired
-        moments = vars(super().__getitem__(index))
-        return HeadGaussian(self._head, names, None if paired is None else paired[index], **moments)
+        kept = (None if each is None else each[index] for each in (self._logits, self._noise))
+        return HeadGaussian(self._head, _selected_names(self, index), *kept, **vars(super().__getitem__(index)))
 
 
 class HeadDraws(np.ndarray):
@@ -64,22 +67,22 @@ class HeadDraws(np.ndarray):
 
     _head: Any
     _names: Names | None = None
-    _paired: np.ndarray | None = None
+    _logits: Any = None
+    _noise: Any = None
 
     @classmethod
-    def of(cls, values: np.ndarray, head: Any, names: Names | None = None, paired: Any = None) -> "HeadDraws":
+    def of(cls, values: Any, head: Any, names: Any = None, logits: Any = None, noise: Any = None) -> "HeadDraws":
         draws = values.view(cls).view(cls)  # only a view of a view remains the `base` of ``np.asarray(draws)``
-        draws._head, draws._names, draws._paired = head, names, paired
-        if head.is_continuous and paired is not None:  # scaling targets in place would leave their noise behind
+        draws._head, draws._names, draws._logits, draws._noise = head, names, logits, noise
+        if noise is not None:  # scaling targets in place would leave their noise behind
             draws.flags.writeable = False
         return draws
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
         if isinstance(part, HeadDraws):
-            part = part.view()  # as in `of`
-            if self._paired is not None and self._paired.shape == self.shape:
-                part._paired = self._paired[index]
+            part, kept = part.view(), (self._logits, self._noise)  # a view as in `of`
+            part._logits, part._noise = (x[index] if x is not None and x.shape == self.shape else None for x in kept)
             part._names = _selected_names(self, index)
         return part
 
@@ -93,20 +96,20 @@ class HeadDraws(np.ndarray):
         return self._derived(super().__array_function__(func, types, args, kwargs))
 
     def _derived(self, value: Any) -> Any:
-        are_draws = type(value) is np.ndarray and value.ndim == self._head.rank + 2 and value.dtype.kind == "f"
+        are_draws = type(value) is np.ndarray and value.ndim == 3 and value.dtype.kind == "f"
         if not (are_draws and self._head.is_stated):
             return value
         draws = self.of(value, self._head)
-        return draws if self._head.keeps_task(value) else np.asarray(draws)  # whose `base` still tells its origin
+        return draws if self._head._keeps_task(value) else np.asarray(draws)  # whose `base` still tells its origin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.of, (np.asarray(self), self._head, self._names, self._paired)
+        return self.of, (np.asarray(self), self._head, self._names, self._logits, self._noise)
 
     def __copy__(self) -> "HeadDraws":
-        return self.of(np.array(self), self._head, self._names, self._paired)
+        return self.of(np.array(self), self._head, self._names, self._logits, self._noise)
 
     def __deepcopy__(self, memo: Any) -> "HeadDraws":
-        return self.of(np.array(self), self._head, self._names, copy.deepcopy(self._paired, memo))
+        return self.of(np.array(self), self._head, self._names, *copy.deepcopy((self._logits, self._noise), memo))
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
@@ -115,7 +118,7 @@ class HeadDraws(np.ndarray):
 def head_of(result: Any) -> Any:
     """The head that a result carries. None for a plain array or `Gaussian`."""
     head = getattr(result, "_head", None)
-    return head and head.for_result(result.shape)
+    return head and head._for_result(result.shape)
 
 
 def task_of(result: Any) -> str | None:
@@ -136,13 +139,11 @@ def in_float64(x: Gaussian | Moments) -> Moments:
 
 
 def _selected_names(result: HeadGaussian | HeadDraws, index: Any) -> Names | None:
-    """The names that `index` leaves. They run along the first axis of an example."""
-    names, rank = result._names, result._head.rank
-    if not names or result.shape[-rank:][:1] != (len(names),):  # such as the two classes of one logit
+    """The names of the columns that `index` leaves."""
+    if not (names := result._names) or result.shape[-1:] != (len(names),):  # such as the two classes of one logit
         return names
-    numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names))).reshape(-1, *[1] * (rank - 1))
-    columns = np.broadcast_to(numbers, result.shape)[index]
-    if columns.ndim < rank or not columns.size:
+    columns = np.broadcast_to(np.arange(len(names), dtype=np.min_scalar_type(len(names))), result.shape)[index]
+    if not columns.ndim or not columns.size:
         return None
-    first = columns.swapaxes(-rank, -1)[(0,) * (columns.ndim - 1)].tolist()
+    first = columns[(0,) * (columns.ndim - 1)].tolist()
     return tuple(names[k] for k in first) if len(set(first)) == len(first) else None

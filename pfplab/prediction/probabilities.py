@@ -1,10 +1,10 @@
 """Predictions of probabilities. Each example has one or several decisions among classes."""
 
+import dataclasses
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -49,7 +49,7 @@ class Probabilities(Rows):
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each example. Its class or its labels are given by name, where those are known."""
-        return pd.DataFrame(self._answers() | {name: self._total(name) for name in UNCERTAINTIES})
+        return pd.DataFrame(self._answers() | {name: getattr(self, name) for name in UNCERTAINTIES})
 
     def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
         """Draw one example's probabilities. Returns `ax`, or without one a new figure."""
@@ -65,13 +65,13 @@ class Probabilities(Rows):
 
     @property
     @abstractmethod
-    def _fields(self) -> tuple[np.ndarray, ...]:
+    def _by_decision(self) -> tuple[np.ndarray, ...]:
         """The log probabilities as (batch, *decisions, classes), and the `UNCERTAINTIES` as (batch, *decisions)."""
 
     @classmethod
-    def _of(cls, *fields: np.ndarray) -> Self:
-        """The inverse of `_fields`."""
-        return cls(*fields)
+    def _of(cls, *arrays: np.ndarray) -> Self:
+        """The inverse of `_by_decision`."""
+        return cls(*arrays)
 
     @abstractmethod
     def _answers(self) -> dict[str, Any]:
@@ -84,27 +84,18 @@ class Probabilities(Rows):
     @property
     def _outcomes(self) -> np.ndarray:
         """Each example's probabilities of `as_outcomes`."""
-        return np.exp(as_outcomes(self._fields[0]))
-
-    def _total(self, name: str) -> np.ndarray:
-        """One of the `UNCERTAINTIES`, summed over each example's decisions."""
-        values = getattr(self, name)
-        return values.sum(axis=tuple(range(1, values.ndim)))
+        return np.exp(as_outcomes(self._by_decision[0]))
 
     def _named(self, names: Names | None) -> Self:
         """For a prediction that has just been made."""
         vars(self)["class_names"] = names
         return self
 
-    def _arrays(self) -> list[np.ndarray]:
-        return [getattr(self, field.name) for field in fields(self)]  # type: ignore[arg-type]
+    def _arrays(self) -> Iterable[np.ndarray]:
+        return (getattr(self, field.name) for field in dataclasses.fields(self))  # type: ignore[arg-type]
 
-    def _take(self, rows: Any) -> Self:
-        return type(self)(*(array[rows] for array in self._arrays()))._named(self.class_names)
-
-    def _joined(self, later: Sequence[Self]) -> Self:
-        arrays = zip(*(part._arrays() for part in (self, *later)), strict=True)
-        return type(self)(*map(np.concatenate, arrays))._named(self.class_names)
+    def _like(self, arrays: Iterable[np.ndarray]) -> Self:
+        return type(self)(*arrays)._named(self.class_names)
 
     def _formatted(self) -> "pd.DataFrame":
         return self.table
@@ -114,7 +105,7 @@ class Probabilities(Rows):
         return self.table.assign(**{f"p_{name}": probs for name, probs in zip(names, self.probs.T, strict=True)})
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Prediction(Probabilities):
     """Class probabilities and their uncertainty, in nats. `predict` makes one. Indexing selects examples.
 
@@ -156,7 +147,7 @@ class Prediction(Probabilities):
         return as_positions(self.log_probs.argmax(axis=1), self.class_names)
 
     @property
-    def _fields(self) -> tuple[np.ndarray, ...]:
+    def _by_decision(self) -> tuple[np.ndarray, ...]:
         return self.log_probs, self.entropy, self.aleatoric, self.mutual_information
 
     def _answers(self) -> dict[str, Any]:
@@ -167,9 +158,6 @@ class Prediction(Probabilities):
         split = f"aleatoric {self.aleatoric[index]:.2g} nats,\nmutual information {self.mutual_information[index]:.2g}"
         shown = f"entropy {self.entropy[index]:.2g}" if np.isnan(self.aleatoric[index]) else split
         ax.set_title(f"Example {index}: {shown} nats")
-
-    def __len__(self) -> int:
-        return len(self.log_probs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(examples={len(self)}, classes={self.log_probs.shape[1]})"

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -36,25 +36,31 @@ class Rows(TabularResult):
 
     #: The scores of how well it fits `y`, by their names in a comparison's table.
     _metrics: ClassVar[dict[str, Metric]]
+    #: The axis of the examples in `_arrays`.
+    _axis: ClassVar[int] = 0
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def _arrays(self) -> Iterable[np.ndarray]:
+        """Those that hold the examples."""
 
     @abstractmethod
-    def _take(self, rows: Any) -> Self:
-        """The examples at a slice or at an array of positions."""
-
-    @abstractmethod
-    def _joined(self, later: Sequence[Self]) -> Self:
-        """One prediction for these examples and those of `later` batches."""
+    def _like(self, arrays: Iterable[np.ndarray]) -> Self:
+        """The same kind of prediction with other `_arrays`."""
 
     @abstractmethod
     def _full_table(self) -> "pd.DataFrame":
         """The table that ``pfplab predict`` writes."""
 
-    def _for_comparing(self) -> "Rows":
-        """Itself, or for real values with more axes a `RegressionPrediction` with a target for each entry."""
-        return self
+    def _take(self, rows: Any) -> Self:
+        return self._like(array[*[slice(None)] * self._axis, rows] for array in self._arrays())
+
+    def _joined(self, later: Sequence[Self]) -> Self:
+        """One prediction for these examples and those of `later` batches."""
+        parts = zip(*(each._arrays() for each in (self, *later)), strict=True)
+        return self._like(np.concatenate(arrays, self._axis) for arrays in parts)
+
+    def __len__(self) -> int:
+        return next(iter(self._arrays())).shape[self._axis]
 
     def _scores(self, y: Any) -> dict[str, float]:
         return {name: metric.function(self, y) for name, metric in self._metrics.items() if metric.function}

@@ -1,13 +1,12 @@
 """How the explorer and plots put a task's predictions into words and bars."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pfplab.errors import InputError
-from pfplab.results.answers import Answer, Titles
+from pfplab.results.answers import Answer, Titles, rounded
 
 
 class View:
@@ -34,7 +33,7 @@ class View:
         if names is not None and (isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count):
             raise InputError(f"classes must list a name for each of the network's {count} {self.things}.")
         self.names = [str(name) for name in (range(count) if names is None else names)]
-        self.row_names = self.of_outputs(self.names, math.prod(head.shape))
+        self.row_names = self.of_outputs(self.names, head.shape[0])
 
     @staticmethod
     def of_outputs(names: Sequence[str], outputs: int) -> list[str]:
@@ -70,3 +69,36 @@ class View:
 
     def _words(self, p: Any) -> str:
         return f"{self.names[p.labels[0]]} ({p.probs[0].max():.1%})"
+
+
+class RegressionView(View):
+    """One target at a time, since each has its own units."""
+
+    titles = Titles("Value without noise", "Target", "95% interval", "Target", "Variance", "Aleatoric² + epistemic²")
+    quantity, wrong, things = "Epistemic deviation", "outside the 95% interval", "targets"
+    is_one_at_a_time, wrong_button = True, "Missed"
+
+    def answer(self, p: Any, rows: np.ndarray) -> Answer:
+        at, ends = (0, rows[0]), np.column_stack([end[0, rows] for end in p.interval(0.95)])
+        noise, doubt = p.aleatoric_var[at], p.epistemic_var[at]
+        digits = int(np.clip(np.log10((abs(p.mean[at]) + p.std[at]) / p.std[at]) + 3, 3, 9))
+        words = f"{p.mean[at]:.{digits}g} ± {rounded(p.std[at])} (std)"
+        return Answer(words, ends, noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
+
+    def scale(self, answers: Sequence[Answer], y: Any, target: int) -> tuple[tuple[float, float], float | None]:
+        truth = None if y is None else float(y[target])
+        ends = [*(end for answer in answers for end in answer.bars.ravel()), *([] if truth is None else [truth])]
+        margin = 0.1 * np.ptp(ends) or 1.0
+        return (min(ends) - margin, max(ends) + margin), truth
+
+    def truth(self, y: Any, target: int) -> str:
+        return f"{y[target]:.6g}"
+
+    def information(self, p: Any, target: int) -> np.ndarray:
+        return np.sqrt(p.epistemic_var[:, target])
+
+    def uncertainty(self, p: Any, target: int) -> np.ndarray:
+        return p.std[:, target]
+
+    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
+        return np.abs(p.cdf(y)[:, target] - 0.5) - 0.95 / 2

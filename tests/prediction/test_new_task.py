@@ -5,10 +5,12 @@ import subprocess
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
-from scipy.special import comb, expit
-from scipy.stats import binom
+from scipy.special import comb, expit, pdtr
+from scipy.stats import binom, norm, poisson
 
 import pfplab as pfp
 from pfplab.backend import Moments
@@ -16,6 +18,7 @@ from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.metrics.classes import as_labels
 from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.fields import Field
+from pfplab.prediction.real_values import RealHead, RealValues
 from pfplab.prediction.rows import Metric
 from pfplab.prediction.tasks import TASKS
 from tests.support import random_dense
@@ -95,3 +98,117 @@ def test_a_task_of_counts_predicts_trains_compares_and_exports(monkeypatch, tmp_
     for name in CountsHead.fields:
         assert_allclose(exported[name], getattr(passed, name), rtol=1e-2, atol=1e-4)
     assert "the expected number of successes" in (folder / "README.md").read_text()
+
+
+class LogRate(Reshaping):
+    """Makes each output the logarithm of a Poisson rate."""
+
+    def output_shape(self, shape):
+        return shape
+
+
+class PoissonCounts(RealValues):
+    _metrics: ClassVar = {name: RealValues._metrics[name] for name in ("nll", "rmse", "crps")} | {
+        "mae": Metric("Mean absolute error", lambda found, y: np.abs(found.mean - y).mean())
+    }
+    counts = np.arange(40)[:, None, None]
+
+    def _moments(self):
+        mean, var = self._predictive
+        rate = np.exp(mean + var / 2)
+        return rate, rate**2 * np.expm1(var), rate.mean(axis=0)
+
+    def _rates(self):
+        """Equally likely rates, as (points, batch, targets)."""
+        mean, var = self._predictive
+        z = norm.ppf(np.arange(0.5, 200) / 200) if var.any() else [0]
+        return np.concatenate([np.exp(mean + np.sqrt(var) * each) for each in z])
+
+    def _below(self):
+        return np.array([self.cdf(np.broadcast_to(count, self.mean.shape)) for count in self.counts])
+
+    def interval(self, level=0.95, *, noise=True):
+        tails = (1 - level) / 2, (1 + level) / 2
+        if not noise:
+            return tuple(np.quantile(self._rates(), tails, axis=0))
+        below = self._below()
+        return tuple((below < tail).sum(axis=0) for tail in tails)
+
+    def cdf(self, y):
+        return pdtr(self._targets(y), self._rates()).mean(axis=0)
+
+    def log_density(self, y):
+        return np.log(poisson.pmf(self._targets(y), self._rates()).mean(axis=0))
+
+    def crps(self, y):
+        return np.square(self._below() - (self.counts >= self._targets(y))).sum(axis=0)
+
+
+class PoissonHead(RealHead):
+    name, metric, marker, prediction = "poisson", "mae", (LogRate(),), PoissonCounts
+    fields: ClassVar = {"rate": Field("the mean count", attribute="mean")}
+
+    @classmethod
+    def find(cls, layers, shapes):
+        return cls(layers[:-1], shapes[-1]) if layers and isinstance(layers[-1], LogRate) else None
+
+    def export_fields(self, ops, outputs):
+        if isinstance(outputs, Moments):
+            return {"rate": ops.exp(outputs.mean + outputs.var / 2)}
+        return {"rate": ops.sum(ops.exp(outputs), (1,)) / outputs.shape[1]}
+
+    def loss(self, ops, outputs, y):
+        rate = (outputs.mean + (0 if outputs.var is None else outputs.var / 2)).exp()
+        return (rate - y * outputs.mean + (y + 1).lgamma()).sum(1).mean(), (rate - y).abs().mean().detach()
+
+    def fitted_and_observed(self, outputs, y):
+        return np.exp(outputs), y
+
+
+def test_a_task_of_real_values_predicts_imports_trains_compares_and_exports(monkeypatch, tmp_path):
+    monkeypatch.setitem(TASKS, "poisson", PoissonHead)
+    assert pfp.predict(pfp.Gaussian([[1.0]], [[0.5]]), task="poisson").mean == pytest.approx(np.exp(1.25))
+    module = torch.nn.Sequential(torch.nn.Dropout(0.2), torch.nn.Linear(3, 1))
+    assert type(pfp.from_torch(module, (3,), task="poisson", dropout=True).head) is PoissonHead
+    with pytest.raises(pfp.PfpError, match="noise is that of a regressor"):
+        pfp.from_torch(module, (3,), task="poisson", dropout=True, noise=0.1)
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(64, 3))
+    y = rng.poisson(np.exp(1 + 0.5 * x[:, 0]))
+    start = pfp.Network([random_dense(rng, 3, 1), LogRate()], (3,)).rescale(0.1)
+    trained = pfp.training.train(start, x, pd.Series(y, name="visits"), epochs=40, learning_rate=0.05, progress=False)
+    net, losses = trained.network, trained.history["nll"]
+    assert losses.iloc[-1] < 0.7 * losses.iloc[0]
+
+    out, z = pfp.propagate(net, x), np.linspace(-8, 8, 401)
+    exact = np.average(poisson.pmf(y[:, None], np.exp(out.mean + out.std * z)), axis=1, weights=np.exp(-z * z / 2))
+    passed = pfp.predict(out)
+    assert_allclose(passed.mean, np.exp(out.mean + out.var / 2), rtol=1e-6)
+    for found in (pfp.compile(net).predict(x), pfp.predict(pfp.hybrid(net, x, 0, first="sample", n=2))):
+        assert (type(found), found.target_names) == (PoissonCounts, ("visits",))
+        assert_allclose(found.mean, passed.mean, rtol=1e-4)
+
+    comparison = pfp.compare(net, x, y, n=256, latency=False, progress=False)
+    assert comparison.verdict.trusted
+    assert comparison.table.loc["nll", "PFP"] == pytest.approx(-np.log(exact).mean(), rel=1e-3)
+    assert "Mean absolute error" in str(comparison)
+    assert "95% interval" not in str(comparison)
+    with pytest.raises(pfp.PfpError, match="task is 'poisson'"):
+        pfp.worth(out, pfp.sample(net, x, n=8))
+
+    folder = pfp.export(net, tmp_path / "poisson", strategy="pass")
+    subprocess.run("make -s selftest && ./selftest", shell=True, cwd=folder, check=True)
+    assert "and the prediction: rate." in (folder / "README.md").read_text()
+
+
+def test_an_incomplete_task_fails_at_once(monkeypatch):
+    class Incomplete(RealValues):
+        _moments = PoissonCounts._moments
+
+    monkeypatch.setitem(TASKS, "poisson", PoissonHead)
+    monkeypatch.setattr(PoissonHead, "prediction", Incomplete)
+    rng = np.random.default_rng(0)
+    net = pfp.Network([random_dense(rng, 3, 4), pfp.layers.ReLU(), random_dense(rng, 4, 1), LogRate()], (3,))
+    with pytest.raises(TypeError, match=r"abstract.*interval"):
+        pfp.compile(net)

@@ -1,5 +1,7 @@
 """What is known to hold no logits gets no softmax."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -62,3 +64,22 @@ def test_positive_outputs_are_logits_after_a_relu_or_before_a_softmax():
     for each in (net, net.body):
         np.testing.assert_allclose(pfp.predict(pfp.sample(each, X, n=4)).probs, softmax(evidence, -1).mean(axis=0))
     assert ending_in(layers.ReLU()).head.name == "classes"
+
+
+def test_replacing_moments_keeps_the_task_and_the_names():
+    labels = ending_in(layers.BernoulliHead()).with_names(classes=["a", "b"])
+    found = pfp.predict(dataclasses.replace(pfp.propagate(labels, X), cov=None))
+    assert (type(found), found.class_names) == (pfp.LabelPrediction, ("a", "b"))
+    for last, message in (
+        (layers.ValuesHead(), "no logits"),
+        (layers.Softmax(), "lost their logits"),
+        (layers.GaussianHead(0.0), "lost their noise"),
+    ):
+        with pytest.raises(pfp.PfpError, match=message):
+            pfp.predict(dataclasses.replace(pfp.propagate(ending_in(last), X), cov=None))
+
+
+def test_a_closed_form_reports_the_shape_of_the_result_and_not_of_its_draws():
+    column = pfp.compile(ending_in(), strategy="draws", n=8)(X)[:, :1]
+    with pytest.raises(pfp.PfpError, match=r"the shape is \(5, 1\)"):
+        pfp.predict(column, link="pairwise")

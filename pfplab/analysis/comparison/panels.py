@@ -13,11 +13,11 @@ from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.measure import TRUSTED
 from pfplab.names import Names
 from pfplab.plots.theme import PFP, SAMPLING, SERIES_COLORS, legend
-from pfplab.prediction import RegressionPrediction
-from pfplab.prediction.predicting import head_to_predict
+from pfplab.prediction.dispatch import head_to_predict
+from pfplab.prediction.real_values import RealValues
 
 Evaluations = Mapping[str, Evaluation]
-Predictions = Mapping[str, RegressionPrediction]
+Predictions = Mapping[str, RealValues]
 
 
 def draw(chosen: list[Callable[[Axes], None]], ax: Axes | None) -> Any:
@@ -50,10 +50,10 @@ def logits(name: str, results: Evaluations, index: int, ax: Axes) -> None:
             f"but is {index}. Compare a later example on its own."
         )
     logits, names, draws = results[PFP].logits, results[PFP].prediction.class_names, draws[:, index]
-    head, draws = head_to_predict(logits), draws.reshape(len(draws), -1)
-    shown = names and head.view.of_outputs(names, draws.shape[1])
-    plots.logits(logits.mean[index].ravel(), logits.var[index].ravel(), draws, ax=ax, classes=shown)
-    ax.set_ylabel(head.view.row_title)
+    view = head_to_predict(logits).view
+    shown = names and view.of_outputs(names, draws.shape[1])
+    plots.logits(logits.mean[index], logits.var[index], draws, ax=ax, classes=shown)
+    ax.set_ylabel(view.row_title)
     ax.set_title(f"Logits of {name} example {index}", parse_math=False)
 
 
@@ -78,7 +78,7 @@ def _nats(data_sets: Mapping[str, Evaluations]) -> dict[str, dict[str, np.ndarra
 
 def fit(
     name: str,
-    prediction: RegressionPrediction,
+    prediction: RealValues,
     x: np.ndarray,
     y: Any,
     target: int,

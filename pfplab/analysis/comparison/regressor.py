@@ -15,7 +15,7 @@ from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_far_intervals
 from pfplab.metrics.arguments import as_target
 from pfplab.names import Names
-from pfplab.prediction import RegressionPrediction
+from pfplab.prediction.real_values import RealValues
 from pfplab.prediction.rows import Metric
 from pfplab.results.lazy import Axes
 from pfplab.results.timing import Timing
@@ -32,7 +32,7 @@ _ROWS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class RegressionComparison(SideBySide[RegressionPrediction]):
+class RegressionComparison(SideBySide[RealValues]):
     """The result of `compare` for a regressor. `familiar` and `unfamiliar` map each method to its prediction.
 
     Attributes
@@ -51,8 +51,8 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
 
     def __init__(
         self,
-        familiar: dict[str, RegressionPrediction],
-        unfamiliar: dict[str, RegressionPrediction],
+        familiar: dict[str, RealValues],
+        unfamiliar: dict[str, RealValues],
         x: np.ndarray,
         y: np.ndarray | None,
         latency: dict[str, Timing],
@@ -101,11 +101,11 @@ class RegressionComparison(SideBySide[RegressionPrediction]):
             scores["epistemic_ratio"] = math.sqrt(np.median(ratio))
         return scores
 
-    def _evidence_on(self, results: list[RegressionPrediction]) -> list[Evidence]:
+    def _evidence_on(self, results: list[RealValues]) -> list[Evidence]:
         sets = zip(super()._evidence_on(results), results, self._of(SAMPLING), strict=True)
         return [replace(found, far_intervals=count_far_intervals(a, b, self.n)) for found, a, b in sets]
 
-    def _by_example(self, passed: RegressionPrediction, sampled: RegressionPrediction) -> dict[str, np.ndarray]:
+    def _by_example(self, passed: RealValues, sampled: RealValues) -> dict[str, np.ndarray]:
         ours, theirs = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var)
         distances = np.hypot(passed.mean - sampled.mean, ours - theirs) / sampled.std
         columns = {"distance": distances, "mean_pfp": passed.mean, "mean_sampling": sampled.mean}

@@ -82,5 +82,4 @@ def paired_intervals(
 
 
 def _uncertainty(result: Evaluation, name: str) -> np.ndarray:
-    variances = result.logits.var.reshape(len(result), -1)
-    return variances.mean(axis=1) if name == "logit_variance" else result.prediction._total(name)
+    return result.logits.var.mean(axis=1) if name == "logit_variance" else getattr(result.prediction, name)

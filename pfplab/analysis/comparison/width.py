@@ -12,7 +12,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch, Evaluation, prediction_of
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward
-from pfplab.prediction import RegressionPrediction, predict
+from pfplab.prediction import predict
 
 _MOST_EXAMPLES = 256
 # The average of fewer draws may predict badly by its own noise.
@@ -31,13 +31,12 @@ class Width(NamedTuple):
     caveat: str = ""
 
 
-def judge_width(net: Network, sampled: Evaluation | RegressionPrediction, x: Batch, y: np.ndarray, n: int) -> Width:
+def judge_width(net: Network, sampled: Any, x: Batch, y: np.ndarray, n: int) -> Width:
     """Whether the `sampled` average of `n` draws fits `y` far worse than the mean network does."""
     if n < _FEWEST_DRAWS or (isinstance(x, Gaussian) and x.var.any()):  # an input's noise is no fault of the posterior
         return Width()
     rows = slice(None, None, math.ceil(len(y) / _MOST_EXAMPLES))
-    mean = predict(_mean_network(net, mean_of(x)[rows]))._for_comparing()
-    drawn, y = prediction_of(sampled)[rows], y[rows]
+    mean, drawn, y = predict(_mean_network(net, mean_of(x)[rows])), prediction_of(sampled)[rows], y[rows]
     has_dropout = any(isinstance(layer, Dropout) and layer.p for _, layer in net.walk())
     remedy = (
         "Narrow it with net.rescale, or fit it anew; for a Laplace fit, with a higher prior_precision or on the last "

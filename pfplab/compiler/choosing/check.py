@@ -25,6 +25,7 @@ from pfplab.network.memory import digest
 from pfplab.network.randomness import has_dropout
 from pfplab.network.synthetic import EXTREME_KINDS, synthetic_inputs
 from pfplab.network.tasks import giving_logits
+from pfplab.prediction import predict
 from pfplab.propagation import head_of_pass, propagate
 from pfplab.results.progress import busy
 from pfplab.strategies.exact import is_exact
@@ -76,6 +77,7 @@ def with_default_fit(net: Network) -> Network:
 
 
 def _check(net: Network) -> PassCheck:
+    predict(net.head.draws(np.empty((1, 0, *net.body.output_shape))))  # a fault of the task's code must not be hidden
     try:
         with np.errstate(all="ignore"):
             return _measure(net)

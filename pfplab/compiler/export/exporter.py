@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import NumpyBackend
 from pfplab.checks import as_flag
 from pfplab.compiler.boards import cpu_for
 from pfplab.compiler.choosing.choice import choose
@@ -113,8 +112,7 @@ def export(
 def _noise(net: Network, count: int) -> np.ndarray:
     noise = np.random.default_rng(0).random((count, *net.input_shape), np.float32)
     if net.head.is_continuous and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
-        ops = NumpyBackend()
-        return (ops.align(first.mean, noise) + ops.align(first.std, noise) * noise).astype(np.float32)
+        return first._undo(noise).astype(np.float32)
     return noise
 
 

@@ -12,6 +12,7 @@ from pfplab.compiler.plan.program import Program, assemble
 from pfplab.compiler.runtime.scratch import object_file
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.tracer import Tracer
+from pfplab.layers import Sigmoid
 from pfplab.network import Network
 from pfplab.prediction.drawn import drawn_moments
 from pfplab.prediction.head import Head, TaskHead
@@ -37,12 +38,12 @@ def lower_units(net: Network, covariance: str, options: Options, draws: FixedDra
 def _of_pass(net: Network, covariance: str, options: Options) -> dict[str, Unit]:
     """The prediction reads the moments, unless those are of an activation: then it starts from the input again."""
     head, body = head_of_pass(net, covariance), net.body
-    finish = (lambda ops, x: named_moments(ops, head.moments(ops, x))) if head.exported_activation else None
+    finish = (lambda ops, x: named_moments(ops, head.moments(ops, x))) if _ends_in_sigmoid(head) else None
     units = {"pass": Unit(*lower_moments(body, covariance, options, finish=finish))}
-    if not (isinstance(head, TaskHead) and head.exports_pass):
+    if not isinstance(head, TaskHead) or head.shape[0] > head.most_compiled:
         return units
     predict = as_last_step(head.export_fields)
-    if head.exported_activation:
+    if _ends_in_sigmoid(head):
         return units | {"predict": Unit(*lower_moments(body, covariance, options, finish=predict))}
     ops = Tracer()
     moments = [ops.input(*port) for port in units["pass"].program.outputs.items()]
@@ -53,7 +54,7 @@ def _of_draws(head: Head, draws: FixedDraws, options: Options) -> dict[str, Unit
     """The prediction reads the draws themselves, which "pass" gives as one more output."""
 
     def finish(ops: Tracer, values: Node) -> dict[str, Node]:
-        shown = head.activation.forward(ops, values) if head.exported_activation else values
+        shown = head.activation.forward(ops, values) if _ends_in_sigmoid(head) else values
         moments = named_moments(ops, drawn_moments(ops, shown, with_covariance=len(values.shape) == 3))
         return moments | ({EACH_DRAW: values} if head.name else {})
 
@@ -67,7 +68,7 @@ def _of_draws(head: Head, draws: FixedDraws, options: Options) -> dict[str, Unit
 
 def exported_layers(net: Network) -> Network:
     """The part of `net` whose moments an export gives: its body, and a final Sigmoid."""
-    return net if net.head.exported_activation else net.body
+    return net if _ends_in_sigmoid(net.head) else net.body
 
 
 def object_code(name: str, program: Program) -> bytes:
@@ -75,3 +76,7 @@ def object_code(name: str, program: Program) -> bytes:
     from pfplab.compiler.codegen.build import build
 
     return object_file(build(program, prefix=f"pfp_{name}"))
+
+
+def _ends_in_sigmoid(head: Head) -> bool:
+    return isinstance(head.activation, Sigmoid)

@@ -47,6 +47,10 @@ class Normalize(Layer):
     def structure(self, shape: Shape) -> Structure:
         return Gain(lambda ops, x: self._scale(ops, x.mean), noisy=False)
 
+    def _undo(self, x: Any) -> Any:
+        """The NumPy batch that it turns into `x`."""
+        return (self.mean + self.std * x.swapaxes(1, -1)).swapaxes(1, -1)
+
     def _scale(self, ops: Backend, x: Tensor) -> Tensor:
         return 1 / ops.align(ops.constant(self.std), x)
 

@@ -2,7 +2,9 @@
 
 from pfplab.checks import Shape
 from pfplab.layers import Layer
+from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.head import Head, TaskHead
+from pfplab.prediction.real_values import RealHead
 from pfplab.prediction.tasks.classes import ClassesHead
 from pfplab.prediction.tasks.labels import BinaryHead, LabelsHead
 from pfplab.prediction.tasks.regression import RegressionHead
@@ -16,4 +18,7 @@ TASKS: dict[str, type[TaskHead]] = {
 def head_for(layers: tuple[Layer, ...], shapes: list[Shape]) -> Head:
     """The head that a network's layers imply, given the shape before each and after the last."""
     found = (task.find(layers, shapes) for task in reversed(TASKS.values()))
-    return next(filter(None, found), None) or Head(layers, shapes[-1])
+    head = next(filter(None, found), None) or Head(layers, shapes[-1])
+    if isinstance(head, TaskHead) and not isinstance(head, DecisionHead | RealHead):
+        raise TypeError(f"{type(head).__name__} must subclass DecisionHead, for probabilities, or RealHead.")
+    return head

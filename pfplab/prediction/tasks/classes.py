@@ -53,11 +53,12 @@ class ClassesHead(DecisionHead):
     def is_stated(self) -> bool:
         return self.activation is not None
 
-    @property
-    def exported_activation(self) -> None:
-        """An export gives the moments of the logits, since it has the probabilities in its prediction."""
-
     def decisions(self, ops: Backend, outputs: Moments) -> Moments:
+        if outputs.mean.shape[-1] < 2:
+            raise InputError(
+                f"A prediction needs a logit for each of at least 2 classes, but the shape is {outputs.mean.shape}. "
+                "For one logit, pass task='binary'. For a regressor, pass its result as it is, or give noise."
+            )
         return outputs
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
@@ -69,20 +70,20 @@ class ClassesHead(DecisionHead):
             offsets = softmax_offsets(ops, outputs)
         return softmax_moments(ops, outputs.mean, offsets, axis=1)
 
-    def activate(self, values: np.ndarray) -> np.ndarray:
+    def _activate(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", under="ignore"):
             return softmax(values, axis=-1)
 
-    def keeps_task(self, values: np.ndarray) -> bool:
+    def _keeps_task(self, values: np.ndarray) -> bool:
         return False
 
-    def before_activation(self, result: Any) -> Any:
-        if (logits := result._paired) is None:
+    def _before_activation(self, result: Any) -> Any:
+        if (logits := result._logits) is None:
             return result
         if isinstance(result, Gaussian):  # moments that were never read are as they were made
             is_whole = "mean" not in vars(result) or (result.shape and np.allclose(result.mean.sum(axis=-1), 1))
         else:
-            is_whole = result.ndim and np.allclose(result, self.activate(logits))
+            is_whole = result.ndim and np.allclose(result, self._activate(logits))
         if not is_whole:
             raise InputError(
                 "These probabilities come from a network that ends in Softmax, but have been edited or have lost "
@@ -92,16 +93,11 @@ class ClassesHead(DecisionHead):
 
     def logits(self, result: Any) -> Gaussian | np.ndarray:
         logits = super().logits(result)
-        if logits.shape[-1] < 2:
-            raise InputError(
-                f"A prediction needs a logit for each of at least 2 classes, but the shape is {logits.shape}. "
-                "For one logit, pass task='binary'. For a regressor, pass its result as it is, or give noise."
-            )
-        are_known = hasattr(result, "_stacked") or getattr(result, "_paired", None) is not None
-        return logits if are_known else _unless_probabilities(logits)
+        are_known = hasattr(result, "_stacked") or getattr(result, "_logits", None) is not None
+        return logits if are_known or logits.shape[-1] < 2 else _unless_probabilities(logits)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        values = as_array(self.class_numbers(y), "The array of labels")
+        values = as_array(self._class_numbers(y), "The array of labels")
         if values.shape == (examples, *self.shape) and not np.isin(values, (0, 1)).all():
             raise InputError(f"The network counts as a classifier, but y has a number for each output. {TO_REGRESSION}")
         if values.shape == (examples, *self.shape) and (values.sum(axis=1) != 1).any():

@@ -53,12 +53,12 @@ class LabelPrediction(Probabilities):
     @classmethod
     def of(cls, decisions: Prediction, labels: int) -> "LabelPrediction":
         """The inverse of `decisions`, for so many `labels`."""
-        return cls._of(*(field.reshape(-1, labels, *field.shape[1:]) for field in decisions._fields))
+        return cls._of(*(each.reshape(-1, labels, *each.shape[1:]) for each in decisions._by_decision))
 
     @property
     def decisions(self) -> Prediction:
         """A prediction of two classes, absent and present, with a row for each label of each example."""
-        return Prediction(*(field.reshape(-1, *field.shape[2:]) for field in self._fields))
+        return Prediction(*(each.reshape(-1, *each.shape[2:]) for each in self._by_decision))
 
     @property
     def probs(self) -> np.ndarray:
@@ -87,13 +87,13 @@ class LabelPrediction(Probabilities):
         return self.label_information.sum(axis=1)
 
     @property
-    def _fields(self) -> tuple[np.ndarray, ...]:
+    def _by_decision(self) -> tuple[np.ndarray, ...]:
         log_probs = log_expit(self.log_odds[:, :, None] * [-1, 1])
         return log_probs, self.label_entropy, self.label_aleatoric, self.label_information
 
     @classmethod
-    def _of(cls, *fields: np.ndarray) -> Self:
-        return cls(fields[0][:, :, 1] - fields[0][:, :, 0], *fields[1:])
+    def _of(cls, *arrays: np.ndarray) -> Self:
+        return cls(arrays[0][:, :, 1] - arrays[0][:, :, 0], *arrays[1:])
 
     def _decision_labels(self, y: Any) -> np.ndarray:
         """`y` as the class of each of the `decisions`, for `pfplab.metrics`."""
@@ -105,9 +105,6 @@ class LabelPrediction(Probabilities):
 
     def _annotate(self, ax: "Axes", index: int) -> None:
         ax.set(xlabel="Label", title=f"Example {index}: mutual information {self.mutual_information[index]:.2g} nats")
-
-    def __len__(self) -> int:
-        return len(self.log_odds)
 
     def __repr__(self) -> str:
         return f"LabelPrediction(examples={len(self)}, labels={self.log_odds.shape[1]})"
@@ -141,10 +138,11 @@ class LabelsView(BinaryView):
 class LabelsHead(DecisionHead):
     """Each label is a decision between absent and present. After a final Sigmoid, results are probabilities."""
 
-    name, noun, has_columns, marker = "multilabel", "labels", True, (BernoulliHead(),)
+    name, _noun, has_columns, marker = "multilabel", "labels", True, (BernoulliHead(),)
     prediction: ClassVar[Any] = LabelPrediction._of
     view: ClassVar[type[View]] = LabelsView
     most_compiled = 256  # each label takes about 20 kB of the workspace
+    loss_covariance, _activate = "diagonal", staticmethod(expit)
     _exported_prediction = "each label's probability, and the uncertainties summed over the labels"
 
     @classmethod
@@ -160,7 +158,7 @@ class LabelsHead(DecisionHead):
         # An identity takes its place, so that each mode keeps as much covariance as it would with the Sigmoid.
         return kind((*layers[:at], Reshape(shapes[at]), *layers[at + 1 :]), shape, activation=last)
 
-    def for_result(self, shape: Shape) -> Head:
+    def _for_result(self, shape: Shape) -> Head:
         """One column of several labels is binary, and several binary columns are labels."""
         if (is_one := shape[-1:] == (1,)) == (self.shape == (1,)):
             return self
@@ -171,18 +169,15 @@ class LabelsHead(DecisionHead):
         pair = ops.constant(np.arange(2))
         return Moments(outputs.mean[..., None] * pair, None if outputs.var is None else outputs.var[..., None] * pair)
 
-    def activate(self, values: np.ndarray) -> np.ndarray:
-        return expit(values)
-
-    def keeps_task(self, values: np.ndarray) -> bool:
+    def _keeps_task(self, values: np.ndarray) -> bool:
         """What arithmetic has made of probabilities may be something else, such as their logarithms."""
         return self.activation is None or bool(((values >= 0) & (values <= 1)).all())
 
-    def before_activation(self, result: Any) -> Any:
-        logits = result._paired
+    def _before_activation(self, result: Any) -> Any:
+        logits = result._logits
         if isinstance(result, Gaussian) or (logits is not None and np.array_equal(result, expit(logits))):
             return logits
-        if not self.keeps_task(probs := np.asarray(result)):
+        if not self._keeps_task(probs := np.asarray(result)):
             raise InputError("These draws come from a network that ends in Sigmoid, but no longer lie between 0 and 1.")
         limits = np.finfo(probs.dtype)
         return logit(probs.clip(limits.tiny, 1 - limits.epsneg))
@@ -198,7 +193,7 @@ class LabelsHead(DecisionHead):
         return f"{moments}, {self._exported_prediction}."
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
-        y = self.class_numbers(y)
+        y = self._class_numbers(y)
         if np.size(y) == examples:  # the number of each example's only label
             return np.eye(self.shape[0], dtype=np.intp)[as_labels(y, examples, self.shape[0], TO_REGRESSION)]
         return _as_label_sets(y, (examples, *self.shape), TO_REGRESSION)
@@ -213,15 +208,11 @@ class LabelsHead(DecisionHead):
             points = points + ops.sqrt(outputs.var)[:, :, None] * ops.constant(sobol_points(1).T)
         return torch.nn.functional.softplus(points).mean(2).sum(1).mean(), (against < 0).double().mean()
 
-    @property
-    def loss_covariance(self) -> str:
-        return "diagonal"
-
 
 class BinaryHead(LabelsHead):
     """One logit, of class 1 against class 0. Its prediction is that of two classes."""
 
-    name, has_columns, prediction, view = "binary", False, Prediction, BinaryView
+    name, has_columns, name_count, prediction, view = "binary", False, 2, Prediction, BinaryView
     export_fields = DecisionHead.export_fields
     _exported_prediction = "the probabilities of class 0 and of class 1, and their uncertainties"
 

@@ -1,7 +1,7 @@
 """The task "regression": real targets with Gaussian noise."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,59 +9,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
-from pfplab.backend.points import POINTS
 from pfplab.checks import Shape, as_array
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Layer, Sigmoid
 from pfplab.layers.links import GRID, WEIGHTS, Link, apply_link, mean_variance
-from pfplab.metrics.arguments import as_targets
 from pfplab.prediction.drawn import drawn_moments
 from pfplab.prediction.fields import ROUNDING, TOLERANCE, Field, largest
-from pfplab.prediction.head import Head, TaskHead
-from pfplab.prediction.outputs import HeadDraws, HeadGaussian, head_of, in_float64, names_of, task_of
-from pfplab.prediction.predictive import Predictive
-from pfplab.prediction.targets import RegressionPrediction
-from pfplab.prediction.view import View
-from pfplab.results.answers import Answer, Titles, rounded
+from pfplab.prediction.head import Head
+from pfplab.prediction.normal_mixture import RegressionPrediction
+from pfplab.prediction.outputs import HeadDraws, HeadGaussian, head_of, in_float64, task_of
+from pfplab.prediction.real_values import RealHead
 
 # Far out on the grid, the precision of a noise could overflow float32.
 _LARGEST_EXPONENT = 60.0
-# What the result of a pass keeps of each entry's noise, under the names that `Predictive` has for it.
+# What the result of a pass keeps of each entry's noise, in the order of `RegressionPrediction`.
 _NOISE = np.dtype([("s_mean", float), ("s_var", float), ("cov", float), ("target", np.intp)])
-
-
-class RegressionView(View):
-    """One target at a time, since each has its own units."""
-
-    titles = Titles("Value without noise", "Target", "95% interval", "Target", "Variance", "Aleatoric² + epistemic²")
-    quantity, wrong, things = "Epistemic deviation", "outside the 95% interval", "targets"
-    is_one_at_a_time, wrong_button = True, "Missed"
-
-    def answer(self, p: Any, rows: np.ndarray) -> Answer:
-        at, ends = (0, rows[0]), np.column_stack([end[0, rows] for end in p.interval(0.95)])
-        noise, doubt = p.aleatoric_var[at], p.epistemic_var[at]
-        digits = int(np.clip(np.log10((abs(p.mean[at]) + p.std[at]) / p.std[at]) + 3, 3, 9))
-        words = f"{p.mean[at]:.{digits}g} ± {rounded(p.std[at])} (std)"
-        return Answer(words, ends, noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
-
-    def scale(self, answers: Sequence[Answer], y: Any, target: int) -> tuple[tuple[float, float], float | None]:
-        truth = None if y is None else float(y[target])
-        ends = [*(end for answer in answers for end in answer.bars.ravel()), *([] if truth is None else [truth])]
-        margin = 0.1 * np.ptp(ends) or 1.0
-        return (min(ends) - margin, max(ends) + margin), truth
-
-    def truth(self, y: Any, target: int) -> str:
-        return f"{y[target]:.6g}"
-
-    def information(self, p: Any, target: int) -> np.ndarray:
-        return np.sqrt(p.epistemic_var[:, target])
-
-    def uncertainty(self, p: Any, target: int) -> np.ndarray:
-        return p.std[:, target]
-
-    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
-        return np.abs(p.cdf(y)[:, target] - 0.5) - 0.95 / 2
 
 
 def _variance_tolerance(found: RegressionPrediction, var: np.ndarray) -> np.ndarray:
@@ -69,13 +32,13 @@ def _variance_tolerance(found: RegressionPrediction, var: np.ndarray) -> np.ndar
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionHead(TaskHead):
+class RegressionHead(RealHead):
     """The network's last `layer` holds the targets' units and any constant noise.
 
     Results are the noise-free targets, in float64 since their offset may dwarf their spread. They keep their noise.
     """
 
-    name, metric, is_continuous, has_columns, view = "regression", "rmse", True, True, RegressionView
+    name, metric, prediction = "regression", "rmse", RegressionPrediction
     fields: ClassVar = {
         "target": Field(
             "the mean of each target, in its own units",
@@ -92,10 +55,6 @@ class RegressionHead(TaskHead):
     def find(cls, layers: tuple[Layer, ...], shapes: list[Shape]) -> Head | None:
         return cls(layers[:-1], shapes[-1], layers[-1]) if layers and isinstance(layers[-1], GaussianHead) else None
 
-    @property
-    def name_count(self) -> int:
-        return self.shape[0]
-
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
         (k,), std, var, cov = self.shape, ops.constant(self._std), outputs.var, outputs.cov
         return Moments(
@@ -111,41 +70,14 @@ class RegressionHead(TaskHead):
         if self.layer.log_var is None:
             noise["s_var"] = var[:, k:]
             noise["cov"] = 0 if cov is None else np.einsum("bii->bi", cov[:, :k, k:]) * self._std
-        return HeadGaussian(self._carried, self.names, noise, **vars(self.moments(NumpyBackend(), outputs)))
+        return HeadGaussian(self._carried, self.names, None, noise, **vars(self.moments(NumpyBackend(), outputs)))
 
     def draws(self, values: np.ndarray) -> np.ndarray:
-        """They are paired with the logarithm of their noise variance."""
+        """They keep the logarithm of their noise variance."""
         ops, values = NumpyBackend(), np.asarray(values, np.float64)
         targets = self.moments(ops, Moments(values)).mean
         log_var = apply_link(ops, self._link, self._noise_output(values))
-        return HeadDraws.of(targets, self._carried, self.names, np.broadcast_to(log_var, targets.shape))
-
-    def predict(self, result: Any, points: int, link: str, noise: Any) -> RegressionPrediction:
-        """With `noise`, the result is that of a network without `GaussianHead`, or draws that have lost their own."""
-        if (points, link) != (POINTS, "sobol"):
-            raise InputError("points and link are for classifiers. Leave them out for a regressor.")
-        source = getattr(result, "_stacked", result)  # the components of a Mixture
-        _check_noise(source, is_given=noise is not None)
-        if isinstance(source, Gaussian):
-            is_mixture = source is not result
-            source = source[None] if len(source.shape) == 1 else source
-            mean, var = as_array(source.mean, "The mean"), as_array(source.var, "The variance")
-            shape = (result._n, *result.shape) if is_mixture else (1, *mean.shape)
-        else:
-            mean, var = as_array(source, "The array of draws"), np.zeros(())
-            shape = mean.shape
-        if len(shape) != 3 or not shape[0]:
-            raise InputError(
-                "A regressor's Gaussian has shape (batch, targets) and its draws (n, batch, targets), "
-                f"but this has shape {mean.shape}. Select with slices, which keep their axis."
-            )
-        kept = source._paired if noise is None else 2 * np.log(_as_noise(noise, shape[1:]))
-        is_of_pass = kept.dtype == _NOISE  # anything else is a log variance
-        *of_noise, target = [kept[name] for name in kept.dtype.names] if is_of_pass else [kept, 0, 0, 0]
-        fields = *(np.array(each, np.float64) for each in (mean, var, *of_noise)), target
-        arrays = (np.broadcast_to(each, mean.shape).reshape(shape) for each in fields)
-        predictive = Predictive(*arrays, link=self._link if is_of_pass else ())
-        return RegressionPrediction(predictive, names_of(source, shape[2]))
+        return HeadDraws.of(targets, self._carried, self.names, noise=np.broadcast_to(log_var, targets.shape))
 
     def export_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
         link, squares = self.layer.link, ops.constant(self._std**2)
@@ -180,9 +112,6 @@ class RegressionHead(TaskHead):
             "The regressor has no noise, so its intervals, NLL and CRPS cover the model's uncertainty alone. "
             "Import it with noise=, the standard deviation of the targets about the model."
         ] * self.layer.lacks_noise
-
-    def targets(self, y: Any, examples: int) -> np.ndarray:
-        return as_targets(y, (examples, *self.shape), self.names)
 
     def loss(self, ops: Backend, outputs: Moments, y: Tensor) -> tuple[Tensor, Tensor]:
         """The NLL, summed over the targets, and the squared error, both in the targets' units.
@@ -231,6 +160,14 @@ class RegressionHead(TaskHead):
         error = squared_errors()
         return self.layer.with_fields({"log_var": np.log(np.where(np.isfinite(error) & (error > 0), error, 1))})
 
+    def _noise_of(self, result: Any, noise: Any, targets: int) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+        """With `noise`, the result is that of a network without `GaussianHead`, or draws that have lost their own."""
+        _check_noise(result, is_given=noise is not None)
+        kept = result._noise if noise is None else 2 * np.log(_as_noise(noise, targets))
+        if kept.dtype == _NOISE:
+            return tuple(kept[name].copy() for name in kept.dtype.names), {"link": self._link}
+        return (np.array(kept, np.float64), np.zeros(()), np.zeros(()), np.zeros((), np.intp)), {}
+
     @cached_property
     def _std(self) -> np.ndarray:
         return self.layer.std.astype(np.float64)
@@ -249,21 +186,21 @@ def _check_noise(result: Any, is_given: bool) -> None:
     """Refuse a noise for a result that has its own or has another task, and the lack of one for any other."""
     if not task_of(result):
         return
-    head, kept = head_of(result), result._paired
-    has_lost_noise = head.is_continuous and (kept is None or kept.shape != result.shape)
+    head, kept = head_of(result), result._noise
+    has_lost_noise = isinstance(head, RegressionHead) and (kept is None or kept.shape != result.shape)
     if is_given and not (has_lost_noise or isinstance(head.activation, Sigmoid)):  # that gives targets in (0, 1)
         raise InputError(
             "noise is for a bare network, but this one ends in GaussianHead, Softmax or the like. Leave noise out."
         )
     if has_lost_noise and not is_given:
         raise InputError(
-            "These draws come from a regressor, but have lost their noise by being copied or changed. "
+            "These values come from a regressor, but have lost their noise by being copied or changed. "
             "Predict from the result as it is or from a selection of it, or state a constant noise with noise=."
         )
 
 
-def _as_noise(noise: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _as_noise(noise: Any, targets: int) -> np.ndarray:
     noise = as_array(noise, "noise").astype(np.float64)
-    if noise.shape not in ((), (1,), shape[1:]) or (noise <= 0).any():
-        raise InputError(f"noise must be a positive standard deviation, or one for each of the {shape[1]} targets.")
+    if noise.shape not in ((), (1,), (targets,)) or (noise <= 0).any():
+        raise InputError(f"noise must be a positive standard deviation, or one for each of the {targets} targets.")
     return noise

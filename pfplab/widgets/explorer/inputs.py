@@ -179,8 +179,7 @@ class Inputs:
         """Random inputs, on the scale that a first `Normalize` expects."""
         x = np.random.default_rng(self.seed).standard_normal((_STAND_INS, *self.shape))
         if isinstance(first := self.net.layers[0], Normalize):
-            mean, std = (np.reshape(each, (-1, *[1] * (len(self.shape) - 1))) for each in (first.mean, first.std))
-            x = mean + std * x
+            x = first._undo(x)
         return ExampleSet("Random stand-in", x)
 
 

@@ -1,39 +1,36 @@
-"""The prediction of real targets: a distribution for each."""
+"""What the tasks that predict real values share: a distribution for each example and target."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from pfplab import metrics
+from pfplab.backend.points import POINTS
+from pfplab.checks import as_array
+from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import as_level, as_targets
+from pfplab.metrics.arguments import as_targets
 from pfplab.names import Names
-from pfplab.prediction.predictive import Normals, Predictive
+from pfplab.prediction.head import TaskHead
+from pfplab.prediction.outputs import names_of
 from pfplab.prediction.rows import Metric, Rows
+from pfplab.prediction.view import RegressionView
 from pfplab.results.lazy import Axes, pd
 
 _MOST_WIDTHS = 100
 
 
-class RegressionPrediction(Rows):
-    """The distribution of a regressor's targets, in their units. `pfplab.predict` makes one.
+class RealValues(Rows):
+    """A mixture of n equally likely components. Scores, plots and the verdict need only its abstract methods.
 
-    Intervals and scores use the whole distribution of each target, which need not be normal. Indexing selects examples.
-
-    Attributes
-    ----------
-    mean : ndarray of shape (batch, targets)
-    epistemic_var : ndarray of shape (batch, targets)
-        The variance of the noise-free value: what the model does not know.
-    aleatoric_var : ndarray of shape (batch, targets)
-        The mean variance of the noise in the data.
-    target_names : tuple of str or None
-        Those of the network. The columns of a data frame `y` are matched to them.
+    `predictive` holds arrays of shape (n, batch, targets), first the mean and the variance of the network's result.
+    A pass has n = 1, and draws have no variance.
     """
 
-    target_names: Names | None = None
+    _axis = 1
     _table_options: ClassVar = {"float_format": "{:.5g}".format}
     _metrics: ClassVar = {
         "nll": Metric("NLL (nats)", metrics.nll, brief=True),
@@ -45,13 +42,12 @@ class RegressionPrediction(Rows):
         ),
     }
 
-    def __init__(self, predictive: Predictive, target_names: Names | None = None) -> None:
-        self._predictive = p = predictive
-        self.target_names = target_names
+    def __init__(self, predictive: Iterable[np.ndarray], target_names: Names | None = None) -> None:
+        self._predictive, self.target_names = tuple(predictive), target_names
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            self.mean = p.f_mean.mean(axis=0)
-            self.epistemic_var = p.f_var.mean(axis=0) + p.f_mean.var(axis=0)
-            self.aleatoric_var = p.noise_variance()
+            self._means, variances, self.aleatoric_var = self._moments()
+            self.mean, self._own_var = self._means.mean(axis=0), variances.mean(axis=0)
+            self.epistemic_var = self._own_var + self._means.var(axis=0)
             wrong = ~np.isfinite(self.mean + self.var).all(axis=1)
         if wrong.any():
             raise InputError(
@@ -68,26 +64,28 @@ class RegressionPrediction(Rows):
     def std(self) -> np.ndarray:
         return np.sqrt(self.var)
 
+    @abstractmethod
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each component's mean and variance of the noise-free value, and the noise variance as (batch, targets)."""
+
+    @abstractmethod
     def interval(self, level: float = 0.95, *, noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds the target with probability `level`.
 
         With ``noise=False`` it holds the noise-free value, so it shows the epistemic uncertainty alone.
         """
-        p = self._predictive if noise else self._predictive.without_noise()
-        tail = np.full(self.mean.shape, (1 - as_level(level)) / 2)
-        return p.apply(Normals.quantile, tail), p.apply(Normals.quantile, 1 - tail)
 
+    @abstractmethod
     def cdf(self, y: Any) -> np.ndarray:
         """The probability that each target is at most its `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.cdf, self._targets(y))
 
+    @abstractmethod
     def log_density(self, y: Any) -> np.ndarray:
         """The logarithm of each target's own density at its `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.log_density, self._targets(y))
 
+    @abstractmethod
     def crps(self, y: Any) -> np.ndarray:
         """The continuous ranked probability score of each `y`, of shape (batch, targets)."""
-        return self._predictive.apply(Normals.crps, self._targets(y))
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -110,11 +108,8 @@ class RegressionPrediction(Rows):
         plots.fit(self, x, y, level=level, target=target, ax=axes[0])
         return drawn
 
-    def __len__(self) -> int:
-        return len(self.mean)
-
     def __repr__(self) -> str:
-        return f"RegressionPrediction(examples={len(self)}, targets={self.mean.shape[1]})"
+        return f"{type(self).__name__}(examples={len(self)}, targets={self.mean.shape[1]})"
 
     def _formatted(self) -> "pd.DataFrame":
         """The first rows only, since each interval takes a search."""
@@ -126,13 +121,11 @@ class RegressionPrediction(Rows):
         low, high = self._take(slice(None, None, -(-len(self) // _MOST_WIDTHS))).interval(0.95)
         return high - low
 
-    def _take(self, rows: Any) -> Self:
-        p = self._predictive
-        return type(self)(p.with_arrays(array[:, rows] for array in p.arrays), self.target_names)
+    def _arrays(self) -> Iterable[np.ndarray]:
+        return self._predictive
 
-    def _joined(self, later: Sequence[Self]) -> Self:
-        parts = zip(*(each._predictive.arrays for each in (self, *later)), strict=True)
-        return type(self)(self._predictive.with_arrays(np.concatenate(p, axis=1) for p in parts), self.target_names)
+    def _like(self, arrays: Iterable[np.ndarray]) -> Self:
+        return type(self)(arrays, self.target_names)
 
     def _full_table(self) -> "pd.DataFrame":
         table = self.table
@@ -145,3 +138,41 @@ class RegressionPrediction(Rows):
 
     def _notes(self) -> list[str]:
         return [f"{self!r}{', the first ten' if len(self) > 10 else ''}"]
+
+
+class RealHead(TaskHead):
+    """A task that predicts `RealValues`."""
+
+    is_continuous, has_columns, view = True, True, RegressionView
+
+    @property
+    @abstractmethod
+    def prediction(self) -> type[RealValues]:
+        """The class of the prediction."""
+
+    def predict(self, result: Any, points: int, link: str, noise: Any) -> RealValues:
+        if (points, link) != (POINTS, "sobol"):
+            raise InputError("points and link are for classifiers. Leave them out for a regressor.")
+        source = getattr(result, "_stacked", result)  # the components of a Mixture
+        if isinstance(source, Gaussian):
+            mean, var = as_array(source.mean, "The mean"), as_array(source.var, "The variance")
+            shape = (1, *np.atleast_2d(mean).shape) if source is result else (result._n, *result.shape)
+        else:
+            mean, var = as_array(source, "The array of draws"), np.zeros(())
+            shape = mean.shape
+        if len(shape) != 3 or not shape[0] or not mean.ndim:
+            raise InputError(
+                "A regressor's Gaussian has shape (batch, targets) and its draws (n, batch, targets), "
+                f"but this has shape {mean.shape}. Select with slices, which keep their axis."
+            )
+        arrays, options = self._noise_of(source, noise, shape[2])
+        arrays = np.array(mean, np.float64), np.array(var, np.float64), *arrays
+        predictive = (np.broadcast_to(each, mean.shape).reshape(shape) for each in arrays)
+        return self.prediction(predictive, names_of(source, shape[2]), **options)
+
+    def targets(self, y: Any, examples: int) -> np.ndarray:
+        return as_targets(y, (examples, *self.shape), self.names)
+
+    def _noise_of(self, result: Any, noise: Any, targets: int) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+        """Further arrays and arguments of the `prediction`, for a noise that the result's values do not determine."""
+        return (), {}

@@ -48,8 +48,7 @@ def predict(
     """
     head = head_to_predict(logits, task, noise)
     if isinstance(logits, DrawnGaussian):
-        is_one_example = len(logits.shape) == head.rank
-        logits = logits.unedited_draws()[:, None] if is_one_example else logits.unedited_draws()
+        logits = logits.unedited_draws()[:, None] if len(logits.shape) == 1 else logits.unedited_draws()
         if link != "sobol" and isinstance(head, DecisionHead):  # a closed form takes the moments of the logits
             moments, plain = DrawnGaussian(np.asarray(head.logits(logits))), Head(names=getattr(logits, "_names", None))
             head, logits = replace(head, activation=None), plain.gaussian(moments.mean, moments.var, moments.cov)
@@ -65,7 +64,7 @@ def head_to_predict(result: Any, task: str | None = None, noise: Any = None) -> 
     if task is not None and as_choice(task, TASKS, "task") != (known or task):
         raise InputError(f"task is {task!r}, but this is the result of a network for {known!r}. Leave task out.")
     kind, own = TASKS[known or task or "classes"], head_of(result)
-    if kind.is_continuous and not known:
+    if task == "regression" and not known:
         raise InputError("Plain values need noise=, the standard deviation of the targets about them, for regression.")
     return own if type(own) is kind else kind()
 
@@ -73,8 +72,7 @@ def head_to_predict(result: Any, task: str | None = None, noise: Any = None) -> 
 def _has_no_spread(result: Any) -> bool:
     """Whether a result's variances are all zero, or its draws all the same."""
     if isinstance(result, Gaussian):
-        logits = getattr(result, "_paired", None)  # behind any probabilities
-        variances = (logits if isinstance(logits, Gaussian) else result).var
+        variances = (result if (logits := getattr(result, "_logits", None)) is None else logits).var
         return variances.size > 0 and not variances.any()
     if not isinstance(result, np.ndarray) or len(result) < 2 or not result.size:
         return False
