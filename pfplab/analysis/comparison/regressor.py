@@ -9,16 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pfplab import metrics
-from pfplab.analysis.comparison.advice import Advice
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING, SideBySide
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.weighing import count_far_intervals
 from pfplab.metrics.arguments import as_target
-from pfplab.names import Names
 from pfplab.prediction.real_values import RealValues
 from pfplab.prediction.rows import Metric
 from pfplab.results.lazy import Axes
-from pfplab.results.timing import Timing
 
 _ROWS = {
     "epistemic_std": Metric("Epistemic std", format="#.4g"),
@@ -31,8 +28,17 @@ _ROWS = {
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
-class RegressionComparison(SideBySide[RealValues]):
+@dataclass(frozen=True, eq=False, repr=False)
+class _FirstFields:
+    """As the last base class, it puts `x` third among the fields."""
+
+    familiar: dict[str, RealValues]
+    unfamiliar: dict[str, RealValues]
+    x: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionComparison(SideBySide[RealValues], _FirstFields):
     """The result of `compare` for a regressor. `familiar` and `unfamiliar` map each method to its prediction.
 
     Attributes
@@ -42,34 +48,10 @@ class RegressionComparison(SideBySide[RealValues]):
     y : ndarray of shape (batch, targets), or None
     """
 
-    x: np.ndarray  # type: ignore[misc]
-
     _last_rows, _ratio_label = _ROWS, "Epistemic std over sampled (mean)"
     _kinds = ("fit", "calibration", "uncertainty", "speed")
     _quantity = "epistemic deviation"
     _needs_y: ClassVar = {"calibration": "Interval calibration needs the targets."}
-
-    def __init__(
-        self,
-        familiar: dict[str, RealValues],
-        unfamiliar: dict[str, RealValues],
-        x: np.ndarray,
-        y: np.ndarray | None,
-        latency: dict[str, Timing],
-        n: int,
-        seed: int,
-        covariance: str,
-        threads: int,
-        names: tuple[str, str],
-        warnings: tuple[str, ...] = (),
-        equal_latency: Timing | None = None,
-        advice: Advice | None = None,
-        timed_draws: int | None = None,
-        feature_names: Names | None = None,
-    ) -> None:
-        settings = n, seed, covariance, threads, names, warnings, equal_latency, advice, timed_draws
-        super().__init__(familiar, unfamiliar, y, latency, *settings, feature_names)
-        vars(self).update(x=x)
 
     def plot(self, kind: str | None = None, *, target: int | str = 0, ax: "Axes | None" = None) -> Any:
         """Draw one of `kinds`, or all of them in one figure. Returns `ax`, or without one the new figure.
