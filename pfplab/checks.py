@@ -68,9 +68,14 @@ def first_index(mask: np.ndarray) -> Shape:
     return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
 
 
+def is_whole(value: Any) -> bool:
+    """Whether `value` is an integer of any type, and no truth value."""
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
 def as_int(value: Any, what: str, minimum: int = 1) -> int:
     """`value` as a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+    if not is_whole(value) or int(value) < minimum:
         raise InputError(f"{what} must be a whole number of at least {minimum}, but is {value!r}.")
     return int(value)
 

@@ -1,13 +1,12 @@
 """Mean and variance over any axes, in one stable call or from a stream."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
-from pfplab.checks import Shape, as_array, as_flag, as_int
+from pfplab.checks import Shape, as_array, as_flag, as_int, is_whole
 from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 
@@ -134,7 +133,7 @@ def as_axis(value: Any, what: str) -> Shape | None:
     if value is None:
         return None
     axes = tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,)
-    if any(isinstance(axis, bool) or not isinstance(axis, numbers.Integral) for axis in axes):
+    if any(not is_whole(axis) for axis in axes):
         raise InputError(f"{what} must be None, a whole number or a tuple of them, but is {value!r}.")
     return tuple(int(axis) for axis in axes)
 

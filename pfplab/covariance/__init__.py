@@ -14,10 +14,9 @@ from pfplab.covariance.auto import reach_of, swept_from, warn_if_cut_short
 from pfplab.covariance.sweep import Sweep
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.network import Network
+from pfplab.network import Network, ties_in
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.rewrites import dropout_last
-from pfplab.network.structure import ties_in
 
 _FIXED: dict[str, Any] = {"diagonal": diagonal, "output": output, "full": full, "shared": shared, "sweep": Sweep()}
 COVARIANCES = (*_FIXED, "auto")

@@ -18,8 +18,7 @@ from pfplab.layers.norms.group_norm import GroupNorm, LayerNorm
 from pfplab.layers.reductions.pooling1d import AvgPool1d, MaxPool1d
 from pfplab.layers.reductions.pooling2d import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.reductions.reduce import Reduce
-from pfplab.layers.shapes.permute import Permute
-from pfplab.layers.shapes.reshape import Flatten, Reshape
+from pfplab.layers.shapes.reshape import Flatten, Permute, Reshape
 from pfplab.layers.shapes.slicing import Pad, Slice
 from pfplab.layers.softmax import Softmax
 

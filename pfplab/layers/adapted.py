@@ -7,24 +7,12 @@ from typing import Any
 from pfplab.backend import Backend, Moments, Tensor, Window
 from pfplab.backend.tensors import total, variance_terms
 from pfplab.checks import Shape, frozen
-from pfplab.layers.base import Layer, Wrapper
-from pfplab.layers.traits import IDENTITY, Convolution, Structure
+from pfplab.layers.base import Wrapper
+from pfplab.layers.shapes.reshape import Identity
+from pfplab.layers.traits import Convolution
 
 
-class Marker(Layer):
-    """The identity, at a place where something is measured or corrected."""
-
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        return x
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return x
-
-    def structure(self, shape: Shape) -> Structure:
-        return IDENTITY
-
-
-class Correction(Marker):
+class Correction(Identity):
     """Multiplies each channel's variance by `gain`."""
 
     gain: Any

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Parameter
-from pfplab.checks import as_array, frozen
+from pfplab.checks import as_array, frozen, is_whole
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
@@ -26,6 +26,13 @@ def as_parameter(value: Any, what: str) -> Parameter:
             "Dense takes the correlated kinds of pfplab.distributions."
         )
     return Gaussian(frozen(value.mean, what), frozen(value.var, what))
+
+
+def as_example_axis(value: Any, what: str) -> int:
+    """An axis of the batched array, other than the batch."""
+    if not is_whole(value) or value == 0:
+        raise InputError(f"{what} must be a whole number other than 0, the batch, but is {value!r}.")
+    return int(value)
 
 
 def read_only(value: Any) -> Any:

@@ -17,16 +17,7 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_input, as_parameter, brief, is_frozen, read_only
-from pfplab.layers.subclassing import (
-    FORWARD_METHODS,
-    RULE_METHODS,
-    explained,
-    is_built_in,
-    is_older,
-    make_dataclass,
-    overridden,
-    warning_of_old_rule,
-)
+from pfplab.layers.subclassing import add_explanations, is_built_in, is_older, make_dataclass, overridden
 from pfplab.layers.traits import Structure
 
 
@@ -60,14 +51,10 @@ class Layer(metaclass=_LayerType):
 
     def __init_subclass__(cls, is_dataclass: bool = True, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if is_built_in(cls):  # a user's class may still get a decorator, so it waits until its first call
-            if is_dataclass:
-                dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        else:
-            for name in vars(cls).keys() & {"forward", "moments", "moment_rule"}:
-                setattr(cls, name, explained(getattr(cls, name)))
-            if overridden(cls) & FORWARD_METHODS and not overridden(cls) & RULE_METHODS:
-                cls.moments = warning_of_old_rule(cls.moments)  # type: ignore[method-assign]
+        if not is_built_in(cls):  # it may still get a decorator, so it becomes a dataclass at its first call
+            add_explanations(cls)
+        elif is_dataclass:
+            dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
 
     def __call__(self, x: Any) -> Gaussian:
         """Apply the rule without a network, in float64 NumPy.
@@ -175,11 +162,7 @@ class Layer(metaclass=_LayerType):
             with np.errstate(all="ignore"):
                 out = self.moments(ops, ops.read(x[rows]))
             mean[rows], var[rows] = out.mean, 0 if out.var is None else out.var
-        if not (np.isfinite(mean).all() and np.isfinite(var).all() and (var >= 0).all()):
-            raise InputError(
-                f"{name} gave NaN, infinity or a negative variance. Check the scale of the input and of the "
-                "parameters, and test a rule of your own with pfp.check_layer."
-            )
+        check_rule_result(name, mean, var)
         return unchecked(mean, var)
 
     def _seal(self) -> None:
@@ -238,6 +221,22 @@ class Wrapper(Layer):
 
     def working_size(self, shape: Shape) -> int:
         return self.layer.working_size(shape)
+
+
+class ForwardOnly(Layer):
+    """A layer that pfplab builds for its own use, and never gives to a pass."""
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        raise NotImplementedError(f"{type(self).__name__} has only a forward pass.")
+
+
+def check_rule_result(name: str, mean: np.ndarray, var: np.ndarray) -> None:
+    """Refuse moments that no distribution has."""
+    if not (np.isfinite(mean).all() and np.isfinite(var).all() and (var >= 0).all()):
+        raise InputError(
+            f"{name} gave NaN, infinity or a negative variance. Check the scale of the input and of the "
+            "parameters, and test a rule of your own with pfp.check_layer."
+        )
 
 
 def has_distributions(layer: Layer) -> bool:

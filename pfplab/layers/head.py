@@ -8,8 +8,8 @@ from pfplab.distributions.base import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.links import Link, as_link
-from pfplab.layers.shapes.reshape import Reshaping
-from pfplab.layers.traits import IDENTITY, LinearMap, Structure
+from pfplab.layers.shapes.reshape import Identity, Reshaping
+from pfplab.layers.traits import LinearMap, Structure
 
 #: The `log_var` of a regressor whose noise is not known. Its intervals then hold the model's uncertainty alone.
 NO_NOISE = -80.0
@@ -116,7 +116,7 @@ class HeteroscedasticHead(GaussianHead):
         return targets
 
 
-class BernoulliHead(Layer):
+class BernoulliHead(Identity):
     """Makes each output the logit of a label that is present or absent, and leaves it as it is.
 
     As a network's last layer it makes the task "binary" for one output, and "multilabel" for more.
@@ -126,15 +126,6 @@ class BernoulliHead(Layer):
         if len(shape) != 1:
             raise InputError("it takes a vector, so put Flatten() before it")
         return shape
-
-    def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        return x
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        return Moments(x.mean, x.var)
-
-    def structure(self, shape: Shape) -> Structure:
-        return IDENTITY
 
 
 class ValuesHead(Reshaping):

@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import overridden
-from pfplab.layers.traits import Convolution, CorrelatedMatrix, Matrix
+from pfplab.layers.traits import Convolution, Matrix
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 
 
@@ -39,12 +40,16 @@ class Linear(Layer):
     parameter_names = ("weight", "bias")
 
     @abstractmethod
+    def _sums(self) -> Matrix | Convolution:
+        """The structure of the built-in layer with independent weights."""
+
     def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
         """The weighted sums."""
+        return self._sums().contract(ops, x, weight)
 
-    @abstractmethod
     def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
         """Shape one value for each output unit so that it can be added to `out`."""
+        return self._sums().align_bias(ops, bias, out)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         out = self.contract(ops, x, ops.draw(self.weight))
@@ -118,17 +123,13 @@ class Dense(Linear):
         out = self._without_noise.moments(ops, x)
         return Moments(out.mean, total(out.var, self._weight_noise.variance(ops, x)))
 
-    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
-        return ops.dense(x, weight)
-
-    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
-        return ops.align(bias, out, axis=len(out.shape) - 1)
+    def _sums(self) -> Matrix:
+        return Matrix(self.weight, self.bias, noisy=False)
 
     def structure(self, shape: Shape) -> Matrix:
         if self._weight_noise:
-            rest = self._without_noise
-            return CorrelatedMatrix(rest.weight, rest.bias, rest=rest, noise=self._weight_noise.covariance, noisy=False)
-        return Matrix(self.weight, self.bias, self._matrix if self._is_custom_matrix else None, noisy=False)
+            return replace(self._without_noise._sums(), joint=self._weight_noise.covariance)
+        return replace(self._sums(), arrange=self._matrix if self._is_custom_matrix else None)
 
     def weighted_variance(self, ops: Backend, x: Moments, weight: Moments) -> Tensor | None:
         if self._is_custom_matrix:
@@ -226,13 +227,10 @@ class Conv(Linear):
         unfolded = shape[0] * math.prod(window.positions(size)) * math.prod(window.kernel)
         return max(unfolded, shape[0] * math.prod(window.padded(size)), super().working_size(shape))
 
-    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
-        return Conv.structure(self, x.shape[1:]).contract(ops, x, weight)
-
-    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
-        return ops.align(bias, out)
-
     def structure(self, shape: Shape) -> Convolution:
+        return self._sums()
+
+    def _sums(self) -> Convolution:
         return Convolution(self.weight, self.bias, window=self.window, groups=self.groups, noisy=False)
 
 

@@ -1,12 +1,12 @@
 """From logits to probabilities, inside a network."""
 
 import math
-import numbers
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import MAX_CLASSES, POINTS, sobol_points
 from pfplab.checks import Shape
 from pfplab.errors import InputError
+from pfplab.layers.arguments import as_example_axis
 from pfplab.layers.base import Layer
 from pfplab.layers.traits import Coupled, Map, Structure
 
@@ -32,9 +32,7 @@ class Softmax(Layer):
     dim: int = 1
 
     def __post_init__(self) -> None:
-        if isinstance(self.dim, bool) or not isinstance(self.dim, numbers.Integral) or self.dim == 0:
-            raise InputError(f"Softmax's dim must be a whole number other than 0, the batch, but is {self.dim!r}.")
-        self._set(dim=int(self.dim))
+        self._set(dim=as_example_axis(self.dim, "Softmax's dim"))
 
     def classes(self, shape: Shape) -> int:
         """How many entries of an example of `shape` sum to one."""

@@ -69,7 +69,15 @@ def make_dataclass(kind: type) -> None:
             dataclasses.dataclass(frozen=bool(inherited and inherited.frozen), eq=False, repr=False)(base)
 
 
-def explained(method: Callable[..., Any]) -> Callable[..., Any]:
+def add_explanations(kind: Any) -> None:
+    """Make the methods of a user's class explain their failures, and an inherited rule warn that it may not fit."""
+    for name in vars(kind).keys() & {"forward", "moments", "moment_rule"}:
+        setattr(kind, name, _explained(getattr(kind, name)))
+    if overridden(kind) & FORWARD_METHODS and not overridden(kind) & RULE_METHODS:
+        kind.moments = _warning_of_old_rule(kind.moments)
+
+
+def _explained(method: Callable[..., Any]) -> Callable[..., Any]:
     """A user's `forward`, `moment_rule` or `moments`, whose failures in a backend name the layer and the remedy."""
 
     @functools.wraps(method)
@@ -90,7 +98,7 @@ def explained(method: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def warning_of_old_rule(rule: Callable[..., Any]) -> Callable[..., Any]:
+def _warning_of_old_rule(rule: Callable[..., Any]) -> Callable[..., Any]:
     """The `moments` that a subclass inherits though it has changed the forward pass."""
 
     @functools.wraps(rule)

@@ -8,8 +8,10 @@ from pfplab.network.structure import (
     as_network,
     chunk_rows,
     in_order,
+    inputs_by_path,
     layer_inputs,
     run_forward,
+    ties_in,
     warn_of_dropped_adaptation,
     with_adaptation,
 )
@@ -22,8 +24,10 @@ __all__ = [
     "as_network",
     "chunk_rows",
     "in_order",
+    "inputs_by_path",
     "layer_inputs",
     "run_forward",
+    "ties_in",
     "warn_of_dropped_adaptation",
     "with_adaptation",
 ]

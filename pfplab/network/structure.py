@@ -260,6 +260,11 @@ def layer_inputs(layers: Iterable[Layer], shape: Shape) -> Iterator[tuple[Layer,
         shape = layer.output_shape(shape)
 
 
+def inputs_by_path(net: Network) -> dict[Path, tuple[Layer, Shape]]:
+    """`layer_inputs`, by each layer's path."""
+    return dict(zip((path for path, _ in net.walk()), layer_inputs(net.layers, net.input_shape), strict=True))
+
+
 def chunk_rows(net: Network, extra: int = 1) -> int:
     """How many examples NumPy should take at a time, if each needs one more array of `extra` entries."""
     sizes = (layer.working_size(shape) for layer, shape in zip(net.layers, net.shapes, strict=False))

@@ -10,7 +10,7 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.layers.base import Wrapper
-from pfplab.network import Network, Path, layer_inputs
+from pfplab.network import Network, Path, inputs_by_path
 
 
 class LocalLinear(Wrapper):
@@ -43,7 +43,7 @@ def reparameterised(net: Network, local: Any) -> Network:
         return net
     shapes = {
         path: layer.output_shape(shape)
-        for (path, layer), (_, shape) in zip(net.walk(), layer_inputs(net.layers, net.input_shape), strict=True)
+        for path, (layer, shape) in inputs_by_path(net).items()
         if _has_gaussian_sums(layer)
     }
     sharing = [path for path, shape in shapes.items() if np.prod(shape) > net[path].parameters()["weight"].shape[0]]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import Distribution
 from pfplab.distributions.correlated import Correlated, KroneckerGaussian
@@ -19,9 +19,9 @@ from pfplab.distributions.gaussian import Gaussian
 from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
-from pfplab.layers.base import Wrapper
+from pfplab.layers.base import ForwardOnly, Wrapper
 from pfplab.layers.linear import Linear
-from pfplab.network import Network, Path, layer_inputs
+from pfplab.network import Network, Path, inputs_by_path
 
 #: All draws together store at most this many numbers: 96 MB in float32.
 MOST_ENTRIES = 24_000_000
@@ -30,7 +30,7 @@ _ROTATIONS = 256
 
 def within_budget(net: Network, n: int, seed: int) -> Network:
     """`net` with its largest random layers in compact form, as far as `n` draws need that to fit `MOST_ENTRIES`."""
-    places, random = _places(net), np.random.default_rng(seed)
+    places, random = inputs_by_path(net), np.random.default_rng(seed)
     sizes = {path: _own_entries(*place) for path, place in places.items()}
     compact: dict[Path, Layer] = {}
     for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
@@ -46,11 +46,7 @@ def within_budget(net: Network, n: int, seed: int) -> Network:
 
 def entries_of_a_draw(net: Network) -> int:
     """How many random numbers one draw of `net` stores."""
-    return sum(_own_entries(*place) for place in _places(net).values())
-
-
-def _places(net: Network) -> dict[Path, tuple[Layer, Shape]]:
-    return dict(zip((path for path, _ in net.walk()), layer_inputs(net.layers, net.input_shape), strict=True))
+    return sum(_own_entries(*place) for place in inputs_by_path(net).values())
 
 
 def _own_entries(layer: Layer, shape: Shape) -> int:
@@ -86,12 +82,7 @@ def _uniform(values: object, size: int) -> Discrete:
     return Discrete(values, np.full((size, len(values)), 1 / len(values)))
 
 
-class _OnlySampled(Layer):
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        raise NotImplementedError("It is only sampled.")
-
-
-class _Flipout(Wrapper, _OnlySampled):
+class _Flipout(Wrapper, ForwardOnly):
     """One draw's `offset` from the mean weights of `layer`, under random signs for the input and the output channels.
 
     All positions share the signs, so each draw is one ordinary kernel (Wen et al., 2018). It takes twice the work.
@@ -108,7 +99,7 @@ class _Flipout(Wrapper, _OnlySampled):
         return self.layer.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
 
 
-class _LocalKronecker(_OnlySampled):
+class _LocalKronecker(ForwardOnly):
     """Draws a dense layer's outputs, which are independent along the left basis of its `KroneckerGaussian`."""
 
     weight: dict[str, np.ndarray]
@@ -129,7 +120,7 @@ class _LocalKronecker(_OnlySampled):
         return out if self.bias is None else out + ops.align(ops.draw(self.bias), out)
 
 
-class _RotatedDropout(_OnlySampled):
+class _RotatedDropout(ForwardOnly):
     """Dropout by fixed `uniform` numbers, to which each draw adds a `rotation` for each channel, modulo 1."""
 
     p: float

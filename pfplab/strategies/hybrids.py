@@ -2,19 +2,17 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pfplab.checks import as_choice, as_int, check_size
+from pfplab.checks import as_choice, as_int, check_size, is_whole
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.covariance import as_mode
 from pfplab.distributions.gaussian import Gaussian, covariance_root
 from pfplab.errors import InputError, warn_user
-from pfplab.network import Network, as_inputs, as_network
-from pfplab.network.structure import ties_in
+from pfplab.network import Network, as_inputs, as_network, ties_in
 from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import Inputs, fill_draws
@@ -139,7 +137,7 @@ class Hybrid:
 
 def _as_split(split: Any, count: int) -> int:
     position = split[0] if isinstance(split, tuple) and len(split) == 1 else split  # a path, as from Network.walk
-    if isinstance(position, bool) or not isinstance(position, numbers.Integral) or abs(int(position)) > count:
+    if not is_whole(position) or abs(int(position)) > count:
         raise InputError(
             f"split must be a position among the network's {count} outermost layers, from {-count} to {count}, "
             f"but is {split!r}. A container goes to one side as a whole."

@@ -10,7 +10,8 @@ from pfplab.analysis.adapting.measuring import Measured
 from pfplab.backend import Backend, Moments, NumpyBackend
 from pfplab.covariance import diagonal
 from pfplab.covariance.adapted import with_stand_ins
-from pfplab.layers.adapted import Correction, Marker
+from pfplab.layers.adapted import Correction
+from pfplab.layers.shapes.reshape import Identity
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation, Shortcut
 
@@ -73,7 +74,7 @@ def _normalised(values: np.ndarray, axis: int | tuple[int, int]) -> np.ndarray:
     return values / np.where(lengths > 0, lengths, 1)
 
 
-class _GainFitter(Marker):
+class _GainFitter(Identity):
     """Fits and applies the `Correction` that gives each channel its `sampled` variance, averaged over the examples.
 
     Every example counts the same, however large its variances are.

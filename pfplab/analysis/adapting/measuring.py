@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend import Backend, Tensor
 from pfplab.checks import Shape
 from pfplab.chunks import chunks, rows_at_once
 from pfplab.compiler.draws import compile_draws
 from pfplab.covariance.adapted import with_stand_ins
 from pfplab.layers import Layer
-from pfplab.layers.adapted import Marker
+from pfplab.layers.base import ForwardOnly
+from pfplab.layers.shapes.reshape import Identity
 from pfplab.network import Network, Path, run_forward
 from pfplab.network.adaptation import Adaptation
 from pfplab.results.progress import progress_bar
@@ -73,7 +74,7 @@ def measure(
     return {path: at(path) for path in places}
 
 
-class _Tap(Marker):
+class _Tap(Identity):
     seen: list[Tensor] = field(default_factory=list)
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
@@ -81,7 +82,7 @@ class _Tap(Marker):
         return x
 
 
-class _Tapped(Layer):
+class _Tapped(ForwardOnly):
     """Runs `layers`, and gives the `size` entries at `places` side by side."""
 
     layers: tuple[Layer, ...]
@@ -96,6 +97,3 @@ class _Tapped(Layer):
         run_forward(ops, with_stand_ins(self.layers, Adaptation(0, taps)), x)
         values = (tap.seen[0] for tap in taps.values())
         return ops.concat([ops.reshape(each, (1, math.prod(each.shape))) for each in values], 1)
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        raise NotImplementedError("It is only sampled.")

@@ -12,7 +12,7 @@ from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions.base import Distribution
 from pfplab.layers import Layer
 from pfplab.layers.traits import Convolution, Matrix, Structure
-from pfplab.network import Network, Path, layer_inputs
+from pfplab.network import Network, Path, inputs_by_path
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random
 
@@ -35,7 +35,7 @@ class Place(NamedTuple):
 def places_of(net: Network) -> list[Place]:
     """Every layer, in the order of `Network.walk`."""
     found: dict[Path, Place] = {}
-    for (path, _), (layer, shape) in zip(net.walk(), layer_inputs(net.layers, net.input_shape), strict=True):
+    for path, (layer, shape) in inputs_by_path(net).items():
         previous = found.get((*path[:-1], int(path[-1]) - 1))
         found[path] = Place(path, layer, shape, layer.known_structure(shape), previous)
     return list(found.values())

@@ -19,8 +19,7 @@ from pfplab.errors import InputError
 from pfplab.layers import Dense, Layer, MaxPool1d, MaxPool2d, Softmax
 from pfplab.layers.containers.base import Container
 from pfplab.layers.linear import Linear
-from pfplab.network import Network, as_inputs, as_network
-from pfplab.network.structure import ties_in
+from pfplab.network import Network, as_inputs, as_network, ties_in
 from pfplab.network.tasks import without_softmax
 from pfplab.propagation import propagate
 from pfplab.results.progress import progress_bar

@@ -8,8 +8,8 @@ import numpy as np
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.checks import Shape
 from pfplab.chunks import chunks
-from pfplab.errors import InputError
 from pfplab.layers import Layer
+from pfplab.layers.base import check_rule_result
 from pfplab.layers.containers.base import Container
 from pfplab.network import Network, Path, chunk_rows
 from pfplab.sampling.draws import SamplingBackend, draws_at_once
@@ -32,12 +32,7 @@ class LayerStep:
         """The step's part of the pass."""
         ops, layer = NumpyBackend(), self.layer
         out = layer.merge_moments(ops, *inputs) if isinstance(layer, Container) else layer.moments(ops, *inputs)
-        var = variance_of(out)
-        if not (np.isfinite(out.mean).all() and np.isfinite(var).all() and (var >= 0).all()):
-            raise InputError(
-                f"{self} gave NaN, infinity or a negative variance. Check the scale of the input and of the "
-                "parameters, and test a rule of your own with pfp.check_layer."
-            )
+        check_rule_result(str(self), out.mean, variance_of(out))
         return out
 
     def sample(self, feeds: Sequence[Sequence[np.ndarray]], noise: Noise) -> list[np.ndarray]:

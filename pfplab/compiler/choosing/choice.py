@@ -12,11 +12,10 @@ from pfplab.errors import CompileError, InputError, StrategyWarning, user_call, 
 from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.layers.subclassing import is_built_in
 from pfplab.layers.traits import Matrix
-from pfplab.network import Network
+from pfplab.network import Network, ties_in
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.memory import is_first_time
 from pfplab.network.rewrites import dropout_last
-from pfplab.network.structure import ties_in
 from pfplab.strategies.fixed import DRAWS, FixedDraws
 
 STRATEGIES = ("auto", "pass", "hybrid", "draws")

@@ -6,7 +6,7 @@ from typing import Any
 from pfplab.distributions.base import Distribution
 from pfplab.layers.linear import Linear
 from pfplab.names import listed
-from pfplab.network import Network, Path, layer_inputs
+from pfplab.network import Network, Path, inputs_by_path
 
 _CONSEQUENCE = (
     "pfplab's pass and its sampler both draw whole weights from the same posterior, so their uncertainty can be "
@@ -35,7 +35,7 @@ def shared_weights(net: Network) -> list[Path]:
     """The layers that apply a random weight at several positions. Only there does Flipout make a difference."""
     return [
         path
-        for (path, _), (layer, shape) in zip(net.walk(), layer_inputs(net.layers, net.input_shape), strict=True)
+        for path, (layer, shape) in inputs_by_path(net).items()
         if isinstance(layer, Linear)
         and isinstance(layer.weight, Distribution)
         and math.prod(layer.output_shape(shape)) > layer.weight.shape[0]

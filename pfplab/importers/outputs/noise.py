@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfplab import layers
-from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
+from pfplab.backend import Backend, NumpyBackend, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
 from pfplab.importers.outputs.bounds import are_nonnegative
 from pfplab.layers import Concat, Flatten, GaussianHead, HeteroscedasticHead, Layer
-from pfplab.layers.base import shapes_through
+from pfplab.layers.base import ForwardOnly, shapes_through
 from pfplab.layers.links import Link, apply_link
 from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.layers.subclassing import is_built_in
@@ -43,7 +43,7 @@ def meaning_of(name: str) -> str | None:
     return _NAMES.get("".join(word for word in re.split(r"[\W_]+", name.lower()) if word not in _FILLERS))
 
 
-class Formula(Layer):
+class Formula(ForwardOnly):
     """A traced function without a moment rule, such as exp. It must end up in the link of the head."""
 
     steps: Link
@@ -54,9 +54,6 @@ class Formula(Layer):
         for step in self.steps:
             x = unlimited[step[0]](x) if step[0] in unlimited else apply_link(ops, (step,), x)
         return x
-
-    def moments(self, ops: Backend, x: Moments) -> Moments:
-        raise NotImplementedError
 
 
 class OwnNoise(NamedTuple):

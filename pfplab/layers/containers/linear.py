@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -14,6 +13,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, as_number
 from pfplab.errors import InputError
+from pfplab.layers.arguments import as_example_axis
 from pfplab.layers.base import as_layers
 from pfplab.layers.containers.base import Branch, Container, ListedContainer, broadcast_shape, summed_to, with_rank
 from pfplab.layers.traits import Linearisation, Point
@@ -164,9 +164,7 @@ class Concat(ListedContainer, _LinearMerge):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.axis, bool) or not isinstance(self.axis, numbers.Integral) or self.axis == 0:
-            raise InputError(f"Concat's axis must be a whole number other than 0, the batch, but is {self.axis!r}.")
-        self._set(axis=int(self.axis))
+        self._set(axis=as_example_axis(self.axis, "Concat's axis"))
 
     def joined_shape(self, shapes: list[Shape]) -> Shape:
         first = shapes[0]

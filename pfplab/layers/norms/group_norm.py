@@ -11,8 +11,7 @@ from pfplab.errors import InputError, warn_user
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
 from pfplab.layers.norms.affine import Affine
-from pfplab.layers.shapes.permute import Permute
-from pfplab.layers.shapes.reshape import Reshape
+from pfplab.layers.shapes.reshape import Permute, Reshape
 from pfplab.layers.traits import General, Linearisation, Point, Structure, in_sequence
 from pfplab.moments import centre
 

@@ -9,31 +9,14 @@ from pfplab.checks import Shape, as_choice, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.reductions.maximum import MAX_RULES
-from pfplab.layers.reductions.pooling2d import AvgPool2d, MaxPool2d
+from pfplab.layers.reductions.pooling2d import AvgPool2d, MaxPool2d, Pool
 from pfplab.layers.shapes.reshape import Reshape
 from pfplab.layers.traits import LinearMap, Structure, in_sequence
 
 
-class _Pool1d(Layer):
-    """PyTorch's pooling geometry. Subclasses add the field ``ceil_mode``."""
-
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
-    ceil_mode = False
-    is_pooling = True
-
+class _Pool1d(Pool):
     def __post_init__(self) -> None:
-        name = type(self).__name__
-        kernel = as_length(self.kernel_size, f"{name}'s kernel_size")
-        self._set(
-            kernel_size=kernel,
-            stride=kernel if self.stride is None else as_length(self.stride, f"{name}'s stride"),
-            padding=as_length(self.padding, f"{name}'s padding", minimum=0),
-            ceil_mode=as_flag(self.ceil_mode, f"{name}'s ceil_mode"),
-        )
-        if self.padding > kernel // 2:
-            raise InputError(f"{name}'s padding {self.padding} must be at most half its kernel_size {kernel}.")
+        self._set_geometry(as_length)
 
     @property
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,28 +26,34 @@ from pfplab.layers.reductions.maximum import (
 from pfplab.layers.traits import Coupled, LinearMap, Map, Structure
 
 
-class _Pool2d(Layer):
-    """PyTorch's pooling geometry. Subclasses add the field ``ceil_mode``, and may add ``dilation``."""
+class Pool(Layer):
+    """PyTorch's pooling arguments. Subclasses add the field ``ceil_mode``."""
 
     kernel_size: Any
     stride: Any = None
     padding: Any = 0
-    dilation = (1, 1)
     ceil_mode = False
     is_pooling = True  # the compiler has a schedule for pooling
 
-    def __post_init__(self) -> None:
+    def _set_geometry(self, as_sizes: Callable[..., Any]) -> None:
         name = type(self).__name__
-        kernel = as_pair(self.kernel_size, f"{name}'s kernel_size")
+        kernel = as_sizes(self.kernel_size, f"{name}'s kernel_size")
         self._set(
             kernel_size=kernel,
-            stride=kernel if self.stride is None else as_pair(self.stride, f"{name}'s stride"),
-            padding=as_pair(self.padding, f"{name}'s padding", minimum=0),
-            dilation=as_pair(self.dilation, f"{name}'s dilation"),
+            stride=kernel if self.stride is None else as_sizes(self.stride, f"{name}'s stride"),
+            padding=as_sizes(self.padding, f"{name}'s padding", minimum=0),
             ceil_mode=as_flag(self.ceil_mode, f"{name}'s ceil_mode"),
         )
-        if any(pad > size // 2 for pad, size in zip(self.padding, kernel, strict=True)):
+        if np.any(self.padding > np.floor_divide(kernel, 2)):
             raise InputError(f"{name}'s padding {self.padding} must be at most half its kernel_size {kernel}.")
+
+
+class _Pool2d(Pool):
+    dilation = (1, 1)  # a field of MaxPool2d
+
+    def __post_init__(self) -> None:
+        self._set_geometry(as_pair)
+        self._set(dilation=as_pair(self.dilation, f"{type(self).__name__}'s dilation"))
 
     def window(self, shape: Shape) -> Window:
         """The window for an input of `shape`, with `ceil_mode` expressed as more padding at the end."""

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, as_shape
@@ -16,6 +17,16 @@ class Rearranging(Layer):
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
         return Moments(self.forward(ops, x.mean), None if x.var is None else self.forward(ops, x.var))
+
+
+class Identity(Rearranging):
+    """Changes nothing. Its subclasses mark a place: where a task is stated, or something is measured or corrected."""
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return x
+
+    def structure(self, shape: Shape) -> Structure:
+        return IDENTITY
 
 
 class Reshaping(Rearranging):
@@ -71,3 +82,32 @@ def before_reshaping(layers: Sequence[Layer]) -> tuple[int, Layer | None]:
     """The last of `layers` that does more than change the shape, with its position. Without one, -1 and None."""
     found = ((at, layer) for at, layer in reversed([*enumerate(layers)]) if not isinstance(layer, Reshaping))
     return next(found, (-1, None))
+
+
+class Permute(Rearranging):
+    """Reorder the axes, as ``torch.permute``. Exact.
+
+    Parameters
+    ----------
+    dims : tuple of int
+        Every axis of the batched array, the batch first: ``(0, 3, 1, 2)`` turns NHWC into NCHW.
+    """
+
+    dims: Any
+
+    def __post_init__(self) -> None:
+        self._set(dims=as_shape(self.dims, "Permute's dims", minimum=0))
+        if sorted(self.dims) != list(range(len(self.dims))) or self.dims[:1] != (0,):
+            raise InputError(f"Permute's dims must name each axis once and keep the batch first, but are {self.dims}.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) != len(self.dims) - 1:
+            raise InputError(f"it takes examples with {len(self.dims) - 1} axes")
+        return tuple(shape[axis - 1] for axis in self.dims[1:])
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return ops.transpose(x, self.dims)
+
+    def structure(self, shape: Shape) -> Structure:
+        inverse = tuple(self.dims.index(axis) for axis in range(len(self.dims)))
+        return IDENTITY if len(shape) == 1 else LinearMap(self.forward, lambda ops, dy: ops.transpose(dy, inverse))

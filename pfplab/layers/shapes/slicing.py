@@ -1,6 +1,5 @@
 """Layers that drop entries or add zeros."""
 
-import numbers
 import re
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Tensor
 from pfplab.backend.transposes import padded
-from pfplab.checks import Shape
+from pfplab.checks import Shape, is_whole
 from pfplab.errors import InputError
 from pfplab.layers.shapes.reshape import Rearranging
 from pfplab.layers.traits import IDENTITY, LinearMap, Structure
@@ -93,7 +92,7 @@ class Pad(Rearranging):
 
     def __post_init__(self) -> None:
         pad = tuple(self.pad) if np.iterable(self.pad) else (self.pad,)
-        if len(pad) % 2 or not all(map(_is_whole, pad)):
+        if len(pad) % 2 or not all(map(is_whole, pad)):
             raise InputError(f"Pad's pad must hold two whole numbers for each axis, but is {self.pad!r}.")
         self._set(pad=tuple(map(int, pad)))
 
@@ -122,13 +121,9 @@ class Pad(Rearranging):
         return f"Pad(pad={self.pad})"  # the base class would shorten (1, 1) to 1
 
 
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
 def _as_entry(given: Any) -> int | str | None:
     """One entry of an index in a form that a file can hold."""
-    if given is None or _is_whole(given):
+    if given is None or is_whole(given):
         return None if given is None else int(given)
     text = "..." if given is ... else given
     if isinstance(given, slice):

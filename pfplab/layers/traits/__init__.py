@@ -2,12 +2,11 @@
 
 from pfplab.layers.traits.linearisation import Linearisation, Map, Point, Structure
 from pfplab.layers.traits.maps import IDENTITY, Coupled, Gain, General, LinearMap, in_sequence
-from pfplab.layers.traits.weights import Convolution, CorrelatedMatrix, Matrix
+from pfplab.layers.traits.weights import Convolution, Matrix
 
 __all__ = [
     "IDENTITY",
     "Convolution",
-    "CorrelatedMatrix",
     "Coupled",
     "Gain",
     "General",

@@ -130,8 +130,6 @@ class Structure(ABC):
     nonlinear = False
     #: The linearisation carries noise forwards: it has a `push`, and its `independent` takes variances.
     pushes = True
-    #: The linearisation has `joint` noise.
-    has_joint_noise = False
     #: The weights of a layer that forms weighted sums.
     weight: Parameter | None = None
     #: ``factored_rule(ops, mean, var, factors)`` gives the same three, for a rule that can use correlated inputs.
@@ -147,6 +145,11 @@ class Structure(ABC):
 
     def shares_noise(self, output_shape: Shape) -> bool:
         """Whether the layer has noise that reaches more than one output, or another layer."""
+        return False
+
+    @property
+    def has_joint_noise(self) -> bool:
+        """Whether the linearisation has `joint` noise."""
         return False
 
     @property

@@ -5,7 +5,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor, Window
 from pfplab.backend.tensors import product_variance, total
@@ -107,12 +106,26 @@ class Matrix(Weights):
         ``arrange(ops, moments)`` scales, masks or moves the weights before they are used.
     noisy : bool
         False promises that the weights and the bias explain all of the rule's variance, which saves work.
+    joint : callable, optional
+        ``joint(ops, x)`` gives the covariance that correlated weights add, beyond the noise of `weight` and `bias`.
     """
 
     arrange: Callable[[Backend, Moments], Moments] | None = None
+    joint: Callable[[Backend, Moments], Tensor] | None = field(default=None, kw_only=True)
 
     def linearised(self, point: Point) -> Linearisation:
-        return replace(super().linearised(point), covariance=functools.partial(self._covariance, point.ops))
+        linear = replace(super().linearised(point), covariance=functools.partial(self._covariance, point.ops))
+        return replace(linear, joint=functools.partial(self.joint, point.ops)) if self.joint else linear
+
+    def mean(self, point: Point) -> Tensor:
+        if not self.joint:
+            return super().mean(point)
+        ops = point.ops  # the rule would work out the joint noise once more
+        return total(ops.dense(point.x.mean, self.read(ops).mean), self.read_bias(ops).mean)
+
+    @property
+    def has_joint_noise(self) -> bool:
+        return self.joint is not None
 
     def read(self, ops: Backend) -> Moments:
         return self.arrange(ops, super().read(ops)) if self.arrange else super().read(ops)
@@ -121,7 +134,7 @@ class Matrix(Weights):
         return ops.dense(x, weight)
 
     def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
-        return bias
+        return ops.align(bias, out, axis=len(out.shape) - 1)
 
     def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
         return ops.dense(directions, weight)
@@ -149,30 +162,6 @@ class Matrix(Weights):
         weight = self.read(ops).mean
         half = x.var[:, None, :] * weight if x.cov is None else ops.transpose(ops.dense(x.cov, weight), (0, 2, 1))
         return ops.dense(half, weight)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CorrelatedMatrix(Matrix):
-    """A `Matrix` on vectors, plus noise that correlates its outputs. `weight` and `bias` leave that noise out.
-
-    Parameters
-    ----------
-    rest : Layer
-        The layer without the noise.
-    noise : callable
-        ``noise(ops, x)`` gives the noise's covariance. It needs the `cov` of the `Moments` `x`, if they have one.
-    """
-
-    rest: Any
-    noise: Callable[[Backend, Moments], Tensor]
-
-    has_joint_noise = True
-
-    def linearised(self, point: Point) -> Linearisation:
-        return replace(super().linearised(point), joint=functools.partial(self.noise, point.ops))
-
-    def mean(self, point: Point) -> Tensor:
-        return self.rest.moments(point.ops, Moments(point.x.mean)).mean
 
 
 @dataclass(frozen=True, kw_only=True)
