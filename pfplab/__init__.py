@@ -23,8 +23,7 @@ from pfplab.analysis.diagnosis.search import diagnose
 from pfplab.analysis.speed.board import Board
 from pfplab.compiler import Schedule, compile, compile_hybrid, compile_sampler, compile_twin, tune
 from pfplab.compiler.export.exporter import export
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Discrete, Gaussian
 from pfplab.errors import PfpError, StrategyWarning
 from pfplab.fidelity.worth import worth
 from pfplab.importers import from_torch, import_checkpoint

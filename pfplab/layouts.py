@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_array, as_int, check_size
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Permute
 from pfplab.network import Network, as_network, with_adaptation

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.checks import Shape, as_array, as_flag, as_int, is_whole
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 
 __all__ = ["Accumulator", "mean_and_var"]

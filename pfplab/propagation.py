@@ -10,7 +10,7 @@ from pfplab.backend import Backend, Moments, NumpyBackend
 from pfplab.checks import check_size
 from pfplab.chunks import chunks
 from pfplab.covariance import mode_for
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network, as_inputs, as_network, chunk_rows

@@ -10,7 +10,7 @@ import numpy as np
 from pfplab.analysis.layer_report import ROUNDING, LayerCheck
 from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape, as_array, as_int, as_number, check_size
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Elementwise, Layer
 from pfplab.layers.base import as_layers

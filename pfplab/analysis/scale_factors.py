@@ -13,8 +13,8 @@ from pfplab import metrics
 from pfplab.backend import Parameter
 from pfplab.checks import as_flag
 from pfplab.compiler.choosing.check import check_pass, with_default_fit
+from pfplab.distributions import Gaussian
 from pfplab.distributions.base import Distribution, varies
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Dense, Normalize
 from pfplab.layers.shapes.reshape import before_reshaping

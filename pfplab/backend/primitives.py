@@ -8,7 +8,7 @@ import numpy as np
 from pfplab.backend.tensors import Moments, Parameter, Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 
 
 class Primitives(ABC):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 
 #: A NumPy array, a torch tensor or a node of the compiler's graph. All have ``.shape``, ``+ - * /``,
 #: comparisons, NumPy's broadcasting, and indexing by numbers, slices, ``None`` and ``...``.

@@ -14,7 +14,7 @@ from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.plan.program import Program
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.covariance import as_mode, describe_mode, mode_for
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.layouts import channels_last
 from pfplab.network import Network, as_inputs, as_network, in_order

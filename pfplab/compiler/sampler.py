@@ -11,7 +11,7 @@ import numpy as np
 from pfplab.checks import as_choice, as_int, check_size
 from pfplab.compiler.draws import CompiledDraws, compile_draws
 from pfplab.compiler.runtime.kernel import as_operand
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.network import Network, as_inputs, as_network
 from pfplab.sampling.executors import as_executor, fill_on
 from pfplab.sampling.local import reparameterised

@@ -10,7 +10,7 @@ from pfplab.compiler.lowering import lower_forward
 from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.tracer import Tracer
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.network import Network, as_network, in_order
 
 

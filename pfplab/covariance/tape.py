@@ -11,7 +11,7 @@ from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.backend.tensors import total
 from pfplab.covariance.structures import point_at, structure_at, warn_of_lost_covariance, warn_of_unshared_noise
 from pfplab.covariance.sweep_cost import checked_entries
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Tied
 from pfplab.layers import Layer
 from pfplab.layers.traits import Linearisation, Structure
 

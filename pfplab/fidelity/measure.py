@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.fidelity.evaluation import evaluate
 from pfplab.fidelity.evidence import Evidence, exceeds_rounding
 from pfplab.fidelity.weighing import weigh

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.reference import Reference
 from pfplab.metrics.classes import total_variation

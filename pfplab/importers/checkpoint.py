@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import Shape, as_choice, as_number, as_shape
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.files.tensor_files import ExtraState, read_tensors

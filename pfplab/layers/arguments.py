@@ -6,7 +6,7 @@ import numpy as np
 
 from pfplab.backend import Parameter
 from pfplab.checks import as_array, frozen, is_whole
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError
 

@@ -11,10 +11,8 @@ import numpy as np
 from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor
 from pfplab.checks import Shape, check_size
 from pfplab.chunks import FITS_LAYER, chunks_within
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.correlated import Correlated
+from pfplab.distributions import Correlated, Distribution, Tied
 from pfplab.distributions.gaussian import Gaussian, unchecked
-from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_input, as_parameter, brief, is_frozen, read_only
 from pfplab.layers.subclassing import add_explanations, is_built_in, is_older, make_dataclass, overridden

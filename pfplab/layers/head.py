@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, frozen
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.base import Layer
 from pfplab.layers.links import Link, as_link

@@ -13,8 +13,8 @@ from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
 from pfplab.backend.tensors import product_variance, total
 from pfplab.backend.window import Pair, as_length, as_pair
 from pfplab.checks import Shape, as_choice, as_int, check_size
+from pfplab.distributions import Tied
 from pfplab.distributions.correlated import Correlated, FullGaussian, WithBias
-from pfplab.distributions.tied import Tied
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer

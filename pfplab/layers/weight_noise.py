@@ -15,7 +15,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.backend.tensors import total
-from pfplab.distributions.correlated import Correlated, FullGaussian, KroneckerGaussian
+from pfplab.distributions import Correlated, FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
 
 

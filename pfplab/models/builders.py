@@ -9,7 +9,7 @@ import numpy as np
 from pfplab import layers
 from pfplab.backend.window import as_pair
 from pfplab.checks import Shape, as_array, as_choice, as_int, as_shape, check_size
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.paper import MNIST_STATISTICS
 from pfplab.layers import Layer

@@ -10,8 +10,8 @@ from pfplab import layers
 from pfplab.backend import NumpyBackend, Parameter
 from pfplab.checks import Shape, as_array, as_choice
 from pfplab.chunks import chunks
+from pfplab.distributions import Discrete
 from pfplab.distributions.base import mean_of
-from pfplab.distributions.discrete import Discrete
 from pfplab.errors import InputError
 from pfplab.layers import BatchNorm, Layer
 from pfplab.layers.activations.base import Elementwise

@@ -9,11 +9,7 @@ import numpy as np
 
 from pfplab import layers
 from pfplab.checks import MAX_BYTES
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.correlated import FullGaussian, KroneckerGaussian
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Discrete, Distribution, FullGaussian, Gaussian, KroneckerGaussian, Tied
 from pfplab.errors import FormatError, InputError
 from pfplab.files.envelope import Arrays, has_header, read_envelope, write_envelope
 from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage

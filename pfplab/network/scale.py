@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import warn_user
 from pfplab.layers import Flatten, Normalize
 from pfplab.network import Network

@@ -11,9 +11,7 @@ import numpy as np
 from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape, as_array, as_number, as_shape
 from pfplab.chunks import FITS_LAYER, rows_at_once
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Distribution, Gaussian, Tied
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.subclassing import overridden

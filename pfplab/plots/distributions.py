@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pfplab.checks import as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.plots.theme import PFP, SAMPLING, class_labels, color, legend, shown_classes, style
 

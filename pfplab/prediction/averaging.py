@@ -10,7 +10,7 @@ from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import as_point_count, point_offsets
 from pfplab.checks import as_choice
 from pfplab.chunks import FITS_CACHE, chunks_within
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_gaussian
 from pfplab.prediction.outputs import in_float64

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.backend.points import POINTS
 from pfplab.checks import as_choice
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, user_call, warn_of_nothing_random
 from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.drawn import DrawnGaussian

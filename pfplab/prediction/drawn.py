@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape, check_size
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.moments import centre
 

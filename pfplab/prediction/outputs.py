@@ -14,7 +14,7 @@ import numpy as np
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.checks import Shape
 from pfplab.chunks import FITS_CACHE, chunks_within
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.names import Names
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pfplab import metrics
 from pfplab.backend.points import POINTS
 from pfplab.checks import as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_targets
 from pfplab.names import Names

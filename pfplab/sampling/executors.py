@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.chunks import chunks
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, PfpError
 from pfplab.results.progress import progress_bar
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.layers.base import Wrapper

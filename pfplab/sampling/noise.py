@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from pfplab.backend import Parameter
 from pfplab.checks import Shape, as_choice, as_int
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.sampling import sobol
 
 # Draws come in blocks of about this many numbers, each from its own generator, so that any range

@@ -7,8 +7,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Distribution, Tied
 from pfplab.sampling.noise import INPUT_SITE, Noise
 
 #: Gives one site's values, with a row for each of some draws.

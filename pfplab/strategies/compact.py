@@ -12,11 +12,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.correlated import Correlated, KroneckerGaussian
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Correlated, Discrete, Distribution, Gaussian, KroneckerGaussian, Tied
 from pfplab.errors import InputError
 from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
 from pfplab.layers.base import ForwardOnly, Wrapper

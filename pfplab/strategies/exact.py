@@ -2,8 +2,8 @@
 
 from pfplab.checks import Shape
 from pfplab.covariance.auto import reach_of
+from pfplab.distributions import Discrete
 from pfplab.distributions.base import varies
-from pfplab.distributions.discrete import Discrete
 from pfplab.layers import Layer
 from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network

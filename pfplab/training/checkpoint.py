@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays, read_envelope, write_envelope
 from pfplab.files.paths import open_file, refusing_damage

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pfplab.backend import Moments, Tensor
-from pfplab.distributions.discrete import Discrete
+from pfplab.distributions import Discrete
 from pfplab.layers import Layer
 from pfplab.layers.activations.hermite import Curve
 from pfplab.training.backend import TorchBackend

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from pfplab.checks import as_flag, as_int, check_size
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.paths import PathLike, as_path
 from pfplab.network import Network, as_inputs, layer_inputs

@@ -10,9 +10,8 @@ import torch
 from pfplab.backend import Moments, Parameter, Tensor
 from pfplab.checks import Shape, as_array
 from pfplab.covariance import mode_for
+from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import Distribution, mean_of
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import Network, Path, as_batch, as_inputs, as_network, with_adaptation
 from pfplab.propagation import head_of_pass

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor
+from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import Distribution, mean_of
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays
 from pfplab.layers import Layer

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pfplab.backend import Moments, Tensor
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.envelope import Arrays
 from pfplab.layers import Layer

@@ -9,9 +9,8 @@ from scipy import optimize
 
 from pfplab.backend import NumpyBackend, Parameter
 from pfplab.chunks import chunks
+from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import mean_of, varies
-from pfplab.distributions.discrete import Discrete
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.layers.linear import Linear

@@ -14,7 +14,7 @@ from pfplab import layers, plots
 from pfplab.analysis import check_layer
 from pfplab.analysis.layer_report import is_valid
 from pfplab.checks import as_int
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import Network
 from pfplab.sampling.draws import sample

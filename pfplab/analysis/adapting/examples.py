@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.analysis.comparison.run import as_data
 from pfplab.chunks import rows_at_once
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import Network
 

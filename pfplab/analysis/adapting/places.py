@@ -9,7 +9,7 @@ import numpy as np
 from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape
 from pfplab.covariance.work import MAXIMUM_COST
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.layers import Layer
 from pfplab.layers.traits import Convolution, Matrix, Structure
 from pfplab.network import Network, Path, inputs_by_path

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pfplab.compiler import CompiledModel
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.fidelity.evaluation import Batch
 from pfplab.importers import ImportReport
 from pfplab.network import Network

@@ -19,8 +19,8 @@ from pfplab.analysis.comparison.width import judge_width
 from pfplab.checks import as_flag, as_int, check_size
 from pfplab.compiler.choosing.choice import Choice, automatic
 from pfplab.covariance import as_mode, describe_mode
+from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch, evaluate, evaluate_sampler, join_blocks
 from pfplab.fidelity.evidence import Evidence

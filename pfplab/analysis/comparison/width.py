@@ -7,8 +7,8 @@ import numpy as np
 
 from pfplab.backend import NumpyBackend
 from pfplab.chunks import chunks
+from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.fidelity.evaluation import Batch, Evaluation, prediction_of
 from pfplab.layers import Dropout
 from pfplab.network import Network, chunk_rows, run_forward

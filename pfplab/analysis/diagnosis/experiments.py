@@ -8,7 +8,7 @@ import numpy as np
 from pfplab.analysis.diagnosis.distance import Distance, as_points, gap, overstated, replicates, spread, too_rare
 from pfplab.analysis.diagnosis.steps import LayerStep, finish, variance_of
 from pfplab.backend import Moments, NumpyBackend, Parameter
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Elementwise
 from pfplab.layers.shapes.reshape import Reshaping

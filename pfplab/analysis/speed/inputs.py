@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.checks import as_choice, as_shape, check_size
 from pfplab.compiler.runtime.kernel import as_operand
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, PfpError
 from pfplab.network import Network, as_inputs
 

@@ -17,7 +17,7 @@ from pfplab.compiler.lowering import EACH_DRAW
 from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.covariance import as_mode
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, warn_of_nothing_random
 from pfplab.files.paths import PathLike, as_path
 from pfplab.layers import Normalize

@@ -14,7 +14,7 @@ from pfplab.compiler.plan.layout import BATCH_TILES
 from pfplab.compiler.plan.program import Program, aligned_bytes
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.runtime import library
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.network import as_batch
 

@@ -4,8 +4,7 @@ from dataclasses import fields
 
 from pfplab.backend import Backend, Moments
 from pfplab.backend.tensors import total
-from pfplab.distributions.correlated import Correlated
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Correlated, Tied
 from pfplab.layers import Conv1d, Conv2d, Dense, Layer
 from pfplab.layers.linear import Linear
 from pfplab.network import Network

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfplab import metrics
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.figures.computing import intervals
 from pfplab.figures.computing.data import Dataset, images, mnist_training_set
 from pfplab.figures.computing.study import Study

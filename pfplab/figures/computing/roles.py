@@ -11,7 +11,7 @@ import numpy as np
 
 from pfplab.checks import as_choice
 from pfplab.datasets.images import IMAGE_SETS
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.figures.computing import data
 from pfplab.figures.computing.data import Dataset, NotApplicableError

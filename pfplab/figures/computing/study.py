@@ -12,7 +12,7 @@ from pfplab.compiler import compile, compile_sampler
 from pfplab.covariance import as_mode
 from pfplab.datasets.ambiguous import FILES as AMBIGUOUS_FILES
 from pfplab.datasets.images import IMAGE_SETS
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.figures.computing.baselines import Baseline, FunctionBaseline, as_baselines
 from pfplab.figures.computing.cache import cached
 from pfplab.figures.computing.data import Dataset, NotApplicableError

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.figures.computing.study import Study
 from pfplab.figures.drawing.page import Page
 from pfplab.layers import Layer, MaxPool2d, ReLU, Sigmoid

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.importers.libraries import LIBRARIES
 from pfplab.importers.libraries.pyro.other_guides import refuse_bare_means

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pfplab.distributions import Correlated, Gaussian
 from pfplab.distributions.base import Distribution, mean_of
-from pfplab.distributions.correlated import Correlated
-from pfplab.distributions.gaussian import Gaussian
 from pfplab.errors import InputError
 from pfplab.files.inert_pickle import Instance, is_replaced
 from pfplab.files.tensor_files import EXTRA_STATE, ExtraState

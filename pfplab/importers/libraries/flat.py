@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.tensor_files import EXTRA_STATE
 from pfplab.importers.libraries.posterior import as_numpy

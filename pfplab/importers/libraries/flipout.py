@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.layers.linear import Linear
 from pfplab.names import listed
 from pfplab.network import Network, Path, inputs_by_path

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.correlated import FullGaussian, KroneckerGaussian
+from pfplab.distributions import Distribution, FullGaussian, KroneckerGaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.flat import Arrays
 from pfplab.names import listed

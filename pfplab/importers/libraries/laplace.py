@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_array
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.errors import FormatError, InputError
 from pfplab.importers.libraries import flat, hessians
 from pfplab.importers.libraries.flat import USE_LIVE, Arrays, layout_of, split

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.checks import as_array
-from pfplab.distributions.base import Distribution
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError
 
 

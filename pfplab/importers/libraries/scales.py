@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pfplab.checks import as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import FormatError
 
 

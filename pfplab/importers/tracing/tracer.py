@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from pfplab.backend import Parameter
 from pfplab.checks import Shape
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
 from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights

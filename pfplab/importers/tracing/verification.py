@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from pfplab.backend import NumpyBackend, Parameter, Tensor
 from pfplab.checks import Shape
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import recognise
 from pfplab.importers.libraries.posterior import as_numpy

@@ -5,7 +5,7 @@ from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.activations.hermite import Curve

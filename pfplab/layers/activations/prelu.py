@@ -5,7 +5,7 @@ from typing import Any
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import Shape
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.normal import share_above_zero

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.checks import Shape, as_array, as_flag, as_number, frozen
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer, has_distributions

@@ -10,7 +10,7 @@ from pfplab.backend import Backend, Moments, Parameter, Tensor, Window
 from pfplab.backend.tensors import product_variance, total
 from pfplab.backend.transposes import each_direction, transposed_conv2d
 from pfplab.checks import Shape
-from pfplab.distributions.tied import Tied
+from pfplab.distributions import Tied
 from pfplab.layers.traits.kernel_noise import kernel_factors
 from pfplab.layers.traits.linearisation import Factors, Linearisation, Map, Point, SharedNoise, Structure
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, WIDTH, Canvas, wrapped
 from pfplab.plots.dashboard.tiles import aspect_of, mosaic, paint
 from pfplab.results.answers import rounded

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.plots.dashboard.canvas import FAINT, INK, WIDTH, Canvas, wrapped
 from pfplab.plots.distributions import bin_edges
 from pfplab.plots.theme import PFP, SAMPLING, color

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from pfplab.backend import Backend, Moments
 from pfplab.backend.points import softmax_offsets
 from pfplab.checks import Shape, as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, warn_user
 from pfplab.layers import Layer, Normalize, Softmax, Softplus, ValuesHead
 from pfplab.layers.shapes.reshape import Reshaping, before_reshaping

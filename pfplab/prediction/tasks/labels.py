@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit, logit
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import sobol_points
 from pfplab.checks import Shape, as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import BernoulliHead, Layer, Reshape, Sigmoid
 from pfplab.layers.shapes.reshape import before_reshaping

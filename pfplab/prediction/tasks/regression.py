@@ -10,7 +10,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.checks import Shape, as_array
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Layer, Sigmoid
 from pfplab.layers.links import GRID, WEIGHTS, Link, apply_link, mean_variance

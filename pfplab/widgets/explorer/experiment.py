@@ -14,7 +14,7 @@ from pfplab.checks import Shape, check_size
 from pfplab.compiler.draws import compile_draws
 from pfplab.covariance import describe_mode
 from pfplab.datasets import ScaleWarning
-from pfplab.distributions.gaussian import Gaussian
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import MaxPool2d
 from pfplab.network import Network

@@ -7,7 +7,7 @@ import pyro
 import torch
 from torch.distributions import constraints
 
-from pfplab.distributions.base import Distribution
+from pfplab.distributions import Distribution
 from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import Posterior, is_a, live_gaussian, sampled_names
 from pfplab.importers.libraries.pyro.models import GuideSite, PyroModel
