@@ -16,7 +16,7 @@ from pfplab.layers import Layer
 from pfplab.names import Names
 from pfplab.prediction.fields import Field
 from pfplab.prediction.outputs import HeadDraws, HeadGaussian
-from pfplab.prediction.view import View
+from pfplab.prediction.view import TaskView
 
 #: For more classes, only NumPy predicts from a pass: the compiled Cholesky factor takes a few kernel calls for each.
 MOST_COMPILED_CLASSES = 32
@@ -143,7 +143,7 @@ class TaskHead(Head, ABC):
     #: The most outputs for which compiled code predicts from a pass.
     most_compiled: ClassVar[float] = math.inf
     #: How the explorer shows a prediction.
-    view: ClassVar[type[View]] = View
+    view: ClassVar[type[TaskView]] = TaskView
 
     @classmethod
     @abstractmethod

@@ -9,7 +9,7 @@ from pfplab.errors import InputError
 from pfplab.results.answers import Answer, Titles, rounded
 
 
-class View:
+class TaskView:
     """Shows one of several classes, and other tasks override what differs. A `p` is a prediction.
 
     Attributes
@@ -71,7 +71,7 @@ class View:
         return f"{self.names[p.labels[0]]} ({p.probs[0].max():.1%})"
 
 
-class RegressionView(View):
+class RegressionView(TaskView):
     """One target at a time, since each has its own units."""
 
     titles = Titles("Value without noise", "Target", "95% interval", "Target", "Variance", "Aleatoric² + epistemic²")

@@ -24,18 +24,19 @@ class Weights(Structure):
     noisy: bool = field(default=True, kw_only=True)
 
     def linearised(self, point: Point) -> Linearisation:
-        """The weights' noise times the input's mean is shared between positions. Times its noise, it is independent."""
+        """Of the weights' noise V·(m² + v), positions share the part V·m², and V·v counts as independent."""
         ops, x = point.ops, point.x
         weight, bias_var, contract = self.read(ops), self.read_bias(ops).var, functools.partial(self.contract, ops)
+        asks_rule = self.noisy and not (point.shares or self.has_joint_noise)
 
         def independent(var: Tensor | None) -> Tensor | None:
             # V·m² is left to the shared noise, or to the rule, which may add more.
-            own_input = Moments(None, x.var) if point.shares or self.noisy else x
+            own_input = Moments(None, x.var) if point.shares or asks_rule else x
             found = total(
                 product_variance(Moments(None, var), Moments(weight.mean), contract),
                 product_variance(own_input, Moments(None, weight.var), contract),
             )
-            if self.noisy and not point.shares:
+            if asks_rule:
                 return total(found, point.at_means.var)
             if bias_var is None or point.shares:
                 return found

@@ -21,7 +21,7 @@ from pfplab.names import as_positions, class_numbers, targets_by_name
 from pfplab.prediction.decisions import DecisionHead
 from pfplab.prediction.head import TO_REGRESSION, Head
 from pfplab.prediction.probabilities import UNCERTAINTIES, Prediction, Probabilities
-from pfplab.prediction.view import View
+from pfplab.prediction.view import TaskView
 from pfplab.results.lazy import Axes
 
 
@@ -113,7 +113,7 @@ class LabelPrediction(Probabilities):
         return [f"{self!r}, uncertainties in nats, summed over the labels"]
 
 
-class BinaryView(View):
+class BinaryView(TaskView):
     row_title = "Label"
 
     @staticmethod
@@ -140,7 +140,7 @@ class LabelsHead(DecisionHead):
 
     name, _noun, has_columns, marker = "multilabel", "labels", True, (BernoulliHead(),)
     prediction: ClassVar[Any] = LabelPrediction._of
-    view: ClassVar[type[View]] = LabelsView
+    view: ClassVar[type[TaskView]] = LabelsView
     most_compiled = 256  # each label takes about 20 kB of the workspace
     loss_covariance, _activate = "diagonal", staticmethod(expit)
     _exported_prediction = "each label's probability, and the uncertainties summed over the labels"

@@ -6,7 +6,7 @@ import ipywidgets
 
 from pfplab.covariance import COVARIANCES
 from pfplab.layers.reductions.maximum import MAX_RULES
-from pfplab.prediction.view import View
+from pfplab.prediction.view import TaskView
 from pfplab.widgets.explorer.experiment import Experiment
 
 #: The controls that fit a photo, and those that change an example.
@@ -27,7 +27,7 @@ _TABS = {
 }
 
 
-def make_controls(experiment: Experiment, view: View, n: int, covariance: str) -> dict[str, Any]:
+def make_controls(experiment: Experiment, view: TaskView, n: int, covariance: str) -> dict[str, Any]:
     """Every control by name. Those that mean nothing for this network are disabled and hidden."""
     names, inputs, walked = list(experiment.inputs.sources), experiment.inputs, list(experiment.body.walk())
     layers = [(f"{'.'.join(map(str, path))} {type(layer).__name__}", path) for path, layer in walked]
@@ -76,7 +76,7 @@ def make_controls(experiment: Experiment, view: View, n: int, covariance: str) -
     return controls
 
 
-def make_buttons(view: View) -> dict[str, ipywidgets.Button]:
+def make_buttons(view: TaskView) -> dict[str, ipywidgets.Button]:
     wrong = view.wrong_button
     words = {
         "disagreeing": ("Disagreeing", "The next example on which the pass is farthest from sampling"),

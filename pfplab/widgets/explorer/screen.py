@@ -14,7 +14,7 @@ from pfplab.plots.dashboard.maps import LayerMaps
 from pfplab.plots.dashboard.outputs import PINNED, OutputPanels
 from pfplab.plots.dashboard.overview import OverviewPanel
 from pfplab.plots.theme import MAX_SHOWN, PFP, SAMPLING, shown_classes
-from pfplab.prediction.view import View
+from pfplab.prediction.view import TaskView
 from pfplab.widgets.explorer.experiment import Experiment, Readout, Settings
 from pfplab.widgets.explorer.survey import Survey
 
@@ -22,7 +22,7 @@ from pfplab.widgets.explorer.survey import Survey
 class Screen:
     """The panels of one experiment. Show an example and an overview, then take ``canvas.png()``."""
 
-    def __init__(self, experiment: Experiment, view: View) -> None:
+    def __init__(self, experiment: Experiment, view: TaskView) -> None:
         self._experiment, self._view, self.canvas = experiment, view, Canvas()
         self.overview = OverviewPanel(self.canvas, view.quantity, TRUSTED.ratio)
         self._input = InputPanel(self.canvas, experiment.inputs.kind)
@@ -102,7 +102,7 @@ def split_verdict(survey: Survey) -> tuple[str, str]:
     return finding, "".join(advice)
 
 
-def ranked(survey: Survey, kind: str, view: View, target: int) -> list[int]:
+def ranked(survey: Survey, kind: str, view: TaskView, target: int) -> list[int]:
     """The compared examples that are most "disagreeing", "uncertain" or "wrong", the worst first."""
     if kind == "disagreeing":
         return survey.comparison.examples.index.tolist()

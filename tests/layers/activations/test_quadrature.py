@@ -9,7 +9,7 @@ from torch.nn import functional
 import pfplab as pfp
 from pfplab import layers
 from pfplab.backend import NumpyBackend
-from tests.layers.test_activation_rules import derivative, leaves, network, plane, torch_rule
+from tests.layers.activations.test_activation_rules import derivative, leaves, network, plane, torch_rule
 from tests.support import assert_near, assert_within_tolerance, random_dense, run_compiled
 
 

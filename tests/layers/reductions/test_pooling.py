@@ -197,6 +197,6 @@ def test_an_unknown_rule_is_refused_with_the_known_ones():
 
 
 def test_a_file_that_names_no_rule_gets_clarks():
-    path = Path(__file__).parents[1] / "stored" / "network-v1.safetensors"
+    path = Path(__file__).parents[2] / "stored" / "network-v1.safetensors"
     assert b"rule" not in path.read_bytes()
     assert [layer.rule for layer in pfp.load(path) if isinstance(layer, layers.MaxPool2d)] == ["clark"]
