@@ -186,10 +186,10 @@ def test_the_command_says_what_a_regressor_gives(tmp_path, capsys):
 
 def test_only_an_unedited_export_is_replaced(tmp_path):
     def refused(name):
-        before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
         with pytest.raises(pfp.PfpError, match=name):
             pfp.export(dense(1, seed=2), tmp_path)
-        assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+        assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
     for name in ("Makefile", "model.json", "bench"):
         (tmp_path / name).write_text("mine")
