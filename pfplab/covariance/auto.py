@@ -15,6 +15,7 @@ import numpy as np
 
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.covariance import diagonal, output
+from pfplab.covariance.structures import is_matrix
 from pfplab.covariance.sweep import Sweep
 from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work
 from pfplab.covariance.sweep_trial import SweepTrial
@@ -100,7 +101,7 @@ def _choose(net: Network, uncertain: bool) -> Reach:
     of_pass = 3 * sum(forward for forward, _ in works)
     # The cost of starting at each layer. A last matrix, as in "output", counts as free.
     costs = np.cumsum([0, *(backward for _, backward in reversed(works))])[::-1].astype(float)
-    costs = np.maximum(costs - (costs[count - 1] if _is_matrix(structures[-1]) else 0), 0)
+    costs = np.maximum(costs - (costs[count - 1] if is_matrix(structures[-1]) else 0), 0)
     cheap, most = (max(share * of_pass, least) for share, least in (_CHEAP, _AFFORDABLE))
     affordable = [i for i in range(count + 1) if costs[i] <= most] if outputs**2 <= most else [count]
     if uncertain and affordable[0] == 0:
@@ -139,7 +140,3 @@ def _first_noise(net: Network, uncertain: bool) -> int:
 def _mixes(structure: Structure | None) -> bool:
     """Whether starting before a layer can differ from starting after it."""
     return structure is None or not structure.entrywise or structure.most_factors > 0
-
-
-def _is_matrix(last: Structure | None) -> bool:
-    return last is not None and last.weight is not None and len(last.weight.shape) == 2

@@ -15,7 +15,7 @@ from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.matrices import check_width, covariance_of, with_covariance
 from pfplab.backend.tensors import outer, total
 from pfplab.checks import Shape
-from pfplab.covariance.structures import point_at, rule_alone
+from pfplab.covariance.structures import is_matrix, point_at, rule_alone
 from pfplab.layers import Layer
 from pfplab.layers.traits import Linearisation, Point, Structure
 from pfplab.network import Network, layer_inputs
@@ -42,8 +42,8 @@ def working_size(net: Network) -> int:
     for layer, shape in layer_inputs(net.layers, net.input_shape):
         if mixes(layer, shape):
             (outputs,), inputs = layer.output_shape(shape), shape[0] if len(shape) == 1 else 0
-            widest, structure = max(inputs, outputs), layer.known_structure(shape)
-            sizes.append(widest * (outputs if structure and structure.weight is not None else widest))
+            widest = max(inputs, outputs)
+            sizes.append(widest * (outputs if is_matrix(layer.known_structure(shape)) else widest))
     return max(sizes)
 
 
@@ -83,7 +83,7 @@ def _through(ops: Backend, layers: Sequence[Layer], x: Moments, crosses: Crosses
         is_correlated = x.cov is not None or any(cross is not None for cross in crosses)
         ops.enter(layer)
         if structure is None or not (mixes(layer, shape) or _passes(layer, shape)):
-            x, crosses = rule_alone(ops, layer, x, is_correlated), [None] * len(crosses)
+            x, crosses = rule_alone(ops, layer, structure, x, is_correlated), [None] * len(crosses)
         elif structure.routes:
             x, crosses = _branches(ops, layer, structure, x, crosses)
         elif structure.entrywise:

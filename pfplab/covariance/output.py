@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from pfplab.backend import Backend, Moments
 from pfplab.covariance import diagonal, full
-from pfplab.covariance.structures import warn_of_lost_covariance
+from pfplab.covariance.structures import is_matrix, warn_of_lost_covariance
 from pfplab.covariance.sweep_cost import correlated_inputs
 from pfplab.errors import warn_user
 from pfplab.layers import Layer
-from pfplab.layers.traits import Structure
 from pfplab.network import Network
 
 takes_covariance = False
@@ -26,10 +25,10 @@ def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
         )
     x = diagonal.run(ops, layers[:-1], x)
     is_vector = bool(layers) and len(shape := tuple(x.mean.shape[1:])) == 1
-    if is_vector and _has_weights(layers[-1].known_structure(shape)):
+    if is_vector and is_matrix(layers[-1].known_structure(shape)):
         return full.run(ops, layers[-1:], x)
     out = diagonal.run(ops, layers[-1:], x)
-    if is_vector and out.var is not None and _has_weights(layers[-1].structure(shape)):  # as its base class has
+    if is_vector and out.var is not None and is_matrix(layers[-1].structure(shape)):  # as its base class has
         warn_of_lost_covariance(layers[-1], None)
     return out
 
@@ -37,14 +36,10 @@ def run(ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
 def has_covariance(net: Network) -> bool:
     if not net.layers or len(shape := net.shapes[-2]) != 1:
         return False
-    return _has_weights(net.layers[-1].known_structure(shape))
+    return is_matrix(net.layers[-1].known_structure(shape))
 
 
 def working_size(net: Network) -> int:
     if not has_covariance(net):
         return 1
     return net.output_shape[0] * max(net.shapes[-2][-1], net.output_shape[0])
-
-
-def _has_weights(structure: Structure | None) -> bool:
-    return structure is not None and structure.weight is not None

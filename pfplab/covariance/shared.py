@@ -54,13 +54,13 @@ def _hand_over(ops: Backend, x: Factored, layers: Sequence[Layer], slots: Slots)
     """Convert the factors to a covariance matrix, then run `full`. Behind a first matrix the covariance is smaller."""
     first, shape = layers[0], tuple(x.mean.shape[1:])
     structure: Any = first.known_structure(shape)
-    is_matrix = not (structure.routes or structure.has_joint_noise)  # joint noise depends on the covariance before it
-    taken = is_matrix or len(shape) != 1
+    is_map = not (structure.routes or structure.has_joint_noise)  # joint noise depends on the covariance before it
+    taken = is_map or len(shape) != 1
     out = _carry(ops, [first], x, slots) if taken else x
     moments, passed = out.marginal(ops), None
     if moments.var is not None:
         check_width(moments.mean.shape[1])
-    if is_matrix and (rest := Moments(x.mean, x.independent())).var is not None:
+    if is_map and (rest := Moments(x.mean, x.independent())).var is not None:
         passed = full.passed_covariance(ops, structure.linearised(point_at(ops, first, structure, [rest], False)), rest)
     shared = None if out.factors is None else ops.sum(out.factors[..., None] * out.factors[:, :, None], (1,))
     return full.run(ops, layers[taken:], with_covariance(ops, moments, total(passed, shared)))
@@ -79,7 +79,8 @@ def _carry(ops: Backend, layers: Sequence[Layer], x: Factored, slots: Slots, dep
         elif structure and _is_followed(structure, has_factors):
             x = _linearly(ops, layer, structure, x, waiting, slots, depth)
         else:
-            out = rule_alone(ops, layer, x.marginal(ops), has_factors or bool(structure and structure.has_joint_noise))
+            is_correlated = has_factors or bool(structure and structure.has_joint_noise)
+            out = rule_alone(ops, layer, structure, x.marginal(ops), is_correlated)
             x = Factored(out.mean, out.var)
     return x
 

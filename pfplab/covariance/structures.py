@@ -16,14 +16,19 @@ def structure_at(layer: Layer, x: Moments) -> Structure | None:
     return layer.known_structure(tuple(x.mean.shape[1:]))
 
 
+def is_matrix(structure: Structure | None) -> bool:
+    """Whether a layer forms weighted sums over the last axis, as a dense layer does."""
+    return structure is not None and structure.weight is not None and len(structure.weight.shape) == 2
+
+
 def point_at(ops: Backend, layer: Layer, structure: Structure, inputs: Sequence[Moments], shares: bool) -> Point:
     """Where to linearise `layer`, or the merge of its routes, for these inputs without their covariances."""
     return Point(ops, structure.merge or layer.moments, [Moments(x.mean, x.var) for x in inputs], shares)
 
 
-def rule_alone(ops: Backend, layer: Layer, x: Moments, is_correlated: bool) -> Moments:
+def rule_alone(ops: Backend, layer: Layer, structure: Structure | None, x: Moments, is_correlated: bool) -> Moments:
     """The layer's rule, for a mode that carries no covariance through it. It warns if that loses any."""
-    out, structure = layer.moments(ops, Moments(x.mean, x.var)), structure_at(layer, x)
+    out = layer.moments(ops, Moments(x.mean, x.var))
     if is_correlated or (structure is None and out.var is not None and not is_built_in(type(layer))):
         warn_of_lost_covariance(layer, structure)
     return out

@@ -47,7 +47,7 @@ class Sweep:
                 return Moments(mean, tape.fresh)
             each_output = ops.constant(np.eye(math.prod(shape)).reshape(1, -1, *shape))
             var = summed_noise(ops, older, each_output, lambda *noise: _variances(ops, shape, *noise))
-            return Moments(mean, total(tape.fresh, total(0 * ops.abs(mean), var)))
+            return Moments(mean, total(tape.fresh, 0 * ops.abs(mean), var))
         identity = ops.constant(np.eye(shape[0])[None])
         fresh = None if tape.fresh is None else identity * tape.fresh[:, None]
         cov = total(fresh, summed_noise(ops, older, identity), 0 * mean[:, None] * identity if fresh is None else None)
