@@ -234,6 +234,23 @@ def product(draw, shape):
 
 
 @proposes()
+def attention(draw, shape):
+    if len(shape) < 2:
+        return None
+    width, tokens = draw.one_of(*WIDTHS[:9]), shape[-2]
+    queries, keys, values = (dense(draw, shape, width) for _ in range(3))
+    swapped = layers.Permute((*range(len(shape) - 1), len(shape), len(shape) - 1))
+    weights = layers.AttentionSoftmax(draw.one_of(None, np.tri(tokens)))
+    return layers.MatMul([[layers.MatMul([[queries], [keys, swapped]]), weights], [values]])
+
+
+@proposes()
+def constant(draw, shape):
+    value = layers.Constant(draw.parameter(draw.one_of(shape, shape[-1:], (1, *shape[1:])), 0.5))
+    return draw.one_of(layers.Add, layers.Product, layers.Concat)([[], [value]])
+
+
+@proposes()
 def concat(draw, shape):
     if chains := draw.branches(shape, draw.integer(2, 3)):
         return layers.Concat(chains, draw.one_of(1, 1, 2, -1))
@@ -277,7 +294,7 @@ def kinked_curves(draw, shape):
 
 @proposes()
 def clipping(draw, shape):
-    return layers.Add([[layers.ReLU6()], [layers.Hardtanh()]])
+    return layers.Add([[layers.ReLU6()], [layers.Hardtanh()], [layers.Hardsigmoid()]])
 
 
 @proposes()

@@ -28,9 +28,9 @@ def forward_and_backward_work(layer: Layer, shape: Shape, outputs: int) -> tuple
     forward = backward = 0
     for inner, before in layer_inputs([layer], shape):
         structure, after = inner.known_structure(before), inner.output_shape(before)
-        products = math.prod(after)
+        products = math.prod(after) * (structure.terms if structure else 1)
         if structure and structure.weight is not None:
-            products, shared = products * math.prod(structure.weight.shape[1:]), _shared_weights(structure, after)
+            shared = _shared_weights(structure, after)
             backward += outputs * (products * bool(shared) + outputs * (shared + math.prod(before)))
         forward += products
         backward += outputs * products

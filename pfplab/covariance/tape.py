@@ -154,7 +154,7 @@ def _extended(ops: Backend, layer: Layer, structure: Structure, tape: Tape, fork
 def _step_back(linear: Linearisation, joint: Joint | None, inputs: list[Tape]) -> Step:
     """Add a layer's shared and joint noise, and then pull the sensitivities back through each of its random inputs."""
     shared, pairs = linear.shared, zip(inputs, linear.pull, strict=True)
-    random = [(tape, pull) for tape, pull in pairs if tape.has_older or tape.fresh is not None]
+    random = [(tape, pull) for tape, pull in pairs if pull and (tape.has_older or tape.fresh is not None)]
 
     def step(sensitivities: Tensor, add: Add) -> Tensor | None:
         for noise in shared:

@@ -2,13 +2,25 @@
 
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.activations.gelu import GELU
-from pfplab.layers.activations.numerical import ELU, SELU, Hardswish, Hardtanh, Mish, ReLU6, SiLU, Softplus, TanhGELU
+from pfplab.layers.activations.numerical import (
+    ELU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    Mish,
+    ReLU6,
+    SiLU,
+    Softplus,
+    TanhGELU,
+)
 from pfplab.layers.activations.piecewise import LeakyReLU, ReLU, Sign
 from pfplab.layers.activations.prelu import PReLU
 from pfplab.layers.activations.sigmoid import Sigmoid, Tanh
 from pfplab.layers.base import Layer
+from pfplab.layers.constant import Constant
 from pfplab.layers.containers.linear import Add, Concat, Residual
-from pfplab.layers.containers.product import Product
+from pfplab.layers.containers.product import MatMul, Product
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
@@ -20,18 +32,20 @@ from pfplab.layers.reductions.pooling2d import AvgPool2d, GlobalAvgPool2d, MaxPo
 from pfplab.layers.reductions.reduce import Reduce
 from pfplab.layers.shapes.reshape import Flatten, Permute, Reshape
 from pfplab.layers.shapes.slicing import Pad, Slice
-from pfplab.layers.softmax import Softmax
+from pfplab.layers.softmax import AttentionSoftmax, Softmax
 
 __all__ = [
     "ELU",
     "GELU",
     "SELU",
     "Add",
+    "AttentionSoftmax",
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm",
     "BernoulliHead",
     "Concat",
+    "Constant",
     "Conv1d",
     "Conv2d",
     "Dense",
@@ -43,12 +57,14 @@ __all__ = [
     "GaussianHead",
     "GlobalAvgPool2d",
     "GroupNorm",
+    "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
     "HeteroscedasticHead",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
+    "MatMul",
     "MaxPool1d",
     "MaxPool2d",
     "Mish",

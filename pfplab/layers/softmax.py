@@ -1,17 +1,22 @@
 """From logits to probabilities, inside a network."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.points import MAX_CLASSES, POINTS, sobol_points
-from pfplab.checks import Shape
+from pfplab.checks import Shape, frozen
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_example_axis
 from pfplab.layers.base import Layer
-from pfplab.layers.traits import Coupled, Map, Structure
+from pfplab.layers.traits import Coupled, General, Linearisation, Map, Point, Structure
 
 # Below this offset, eight terms of the series of exp(x) - 1 are right to 4e-11 of its value.
 _SMALL, _TERMS = 0.25, 8
+# The score of a masked key. It is finite, so that no gradient is NaN.
+_MASKED = -1e30
 
 
 class Softmax(Layer):
@@ -65,14 +70,70 @@ class Softmax(Layer):
     def _linearise(self, ops: Backend, x: Moments, out: Moments) -> tuple[Map, Tensor]:
         """The slopes diag(p) - p·pᵀ at the mean probabilities."""
         p, axis = out.mean, self.dim % len(x.mean.shape)
+        return lambda dy: _times_slopes(ops, p[:, None], dy, axis + 1), _passed_variance(ops, p, x.var, axis)
 
-        def transpose(sensitivities: Tensor) -> Tensor:
-            weighted = sensitivities * p[:, None]
-            return weighted - p[:, None] * _kept(ops, ops.sum(weighted, (axis + 1,)), axis + 1)
 
-        own = p * p * x.var
-        others = ops.maximum(_kept(ops, ops.sum(own, (axis,)), axis) - own, 0.0)
-        return transpose, (1 - p) * (1 - p) * own + p * p * others
+class AttentionSoftmax(Layer):
+    """The softmax over the last axis that turns attention scores into weights. Its rule is a cheap closed form.
+
+    With v̄ the mean variance of a row's scores, the rule is the probit approximation, and is not exact::
+
+        c = 1/√(1 + π·v̄/8)      p = softmax(c·m)      J = c·(diag p - p·pᵀ)      v' = J²·v
+
+    Parameters
+    ----------
+    mask : array_like of bool, optional
+        True where a query may attend to a key, as for ``scaled_dot_product_attention``. It broadcasts against one
+        example. ``np.tri(n)`` is the causal mask of n tokens.
+    """
+
+    mask: Any = None
+
+    def __post_init__(self) -> None:
+        if self.mask is None:
+            return
+        self._set(mask=frozen(np.atleast_1d(self.mask), "AttentionSoftmax's mask"))
+        if not np.isin(self.mask, (0, 1)).all():
+            raise InputError("AttentionSoftmax's mask must hold only True and False. Add any bias to the scores.")
+        if not self.mask.any(axis=-1).all():
+            raise InputError("AttentionSoftmax's mask leaves a query without any key to attend to.")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        masked = (1,) if self.mask is None else self.mask.shape
+        if len(masked) > len(shape) or any(n not in (1, m) for n, m in zip(masked[::-1], shape[::-1], strict=False)):
+            raise InputError(f"it takes a shape that ends in {masked}" if shape else "it takes at least one axis")
+        return shape
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        allowed = x if self.mask is None else ops.where(ops.constant(self.mask) > 0, x, _MASKED)
+        return _softmax(ops, allowed, len(x.shape) - 1)
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        if x.var is None:
+            return Moments(self.forward(ops, x.mean))
+        c = self._damping(ops, x.var)
+        p = self.forward(ops, c * x.mean)
+        return Moments(p, c * c * _passed_variance(ops, p, x.var, len(p.shape) - 1))
+
+    def structure(self, shape: Shape) -> Structure:
+        return General(self._linearised, nonlinear=True)
+
+    def _linearised(self, point: Point) -> Linearisation:
+        """J is symmetric, so it is its own transpose."""
+        ops, p, c = point.ops, point.out.mean, self._damping(point.ops, point.x.var)
+
+        def slopes(directions: Tensor) -> Tensor:
+            return c[:, None] * _times_slopes(ops, p[:, None], directions, len(p.shape))
+
+        def independent(var: Tensor | None) -> Tensor | None:
+            return None if var is None else c * c * _passed_variance(ops, p, var, len(p.shape) - 1)
+
+        return Linearisation([slopes], slopes, independent)
+
+    def _damping(self, ops: Backend, var: Tensor) -> Tensor:
+        allowed = np.ones(var.shape[-1]) * (1 if self.mask is None else self.mask)
+        average = ops.sum(var * ops.constant(allowed / allowed.sum(axis=-1, keepdims=True)), (len(var.shape) - 1,))
+        return 1 / ops.sqrt(1 + math.pi / 8 * average[..., None])
 
 
 def softmax_moments(ops: Backend, logits: Tensor, offsets: Tensor, axis: int) -> Moments:
@@ -98,6 +159,19 @@ def softmax_moments(ops: Backend, logits: Tensor, offsets: Tensor, axis: int) ->
 def _softmax(ops: Backend, x: Tensor, axis: int) -> Tensor:
     powers = ops.exp(x - _kept(ops, ops.max(x, (axis,)), axis))
     return powers / _kept(ops, ops.sum(powers, (axis,)), axis)
+
+
+def _times_slopes(ops: Backend, p: Tensor, x: Tensor, axis: int) -> Tensor:
+    """(diag p - p·pᵀ)·x along `axis`."""
+    weighted = x * p
+    return weighted - p * _kept(ops, ops.sum(weighted, (axis,)), axis)
+
+
+def _passed_variance(ops: Backend, p: Tensor, var: Tensor, axis: int) -> Tensor:
+    """(diag p - p·pᵀ)²·var along `axis`, with the square taken entry by entry."""
+    own = p * p * var
+    others = ops.maximum(_kept(ops, ops.sum(own, (axis,)), axis) - own, 0.0)
+    return (1 - p) * (1 - p) * own + p * p * others
 
 
 def _kept(ops: Backend, reduced: Tensor, axis: int) -> Tensor:

@@ -100,6 +100,8 @@ def reduce(op, shape, twin, error=None, **options):
     return Example(layers.Reduce(op, **options), shape, twin, error)
 
 
+TOKEN = random_parameter(np.random.default_rng(5), (1, 3), "gaussian")
+
 EXAMPLES = {
     "aleatoric-head": Example(layers.GaussianHead(mean=[1, -2], std=3), (4,), lambda x: 3 * x[:, :2] + double([1, -2])),
     "heteroscedastic-head": Example(
@@ -134,6 +136,7 @@ EXAMPLES = {
     "softplus": Example(layers.Softplus(2), (3, 7), lambda x: functional.softplus(x, 2)),
     "mish": Example(layers.Mish(), (7,), functional.mish),
     "hardswish": Example(layers.Hardswish(), (3, 7), functional.hardswish),
+    "hardsigmoid": Example(layers.Hardsigmoid(), (3, 7), functional.hardsigmoid),
     "relu6": Example(layers.ReLU6(), (2, 3, 2), functional.relu6),
     "hardtanh": Example(layers.Hardtanh(-1, 0.75), (3, 7), lambda x: functional.hardtanh(x, -1, 0.75)),
     "prelu-channels": prelu((3, 7), 3),
@@ -177,6 +180,19 @@ EXAMPLES = {
     "softmax-classes": Example(layers.Softmax(), (10,), lambda x: x.softmax(1), error=0.15),
     "softmax-channels": Example(layers.Softmax(), (3, 2, 5), lambda x: x.softmax(1), error=0.15),
     "softmax-last-axis": Example(layers.Softmax(-1), (2, 5), lambda x: x.softmax(-1), error=0.15),
+    "attention-softmax": Example(layers.AttentionSoftmax(), (2, 5), lambda x: x.softmax(-1), error=0.35),
+    "attention-softmax-causal": Example(
+        layers.AttentionSoftmax(np.tri(4, dtype=bool)[1:]),
+        (2, 3, 4),
+        lambda x: (x + double(np.tri(4)[1:]).log()).softmax(-1),
+        error=0.35,
+    ),
+    "class-token": Example(
+        layers.Concat([[layers.Constant(TOKEN)], []]),
+        (2, 3),
+        lambda x: torch.cat([double(TOKEN.mean).expand(len(x), 1, 3), x], 1),
+    ),
+    "constant": Example(layers.Constant(TOKEN[0]), (4,), lambda x, value: value.expand(len(x), 3)),
     # The branches of these read different entries, so that they are independent, as the rule assumes.
     "residual": Example(
         layers.Residual([pick(0, 1), layers.ReLU()], [pick(2, 3)], scale=-0.5),
@@ -197,6 +213,11 @@ EXAMPLES = {
         layers.Product([[pick(0, 1), layers.Reshape((2, 1))], [pick(2, 3)]]),
         (4,),
         lambda x: x[:, :2, None] * x[:, None, 2:],
+    ),
+    "matmul": Example(
+        layers.MatMul([[layers.Slice(np.s_[:, :2, :, :2])], [layers.Slice(np.s_[:, 2, :2])]]),
+        (3, 4, 5),
+        lambda x: x[:, :2, :, :2] @ x[:, 2:, :2],
     ),
     "concat": Example(layers.Concat([[layers.ReLU()], []]), (3, 2, 2), lambda x: torch.cat([x.relu(), x], 1)),
     "concat-last-axis": Example(layers.Concat([[pick(3)], []], -1), (2, 4), lambda x: x[..., [3, 0, 1, 2, 3]]),

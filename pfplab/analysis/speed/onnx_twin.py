@@ -146,6 +146,16 @@ class _Graph:
                 return x if layer.p < 1 else self.add("Mul", x, np.zeros(1))
             case layers.Softmax():
                 return self.add("Softmax", x, axis=layer.dim)
+            case layers.AttentionSoftmax():
+                masked = x if layer.mask is None else self.add("Add", x, np.where(layer.mask, 0, -np.inf))
+                return self.add("Softmax", masked, axis=-1)
+            case layers.Hardsigmoid():
+                return self.add("HardSigmoid", x, alpha=1 / 6)
+            case layers.Constant():
+                sizes = self.add("Concat", self.add("Shape", x, end=1), np.array(layer.value.shape, int), axis=0)
+                return self.add("Expand", layer.value, sizes)
+            case layers.MatMul():
+                return self._broadcast("MatMul", layer, (1, 1), x, shape)
             case layers.Concat():
                 return self.add("Concat", *(self.chain(part, x, shape) for part in layer.parts), axis=layer.axis)
             case layers.Residual() | layers.Add():

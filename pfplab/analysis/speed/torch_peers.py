@@ -34,6 +34,7 @@ _PLAIN: dict[type, Operator] = {
     layers.SiLU: functional.silu,
     layers.SELU: functional.selu,
     layers.Mish: functional.mish,
+    layers.Hardsigmoid: functional.hardsigmoid,
     layers.Hardswish: functional.hardswish,
     layers.ReLU6: functional.relu6,
     layers.TanhGELU: functools.partial(functional.gelu, approximate="tanh"),
@@ -202,6 +203,9 @@ class _Model(TorchBackend):
             case layers.BatchNorm():
                 statistics = self.constant(layer.running_mean), self.constant(layer.running_var)
                 return lambda x: functional.batch_norm(x, *statistics, *self._weights(layer), eps=layer.eps)
+            case layers.AttentionSoftmax():
+                bias = 0 if layer.mask is None else self.constant(np.where(layer.mask, 0, -np.inf))
+                return lambda x: torch.softmax(x + bias, -1)
             case layers.LeakyReLU():
                 return lambda x: functional.leaky_relu(x, layer.negative_slope)
         return _PLAIN.get(type(layer)) or functools.partial(layer.forward, self)

@@ -81,6 +81,13 @@ class Hardswish(Elementwise):
         return x * (_clipped(ops, x + 3, 0.0, 6.0) / 6)
 
 
+class Hardsigmoid(Elementwise):
+    """ReLU6(x + 3)/6."""
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        return _clipped(ops, x + 3, 0.0, 6.0) / 6
+
+
 class ReLU6(Elementwise):
     """x, clipped to the range from 0 to 6."""
 

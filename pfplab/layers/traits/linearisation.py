@@ -86,6 +86,7 @@ class Linearisation:
     ----------
     pull : sequence of callable
         For each input, Jᵢᵀ: from sensitivities to the output to those to that input, which must have a variance.
+        None stands for an input that has no effect.
     push : callable
         Σ Jᵢ·dᵢ, for directions dᵢ of every input.
     independent : callable
@@ -106,7 +107,7 @@ class Linearisation:
         place of J·Σ·Jᵀ where a layer has a quicker or a more accurate formula.
     """
 
-    pull: Sequence[Map]
+    pull: Sequence[Map | None]
     push: Callable[..., Tensor]
     independent: Callable[..., Tensor | None]
     keeps_independent: bool = False
@@ -130,6 +131,8 @@ class Structure(ABC):
     nonlinear = False
     #: The linearisation carries noise forwards: it has a `push`, and its `independent` takes variances.
     pushes = True
+    #: How many products are summed for each output.
+    terms = 1
     #: The weights of a layer that forms weighted sums.
     weight: Parameter | None = None
     #: ``factored_rule(ops, mean, var, factors)`` gives the same three, for a rule that can use correlated inputs.

@@ -167,6 +167,9 @@ class General(Structure):
     at: Callable[[Point], Linearisation]
     routes: Sequence[Sequence[Any]] = ()
     merge: Callable[..., Moments] | None = None
+    _: KW_ONLY
+    nonlinear: bool = False
+    terms: int = 1
 
     def linearised(self, point: Point) -> Linearisation:
         return self.at(point)

@@ -55,6 +55,10 @@ class Weights(Structure):
             shared=shared,
         )
 
+    @property
+    def terms(self) -> int:  # type: ignore[override]
+        return math.prod(self.weight.shape[1:])
+
     def mean(self, point: Point) -> Tensor:
         return point.at_means.mean
 
