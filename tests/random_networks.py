@@ -200,6 +200,30 @@ def conv1d(draw, shape):
     return _conv(draw, shape, draw.one_of(*WIDTHS), (draw.one_of(1, 2, 3, 7),), **geometry)
 
 
+def _conv_transpose(draw, shape, kind, each):
+    groups = draw.one_of(1, *(g for g in range(1, shape[0] + 1) if shape[0] % g == 0))
+    size = (shape[0], draw.one_of(*WIDTHS[:6]), *np.atleast_1d(each(1, 2, 3, 4)))
+    weight, bias = draw.parameter(size, (shape[0] / groups) ** -0.5), draw.parameter(size[1] * groups, 0.5, True)
+    return kind(weight, bias, each(1, 2, 2, 3), each(0, 0, 1), each(0, 0, 1), groups, each(1, 1, 2))
+
+
+@proposes(images=True)
+def conv_transpose(draw, shape):
+    return _conv_transpose(draw, shape, layers.ConvTranspose2d, draw.two_of)
+
+
+@proposes()
+def conv_transpose1d(draw, shape):
+    return _conv_transpose(draw, shape, layers.ConvTranspose1d, draw.one_of)
+
+
+@proposes()
+def upsample(draw, shape):
+    mode = draw.one_of("nearest", "nearest-exact", "linear", "bilinear", "bilinear", "bicubic")
+    size, factor = draw.one_of((draw.integer(1, 12), None), (None, draw.one_of(2, 2, 1.5, 0.6)))
+    return layers.Upsample(size, factor, mode, draw.flag() and "nearest" not in mode)
+
+
 @proposes(weight=3, images=True)
 def same_size_conv(draw, shape, outputs=None):
     kernel = draw.one_of((1, 1), (1, 1), (3, 3), draw.two_of(1, 2, 4))

@@ -43,7 +43,7 @@ class Primitives(ABC):
     def draw(self, parameter: Parameter) -> Tensor:
         """A parameter's value, for a forward pass: its mean, unless this backend samples.
 
-        A sampler stacks several draws, so pass the result straight to `dense`, `conv2d` or `align`.
+        A sampler stacks several draws, so pass the result straight to `dense`, a convolution or `align`.
         """
         return self.read(parameter).mean
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from pfplab.backend.primitives import Primitives
 from pfplab.backend.tensors import Tensor
+from pfplab.backend.transposes import transposed_conv2d
 from pfplab.backend.window import Window
+from pfplab.checks import Shape
 from pfplab.errors import PfpError
 
 
@@ -61,6 +63,10 @@ class Backend(Primitives):
         """Each example's matrix product, of (batch, ..., m, k) and (batch, ..., k, n)."""
         return self.sum(b[..., None, :, :] * a[..., None], (len(a.shape) - 1,))
 
+    def conv_transpose2d(self, x: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
+        """The transpose of `conv2d` with this weight, from (batch, out, H', W') to images of `size`."""
+        return transposed_conv2d(self, x, weight, window, groups, size)
+
     def gram(self, x: Tensor, weights: Tensor) -> Tensor:
         """Σ weights·x[c]·x[d] over the later axes of (batch, k, ...), as (batch, k, k). No weight is negative."""
         weighted = x * (weights if isinstance(weights, float) else weights[:, None])
@@ -77,7 +83,8 @@ class Backend(Primitives):
         patches = self.transpose(self.windows(x, window, 0.0), (0, 1, 4, 5, 2, 3))
         patches = self.reshape(patches, (batch, 1, groups, math.prod(cells), count))
         dy = self.transpose(self.reshape(dy, (dy.shape[0], k, groups, outputs // groups, count)), (0, 1, 2, 4, 3))
-        sums = self.reshape(self.matmul(patches, dy), (batch, k, groups, *cells, outputs // groups))
+        sums = self.matmul(patches, dy)
+        sums = self.reshape(sums, (sums.shape[0], k, groups, *cells, outputs // groups))
         return self.transpose(sums, (0, 1, 3, 4, 5, 2, 6))
 
     def diagonal(self, matrices: Tensor) -> Tensor:

@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pfplab.backend.protocol import Backend
+from pfplab.backend.primitives import Primitives
 from pfplab.backend.tensors import Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
 
 
-def each_direction(ops: Backend, linear: Callable[..., Tensor], *stacks: Tensor) -> Tensor:
+def each_direction(ops: Primitives, linear: Callable[..., Tensor], *stacks: Tensor) -> Tensor:
     """Apply a `linear` function of batches to tensors of shape (batch, directions, ...)."""
     batch, directions = stacks[0].shape[:2]
     out = linear(*(ops.reshape(stack, (batch * directions, *stack.shape[2:])) for stack in stacks))
     return ops.reshape(out, (batch, directions, *out.shape[1:]))
 
 
-def broadcast(ops: Backend, x: Tensor, shape: Shape) -> Tensor:
+def broadcast(ops: Primitives, x: Tensor, shape: Shape) -> Tensor:
     """`x` with its axes of length 1 repeated, so that an example has `shape`: the transpose of a sum."""
     repeats = [length if own == 1 else 1 for own, length in zip(x.shape[1:], shape, strict=True)]
     return x if math.prod(repeats) == 1 else x * ops.constant(np.ones(repeats))
 
 
-def padded(ops: Backend, x: Tensor, axis: int, before: int, after: int) -> Tensor:
+def padded(ops: Primitives, x: Tensor, axis: int, before: int, after: int) -> Tensor:
     """`x` between zeros along `axis`, or cut short where a count is negative."""
     if min(before, after) < 0:
         x = x[(*[slice(None)] * axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)))]
@@ -38,7 +38,7 @@ def padded(ops: Backend, x: Tensor, axis: int, before: int, after: int) -> Tenso
     return ops.transpose(framed, tuple(map(order.index, range(len(order)))))
 
 
-def transposed_conv2d(ops: Backend, dy: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
+def transposed_conv2d(ops: Primitives, dy: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
     """The transpose of ``ops.conv2d`` for inputs whose last two axes have `size`.
 
     It is an ordinary convolution with the mirrored kernel. With a stride, each position within a step has one of its
@@ -66,7 +66,7 @@ def transposed_conv2d(ops: Backend, dy: Tensor, weight: Tensor, window: Window, 
     return ops.transpose(out, (0, 3, 1, 2))[..., : size[0], : size[1]]
 
 
-def transposed_windows(ops: Backend, cells: Tensor, window: Window, size: Shape) -> Tensor:
+def transposed_windows(ops: Primitives, cells: Tensor, window: Window, size: Shape) -> Tensor:
     """The transpose of ``ops.windows`` for images of `size`: add each window's `cells` to where they came from."""
     batch, channels, height, width, rows, columns = cells.shape
     if window == Window(window.kernel, window.kernel):  # the windows are tiles, so the cells only change places

@@ -25,6 +25,12 @@ def as_length(value: Any, what: str, minimum: int = 1) -> int:
     return values[0]
 
 
+def on_image(sizes: int | Shape, rows: int) -> Pair:
+    """`sizes` as (rows, columns), with so many `rows` if they are those of a signal."""
+    both = (rows, sizes) if isinstance(sizes, int) else (rows, *sizes)
+    return both[-2], both[-1]
+
+
 @dataclass(frozen=True)
 class Window:
     """A window that slides over the last two axes.

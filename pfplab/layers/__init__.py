@@ -21,6 +21,7 @@ from pfplab.layers.base import Layer
 from pfplab.layers.constant import Constant
 from pfplab.layers.containers.linear import Add, Concat, Residual
 from pfplab.layers.containers.product import MatMul, Product
+from pfplab.layers.conv_transpose import ConvTranspose1d, ConvTranspose2d
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
@@ -32,6 +33,7 @@ from pfplab.layers.reductions.pooling2d import AvgPool2d, GlobalAvgPool2d, MaxPo
 from pfplab.layers.reductions.reduce import Reduce
 from pfplab.layers.shapes.reshape import Flatten, Permute, Reshape
 from pfplab.layers.shapes.slicing import Pad, Slice
+from pfplab.layers.shapes.upsample import Upsample
 from pfplab.layers.softmax import AttentionSoftmax, Softmax
 
 __all__ = [
@@ -48,6 +50,8 @@ __all__ = [
     "Constant",
     "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Dense",
     "Dropout",
     "Dropout1d",
@@ -87,5 +91,6 @@ __all__ = [
     "Softplus",
     "Tanh",
     "TanhGELU",
+    "Upsample",
     "ValuesHead",
 ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor, Window
 from pfplab.backend.tensors import product_variance, total
-from pfplab.backend.window import Pair, as_length, as_pair
+from pfplab.backend.window import as_length, as_pair, on_image
 from pfplab.checks import Shape, as_choice, as_int, check_size
 from pfplab.distributions import Tied
 from pfplab.distributions.correlated import Correlated, FullGaussian, WithBias
@@ -20,6 +20,7 @@ from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import overridden
 from pfplab.layers.traits import Convolution, Matrix
+from pfplab.layers.traits.weights import Weights
 from pfplab.layers.weight_noise import WeightNoise, noise_of
 
 
@@ -39,8 +40,13 @@ class Linear(Layer):
 
     parameter_names = ("weight", "bias")
 
+    @property
+    def output_units(self) -> int:
+        """The number of output features or channels."""
+        return self.weight.shape[0]
+
     @abstractmethod
-    def _sums(self) -> Matrix | Convolution:
+    def _sums(self) -> Weights:
         """The structure of the built-in layer with independent weights."""
 
     def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
@@ -76,9 +82,9 @@ class Linear(Layer):
         if len(weight.shape) != len(axes) or 0 in weight.shape:
             raise InputError(f"{name}'s weight must have shape ({', '.join(axes)}), but has shape {weight.shape}.")
         bias = None if self.bias is None else as_parameter(self.bias, f"{name}'s bias")
-        if bias is not None and bias.shape != weight.shape[:1]:
-            raise InputError(f"{name}'s bias must have shape {weight.shape[:1]}, but has shape {bias.shape}.")
         self._set(weight=weight, bias=bias)
+        if bias is not None and bias.shape != (self.output_units,):
+            raise InputError(f"{name}'s bias must have shape {(self.output_units,)}, but has shape {bias.shape}.")
 
 
 class Dense(Linear):
@@ -209,21 +215,21 @@ class Conv(Linear):
     @property
     def window(self) -> Window:
         """The window on an image. A signal counts as an image of one row."""
-        kernel, stride, dilation = (_on_image(each, 1) for each in (self.weight.shape[2:], self.stride, self.dilation))
+        kernel, stride, dilation = (on_image(each, 1) for each in (self.weight.shape[2:], self.stride, self.dilation))
         if self.padding == "same":
             rows, columns = (((span - 1) // 2, span // 2) for span in Window(kernel, dilation=dilation).span)
         else:
-            rows, columns = ((pad, pad) for pad in _on_image(self.padding, 0))
+            rows, columns = ((pad, pad) for pad in on_image(self.padding, 0))
         return Window(kernel, stride, dilation, (rows, columns))
 
     def output_shape(self, shape: Shape) -> Shape:
         channels, rank = self.weight.shape[1] * self.groups, len(self._kernel_axes)
         if len(shape) != 1 + rank or shape[0] != channels:
             raise InputError(f"it takes shape ({channels}, {self._input_axes})")
-        return (self.weight.shape[0], *self.window.positions(_on_image(shape[1:], 1))[-rank:])
+        return (self.weight.shape[0], *self.window.positions(on_image(shape[1:], 1))[-rank:])
 
     def working_size(self, shape: Shape) -> int:
-        window, size = self.window, _on_image(shape[1:], 1)
+        window, size = self.window, on_image(shape[1:], 1)
         unfolded = shape[0] * math.prod(window.positions(size)) * math.prod(window.kernel)
         return max(unfolded, shape[0] * math.prod(window.padded(size)), super().working_size(shape))
 
@@ -267,9 +273,3 @@ class Conv1d(Conv):
 
     _kernel_axes, _input_axes = ("length",), "length"
     _also_takes = (Tied,)
-
-
-def _on_image(sizes: int | Shape, rows: int) -> Pair:
-    """`sizes` as (rows, columns), with so many `rows` if they are those of a signal."""
-    both = (rows, sizes) if isinstance(sizes, int) else (rows, *sizes)
-    return both[-2], both[-1]

@@ -16,7 +16,7 @@ from pfplab.errors import InputError
 from pfplab.layers import BatchNorm, Layer
 from pfplab.layers.activations.base import Elementwise
 from pfplab.layers.base import shapes_through
-from pfplab.layers.linear import Conv, Linear
+from pfplab.layers.linear import Linear
 from pfplab.layers.norms.batch_norm import pooled_axes
 from pfplab.moments import Accumulator
 from pfplab.network import Network, Path, as_batch, as_network, chunk_rows, in_order, run_forward
@@ -130,9 +130,9 @@ def _with_scale(
     weight = _by_rank(layer.weight, values)
     scale = float((layer.weight * weight.mean).sum() / (weight.mean**2).sum()) if layer.weight.any() else 1.0
     at = next((at for at, later in enumerate(rest) if not isinstance(later, _MAX_POOLS)), None)
-    if at is not None and (isinstance(layer, Conv) or len(shape) == 1):  # a batch norm takes channels first
+    if at is not None and (not isinstance(layer, layers.Dense) or len(shape) == 1):  # a batch norm takes channels first
         if rest[at] is activation:  # only here, as a new batch norm forgets the scale once it sees data
-            ones = np.ones(len(layer.weight), np.float32)
+            ones = np.ones(layer.output_units, np.float32)
             rest.insert(at, BatchNorm(ones, 0 * ones))
         if isinstance(rest[at], BatchNorm):
             rest[at] = _with_scale_absorbed(rest[at], scale, 0 if layer.bias is None else layer.bias)

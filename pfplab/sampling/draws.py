@@ -182,6 +182,15 @@ class SamplingBackend(NoiseSites, NumpyBackend):
         out = kernels @ self.columns(x.reshape(count, -1, *x.shape[-3:]), window, groups)
         return out.reshape(*x.shape[:-3], outputs, *window.positions(x.shape))
 
+    def conv_transpose2d(self, x: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
+        if not isinstance(weight, _Stack):
+            return super().conv_transpose2d(x, weight, window, groups, size)
+        (count, inputs, outputs, *kernel), examples = weight.values.shape, len(x) // len(weight.values)
+        # Each draw becomes further groups of channels.
+        x = x.reshape(count, examples, -1).swapaxes(0, 1).reshape(examples, count * inputs, *x.shape[2:])
+        out = super().conv_transpose2d(x, weight.values.reshape(-1, outputs, *kernel), window, count * groups, size)
+        return out.reshape(examples, count, -1).swapaxes(0, 1).reshape(count * examples, -1, *size)
+
     def _random(self, shape: Shape, site: Site) -> _Stack:
         if self._site not in self._drawn:
             self._drawn[self._site] = _Stack(site(self._noise, self._draws))

@@ -1,14 +1,16 @@
 """The local reparameterisation: draw a layer's outputs instead of its weights (Kingma, Salimans and Welling, 2015)."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError, warn_user
-from pfplab.layers import Conv1d, Conv2d, Dense, Layer
+from pfplab.layers import Layer
 from pfplab.layers.base import Wrapper
+from pfplab.layers.linear import Linear
+from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, Path, inputs_by_path
 
 
@@ -31,7 +33,8 @@ class LocalLinear(Wrapper):
 def _has_gaussian_sums(layer: Layer) -> bool:
     """Whether the outputs for a fixed input are independent Gaussians. A subclass may compute something else."""
     kinds = {type(parameter) for parameter in layer.parameters().values() if isinstance(parameter, Distribution)}
-    return type(layer) in (Dense, Conv1d, Conv2d) and bool(kinds) and all(issubclass(kind, Gaussian) for kind in kinds)
+    is_linear = isinstance(layer, Linear) and is_built_in(type(layer))
+    return is_linear and bool(kinds) and all(issubclass(kind, Gaussian) for kind in kinds)
 
 
 def reparameterised(net: Network, local: Any) -> Network:
@@ -45,7 +48,7 @@ def reparameterised(net: Network, local: Any) -> Network:
         for path, (layer, shape) in inputs_by_path(net).items()
         if _has_gaussian_sums(layer)
     }
-    sharing = [path for path, shape in shapes.items() if np.prod(shape) > net[path].parameters()["weight"].shape[0]]
+    sharing = [path for path, shape in shapes.items() if np.prod(shape) > cast(Linear, net[path]).output_units]
     if local == "dense":
         shapes = {path: shape for path, shape in shapes.items() if len(shape) == 1}
     elif sharing:

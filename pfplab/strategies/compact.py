@@ -14,9 +14,10 @@ from pfplab.backend import Backend, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions import Correlated, Discrete, Distribution, Gaussian, KroneckerGaussian, Tied
 from pfplab.errors import InputError
-from pfplab.layers import Conv1d, Conv2d, Dense, Dropout, Dropout1d, Dropout2d, Layer
+from pfplab.layers import Dense, Dropout, Dropout1d, Dropout2d, Layer
 from pfplab.layers.base import ForwardOnly, Wrapper
 from pfplab.layers.linear import Linear
+from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, Path, inputs_by_path
 
 #: All draws together store at most this many numbers: 96 MB in float32.
@@ -59,7 +60,7 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
             random.integers(1 << 16, size=shape) / (1 << 16),
             _uniform(np.arange(_ROTATIONS) / _ROTATIONS, shape[0]),
         )
-    if not (isinstance(layer, Linear) and type(layer) in (Dense, Conv1d, Conv2d)):
+    if not (isinstance(layer, Linear) and is_built_in(type(layer))):
         return None
     if any(isinstance(parameter, Tied) for parameter in layer.parameters().values()):
         return None
@@ -69,7 +70,7 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
         return None
     draw = weight.draw(lambda size: random.standard_normal((1, *size)), lambda size: random.random((1, *size)))[0]
     mean, offset = layer.with_fields({"weight": weight.mean}), {"weight": draw - weight.mean, "bias": None}
-    signs = (_uniform([-1, 1], size) for size in (shape[-1 if isinstance(layer, Dense) else 0], weight.shape[0]))
+    signs = (_uniform([-1, 1], size) for size in (shape[-1 if isinstance(layer, Dense) else 0], layer.output_units))
     return _Flipout(mean, layer.with_fields(offset), *signs)
 
 

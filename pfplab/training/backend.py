@@ -134,6 +134,9 @@ class TorchBackend(Backend):
         out = functional.conv2d(images, kernels, None, window.stride, 0, window.dilation, groups)
         return out.reshape(*x.shape[:-3], *out.shape[1:])
 
+    def conv_transpose2d(self, x: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
+        return super().conv_transpose2d(x, self.drawn(weight), window, groups, size)
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return a @ b
 

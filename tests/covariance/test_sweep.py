@@ -58,6 +58,12 @@ LINEAR = {
         layers.Concat([[], [layers.Normalize(0, 2)]]),
         layers.GlobalAvgPool2d(),
     ),
+    "a transposed kernel, then upsampling": ended(
+        layers.ConvTranspose2d(
+            random_gaussian(RNG, (4, 3, 2, 3)), random_gaussian(RNG, (6,)), (2, 1), (0, 1), (1, 2), 2, dilation=(1, 3)
+        ),
+        layers.Upsample((5, 13), mode="bilinear", align_corners=True),
+    ),
     "batch norm": ended(fixed_conv(), NORM, layers.AvgPool2d(2)),
     "a matrix over positions": ended(random_dense(RNG, 6, 5), layers.Add([[], [layers.Reduce("mean", 2, True)]])),
     "one position": ended(random_conv(RNG, (3, 4, 7, 6))),

@@ -200,7 +200,7 @@ def test_a_custom_forward_gives_the_modules_output(forward):
         (lambda m, x: x.narrow(0, 0, 3), "narrow.*part of the batch"),
         (lambda m, x: x[:, [1, 0]], r"getitem.*not \(1, 0\)"),
         (lambda m, x: x[:, torch.tensor([1, 0])], "getitem.*whole numbers"),
-        (lambda m, x: F.pad(x, (1, 1, 1, 1), "reflect"), "zeros.*not mode='reflect'"),
+        (lambda m, x: F.interpolate(x, 2, mode="bilinear", antialias=True), "antialias=True is not supported"),
         (lambda m, x: nn.ConstantPad2d(1, 0.5)(x), "not value=0.5"),
         (lambda m, x: F.pad(x, (0, 0, 0, 0, 0, 0, 1, -1)), "pads the batch"),
     ],

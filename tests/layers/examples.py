@@ -51,6 +51,18 @@ def conv1d(shape, weight_shape, **geometry):
     return Example(layer, shape, lambda x, **parameters: functional.conv1d(x, **parameters, **geometry))
 
 
+def conv_transpose(shape, weight_shape, **geometry):
+    rng, sizes = np.random.default_rng(1), (weight_shape, (weight_shape[1] * geometry.get("groups", 1),))
+    kind = layers.ConvTranspose1d if len(shape) == 2 else layers.ConvTranspose2d
+    twin = functional.conv_transpose1d if len(shape) == 2 else functional.conv_transpose2d
+    layer = kind(*(random_parameter(rng, size, "gaussian") for size in sizes), **geometry)
+    return Example(layer, shape, lambda x, **parameters: twin(x, **parameters, **geometry))
+
+
+def upsample(shape, **options):
+    return Example(layers.Upsample(**options), shape, lambda x: functional.interpolate(x, **options))
+
+
 def pool1d(kind, twin, shape, error=None, **geometry):
     return Example(kind(**geometry), shape, lambda x: twin(x, **geometry), error)
 
@@ -143,6 +155,11 @@ EXAMPLES = {
     "prelu-one-slope": prelu((5,), 1),
     "conv1d-grouped": conv1d((4, 9), (6, 2, 3), stride=2, padding=1, dilation=2, groups=2),
     "conv1d-same-even-kernel": conv1d((2, 5), (3, 2, 4), padding="same"),
+    "conv-transpose": conv_transpose(
+        (4, 2, 3), (4, 3, 3, 2), stride=(2, 1), padding=(1, 0), output_padding=(1, 0), groups=2
+    ),
+    "conv-transpose1d": conv_transpose((3, 4), (3, 2, 2), stride=2, dilation=2),
+    "upsample": upsample((2, 3, 5), scale_factor=(2, 0.7), mode="bilinear"),
     "max-pool1d": pool1d(layers.MaxPool1d, functional.max_pool1d, (2, 7), kernel_size=2, dilation=2, ceil_mode=True),
     "avg-pool1d": pool1d(layers.AvgPool1d, functional.avg_pool1d, (2, 8), kernel_size=3, stride=2, padding=1),
     "layer-norm-vector": norm(layers.LayerNorm, functional.layer_norm, (17,), (17,), (17,)),

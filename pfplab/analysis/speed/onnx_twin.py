@@ -8,10 +8,12 @@ import numpy as np
 
 from pfplab import layers
 from pfplab.backend import Parameter, Window
+from pfplab.backend.window import on_image
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError, UnavailableError, how_to_install
 from pfplab.layers.containers.base import Container
+from pfplab.layers.conv_transpose import ConvTranspose
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 
@@ -89,6 +91,10 @@ class _Graph:
             case layers.Conv1d():
                 geometry = {name: values[1::2] for name, values in _geometry(layer.window).items()}
                 return self.add("Conv", x, layer.weight, layer.bias, group=layer.groups, **geometry)
+            case layers.ConvTranspose1d() | layers.ConvTranspose2d():
+                return self._conv_transpose(layer, x, shape)
+            case layers.Upsample():
+                return self._resize(layer, x, shape)
             case layers.MaxPool1d() | layers.AvgPool1d():
                 out = self._layer(layer.on_images, self.add("Unsqueeze", x, np.array([2])), (shape[0], 1, shape[1]))
                 return self.add("Squeeze", out, np.array([2]))
@@ -166,6 +172,21 @@ class _Graph:
             if isinstance(layer, kind):
                 return self.add(operator, x)
         raise InputError(f"{type(layer).__name__} has no twin in ONNX Runtime.")
+
+    def _conv_transpose(self, layer: ConvTranspose, x: str, shape: Shape) -> str:
+        geometry = _geometry(layer.window) | {"output_padding": on_image(layer.output_padding, 0)}
+        geometry = geometry if len(shape) == 3 else {name: values[1::2] for name, values in geometry.items()}
+        return self.add("ConvTranspose", x, layer.weight, layer.bias, group=layer.groups, **geometry)
+
+    def _resize(self, layer: layers.Upsample, x: str, shape: Shape) -> str:
+        mode = next(name for name in ("nearest", "linear", "cubic") if name in layer.mode)
+        grid = "align_corners" if layer.align_corners else "asymmetric" if layer.mode == "nearest" else "half_pixel"
+        rounding = "floor" if layer.mode == "nearest" else "round_prefer_ceil"
+        options = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": rounding}
+        if layer.size or layer.align_corners:
+            sizes = np.array(layer.output_shape(shape)[1:])
+            return self.add("Resize", x, "", "", sizes, axes=range(2, 1 + len(shape)), **options)
+        return self.add("Resize", x, "", np.r_[1, 1, np.resize(layer.scale_factor, len(shape) - 1)], **options)
 
     def _group_norm(self, layer: layers.GroupNorm, x: str, shape: Shape) -> str:
         """As PyTorch exports it."""

@@ -180,6 +180,13 @@ class _Model(TorchBackend):
             case layers.Conv1d():
                 options = layer.stride, layer.padding, layer.dilation, layer.groups
                 return lambda x: functional.conv1d(x, *self._weights(layer), *options)
+            case layers.ConvTranspose1d() | layers.ConvTranspose2d():
+                transposed = functional.conv_transpose1d if len(shape) == 2 else functional.conv_transpose2d
+                arguments = layer.stride, layer.padding, layer.output_padding, layer.groups, layer.dilation
+                return lambda x: transposed(x, *self._weights(layer), *arguments)
+            case layers.Upsample():
+                size, factor = (n[0] if n and len(n) == 1 else n for n in (layer.size, layer.scale_factor))
+                return lambda x: functional.interpolate(x, size, factor, layer.mode, layer.align_corners or None)
             case layers.MaxPool1d() | layers.AvgPool1d():
                 on_images = self._step(layer.on_images, (shape[0], 1, shape[1]))
                 return lambda x: on_images(x[:, :, None])[:, :, 0]

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pfplab.backend import Backend, Moments
 from pfplab.backend.tensors import total
 from pfplab.distributions import Correlated, Tied
-from pfplab.layers import Conv1d, Conv2d, Dense, Layer
+from pfplab.layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Dense, Layer
 from pfplab.layers.linear import Linear
 from pfplab.network import Network
 
@@ -19,7 +19,9 @@ class _Raw(Linear):
         return ops.maximum(raw + self.contract(ops, x_square, -weight_square), 0.0)
 
 
-_RAW = {kind: type(kind.__name__, (kind, _Raw), {}) for kind in (Dense, Conv1d, Conv2d)}
+_RAW = {
+    kind: type(kind.__name__, (kind, _Raw), {}) for kind in (Dense, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d)
+}
 
 
 def with_raw_moments(net: Network) -> Network:

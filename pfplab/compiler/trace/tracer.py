@@ -29,7 +29,7 @@ class Tracer(Backend):
     labels : dict
         The labels that each layer, by its id, will take in turn.
     variances : set of Node
-        The constants that are a parameter's variances.
+        The constants that are a parameter's variances, in any arrangement.
     """
 
     def __init__(self, dtype: str = "float32") -> None:
@@ -131,9 +131,7 @@ class Tracer(Backend):
         return self.node("contract", (x, weight), (*x.shape[:-1], weight.shape[0]))
 
     def conv2d(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
-        if len(weight.shape) == 3:
-            row, weight = weight, weight[:, :, None]
-            self.variances.update([weight] if row in self.variances else [])
+        weight = weight[:, :, None] if len(weight.shape) == 3 else weight
         if _is_known(x):
             return self._fold(lambda a, w: _NUMPY.conv2d(a, w, window, groups), x, weight)
         shape = (*x.shape[:-3], weight.shape[0], *window.positions(x.shape))
@@ -182,7 +180,7 @@ class Tracer(Backend):
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         if _is_known(x):
-            return self.constants(x.attrs.reshape(len(x.attrs), *shape))
+            return self._made_of(x, x.attrs.reshape(len(x.attrs), *shape))
         return x if tuple(shape) == x.shape else self.node("reshape", (x,), tuple(shape))
 
     def transpose(self, x: Tensor, axes: Shape) -> Tensor:
@@ -212,7 +210,13 @@ class Tracer(Backend):
 
     def _fold(self, compute: Callable[..., np.ndarray], *nodes: Node) -> Node:
         draws = range(max(len(node.attrs) for node in nodes))
-        return self.constants(np.stack([compute(*(n.attrs[i % len(n.attrs)] for n in nodes)) for i in draws]))
+        return self._made_of(nodes[0], np.stack([compute(*(n.attrs[i % len(n.attrs)] for n in nodes)) for i in draws]))
+
+    def _made_of(self, source: Node, values: np.ndarray) -> Node:
+        """A constant that counts among the `variances` if its `source` does."""
+        made = self.constants(values)
+        self.variances.update([made] if source in self.variances else [])
+        return made
 
     def _operand(self, value: Any) -> Node | float:
         if isinstance(value, Node):

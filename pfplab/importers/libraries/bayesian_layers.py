@@ -18,7 +18,7 @@ from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.libraries.reading import STATISTICS, KeyPair, Library, Reading, unwrapped
 from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, ScaleRule
-from pfplab.layers import BatchNorm, Conv1d, Conv2d, Dense, Layer
+from pfplab.layers import BatchNorm, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Dense, Layer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,8 @@ class LayerLibrary:
     stores_idle_bias: bool = False
 
 
-_KINDS: dict[str, type[Layer]] = {"Linear": Dense, "Conv1d": Conv1d, "Conv2d": Conv2d}
+_CONVOLUTIONS = (Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d)
+_KINDS: dict[str, type[Layer]] = {"Linear": Dense} | {kind.__name__: kind for kind in _CONVOLUTIONS}
 _TABLE = (
     LayerLibrary(
         "bayesian-torch",
@@ -129,10 +130,14 @@ def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) 
         if means:
             mean = as_array(means[0][1], f"The mean of {name}'s {field}")
             fields[field] = library.scale.gaussian(mean, scales[0][1], f"{name}.{field}")
-    if kind in (Conv1d, Conv2d):
+    if kind in _CONVOLUTIONS:
         if getattr(module, "padding_mode", "zeros") != "zeros":
             raise InputError(f"padding_mode={module.padding_mode!r} is not supported, only 'zeros'")
-        fields |= {option: getattr(module, option) for option in ("stride", "padding", "dilation", "groups")}
+        fields |= {
+            option.name: getattr(module, option.name)
+            for option in dataclasses.fields(kind)
+            if option.name not in kind.parameter_names
+        }
     if kind is BatchNorm:
         if module.running_mean is None:
             raise InputError("it has no running statistics, so its output depends on the rest of the batch")

@@ -38,5 +38,5 @@ def shared_weights(net: Network) -> list[Path]:
         for path, (layer, shape) in inputs_by_path(net).items()
         if isinstance(layer, Linear)
         and isinstance(layer.weight, Distribution)
-        and math.prod(layer.output_shape(shape)) > layer.weight.shape[0]
+        and math.prod(layer.output_shape(shape)) > layer.output_units
     ]

@@ -17,6 +17,7 @@ from pfplab import layers
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.outputs.noise import Formula
+from pfplab.importers.tracing import resizing
 from pfplab.importers.tracing.graph import Join
 from pfplab.layers import Layer
 
@@ -32,6 +33,8 @@ FIELDS = {
     "linear": {1: "weight", 2: "bias"},
     "conv1d": {1: "weight", 2: "bias"},
     "conv2d": {1: "weight", 2: "bias"},
+    "conv_transpose1d": {1: "weight", 2: "bias"},
+    "conv_transpose2d": {1: "weight", 2: "bias"},
     "layer_norm": {2: "weight", 3: "bias"},
     "group_norm": {2: "weight", 3: "bias"},
     "instance_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
@@ -292,19 +295,23 @@ def part_of(name: str, before: list[Shape], shape: Shape, x: Any, *args: Any, **
 
 
 def _pad(x: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Layer:
-    if mode != "constant" or value:
-        given = f"value={value}" if value else f"mode={mode!r}"
-        raise InputError(f"only padding with zeros is supported, not {given}")
+    if value:
+        raise InputError(f"the only constant that it can pad with is zero, not value={value}")
     count = 2 * (x.ndim - 1)
     if any(pad[count:]):
         raise InputError("it pads the batch")
-    return layers.Pad(pad[:count])
+    return layers.Pad(pad[:count]) if mode == "constant" else resizing.padded_with_itself(x, pad, mode)
 
 
 OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "linear": lambda x, weight, bias=None: layers.Dense(weight, bias),
     "conv2d": lambda x, *args, **kwargs: layers.Conv2d(*args, **kwargs),
     "conv1d": lambda x, *args, **kwargs: layers.Conv1d(*args, **kwargs),
+    "conv_transpose2d": lambda x, *args, **kwargs: layers.ConvTranspose2d(*args, **kwargs),
+    "conv_transpose1d": lambda x, *args, **kwargs: layers.ConvTranspose1d(*args, **kwargs),
+    "interpolate": resizing.interpolate,
+    "pixel_shuffle": resizing.pixel_shuffle,
+    "pixel_unshuffle": resizing.pixel_unshuffle,
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,
     "layer_norm": lambda x, *args, **kwargs: layers.LayerNorm(*args, **kwargs),
@@ -380,6 +387,5 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
 UNSUPPORTED = {
     ("lstm", "gru", "rnn_"): "recurrent layers are not supported",
     ("multi_head_attention", "scaled_dot_product", "native_multi_head", "transformer"): "attention is not supported",
-    ("conv_transpose",): "transposed convolutions are not supported",
-    ("interpolate", "upsample", "pixel_shuffle"): "upsampling is not supported",
+    ("conv3d", "conv_transpose3d"): "convolutions of volumes are not supported",
 }

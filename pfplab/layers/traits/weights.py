@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor, Window
 from pfplab.backend.tensors import product_variance, total
-from pfplab.backend.transposes import each_direction, transposed_conv2d
+from pfplab.backend.transposes import each_direction, padded
 from pfplab.checks import Shape
 from pfplab.distributions import Tied
 from pfplab.layers.traits.kernel_noise import kernel_factors
@@ -153,9 +153,8 @@ class Matrix(Weights):
             return ops.transpose(rows, (*range(len(leading)), *(len(leading) + axis for axis in (2, 0, 1))))
 
         images = as_images(sensitivities, sensitivities.shape[:2]), as_images(x, x.shape[:1])
-        return _kernel_effects(
-            ops, *images, ops.reshape(self.read(ops).var, (*self.weight.shape, 1, 1)), Window((1, 1)), 1
-        )
+        var = ops.reshape(self.read(ops).var, (*self.weight.shape, 1, 1))
+        return ops.kernel_gradient(*images, Window((1, 1)), 1), _as_gradient(ops, var, 1)
 
     def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
         return ops.sum(sensitivities, tuple(range(2, len(sensitivities.shape) - 1)))
@@ -170,7 +169,32 @@ class Matrix(Weights):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Weights):
+class _Kernel(Weights):
+    """Weights that all positions of an image or a signal share."""
+
+    window: Window
+    groups: int = 1
+
+    def as_image(self, x: Tensor) -> Tensor:
+        """Activations or kernels, with an axis for the row if they are signals."""
+        return x[..., None, :] if len(self.weight.shape) == 3 else x
+
+    def from_image(self, x: Tensor) -> Tensor:
+        """The inverse of `as_image`."""
+        return x[..., 0, :] if len(self.weight.shape) == 3 else x
+
+    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
+        return ops.align(bias, out)
+
+    def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
+        return each_direction(ops, lambda dx: self.contract(ops, dx, weight), directions)
+
+    def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
+        return ops.sum(self.as_image(sensitivities), (3, 4))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(_Kernel):
     """``ops.conv2d`` and a bias. All positions share the kernel, and so its noise.
 
     Parameters
@@ -184,50 +208,75 @@ class Convolution(Weights):
         As for `Matrix`.
     """
 
-    window: Window
-    groups: int = 1
-
     most_factors = 1
 
     def linearised(self, point: Point) -> Linearisation:
         return replace(super().linearised(point), factors=functools.partial(self._factors, point))
 
-    def as_image(self, x: Tensor) -> Tensor:
-        """Activations or kernels, with an axis for the row if they are signals."""
-        return x[..., None, :] if len(self.weight.shape) == 3 else x
-
-    def from_image(self, x: Tensor) -> Tensor:
-        """The inverse of `as_image`."""
-        return x[..., 0, :] if len(self.weight.shape) == 3 else x
-
     def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
         return self.from_image(ops.conv2d(self.as_image(x), weight, self.window, self.groups))
-
-    def align_bias(self, ops: Backend, bias: Tensor, out: Tensor) -> Tensor:
-        return ops.align(bias, out)
-
-    def push(self, ops: Backend, weight: Tensor, directions: Tensor) -> Tensor:
-        return each_direction(ops, lambda dx: self.contract(ops, dx, weight), directions)
 
     def pull(self, ops: Backend, x: Moments, sensitivities: Tensor) -> Tensor:
         given = self.read(ops).mean, self.window, self.groups, tuple(self.as_image(x.mean).shape[2:])
         return self.from_image(
-            each_direction(ops, lambda dy: transposed_conv2d(ops, dy, *given), self.as_image(sensitivities))
+            each_direction(ops, lambda dy: ops.conv_transpose2d(dy, *given), self.as_image(sensitivities))
         )
 
     def weight_effects(self, ops: Backend, sensitivities: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         sensitivities, x, var = map(self.as_image, (sensitivities, x, self.read(ops).var))
-        return _kernel_effects(ops, sensitivities, x, var, self.window, self.groups)
-
-    def bias_effects(self, ops: Backend, sensitivities: Tensor) -> Tensor:
-        return ops.sum(self.as_image(sensitivities), (3, 4))
+        return ops.kernel_gradient(sensitivities, x, self.window, self.groups), _as_gradient(ops, var, self.groups)
 
     def _factors(self, point: Point, pool: Map) -> Factors:
         return kernel_factors(point.ops, self, point.x.mean, self.mean(point), pool)
 
 
-def _kernel_effects(
-    ops: Backend, sensitivities: Tensor, x: Tensor, var: Tensor, window: Window, groups: int
-) -> tuple[Tensor, Tensor]:
+@dataclass(frozen=True, kw_only=True)
+class TransposedConvolution(_Kernel):
+    """The transpose of the `Convolution` with this weight and window, with `output_padding` more rows and columns."""
+
+    output_padding: Shape
+
+    def output_size(self, size: Shape) -> Shape:
+        """The rows and columns of the output, for an input of `size`."""
+        axes = zip(size, self.window.stride, self.window.span, self.window.padding, self.output_padding, strict=True)
+        return tuple((length - 1) * stride + span - sum(pad) + extra for length, stride, span, pad, extra in axes)
+
+    @property
+    def terms(self) -> int:  # type: ignore[override]
+        return -(-self.weight.shape[0] * math.prod(self.window.kernel) // (self.groups * math.prod(self.window.stride)))
+
+    def shares_noise(self, output_shape: Shape) -> bool:
+        return True
+
+    def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
+        x = self.as_image(x)
+        return self.from_image(ops.conv_transpose2d(x, weight, self.window, self.groups, self.output_size(x.shape[2:])))
+
+    def pull(self, ops: Backend, x: Moments, sensitivities: Tensor) -> Tensor:
+        (images, window), weight = self._reached(ops, sensitivities), self.read(ops).mean
+        return self.from_image(each_direction(ops, lambda dy: ops.conv2d(dy, weight, window, self.groups), images))
+
+    def weight_effects(self, ops: Backend, sensitivities: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The input and the sensitivities swap their roles, so the directions become further channels of a group."""
+        (images, window), var = self._reached(ops, sensitivities), self.as_image(self.read(ops).var)
+        (batch, k, channels, *size), groups = images.shape, self.groups
+        images = ops.transpose(ops.reshape(images, (batch, k, groups, channels // groups, *size)), (0, 2, 1, 3, 4, 5))
+        images = ops.reshape(images, (batch, k * channels, *size))
+        sums = ops.kernel_gradient(self.as_image(x)[:, None], images, window, groups)
+        return ops.reshape(sums, (sums.shape[0], k, channels // groups, *sums.shape[3:])), _as_gradient(
+            ops, var, groups
+        )
+
+    def _reached(self, ops: Backend, sensitivities: Tensor) -> tuple[Tensor, Window]:
+        """The sensitivities to the outputs that an input reaches, and a window with one position for each input."""
+        images, padding = self.as_image(sensitivities), []
+        for axis, (before, after), extra in zip((3, 4), self.window.padding, self.output_padding, strict=True):
+            images = padded(ops, images, axis, 0, min(after - extra, 0))
+            padding.append((before, max(after - extra, 0)))
+        return images, replace(self.window, padding=(padding[0], padding[1]))
+
+
+def _as_gradient(ops: Backend, var: Tensor, groups: int) -> Tensor:
+    """A kernel's variances in the order of ``ops.kernel_gradient``."""
     by_group = ops.reshape(var, (groups, var.shape[0] // groups, *var.shape[1:]))
-    return ops.kernel_gradient(sensitivities, x, window, groups), ops.transpose(by_group, (2, 3, 4, 0, 1))[None]
+    return ops.transpose(by_group, (2, 3, 4, 0, 1))[None]

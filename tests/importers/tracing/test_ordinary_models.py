@@ -106,7 +106,7 @@ def test_a_refusal_lists_every_obstacle_once_with_the_way_round():
     parts = [
         OwnBayesian(),
         nn.Unflatten(1, (1, 3)),
-        nn.ConvTranspose1d(1, 2, 2),
+        nn.Upsample(4, mode="area"),
         Snake(),
         nn.GRU(4, 2, batch_first=True),
     ]
@@ -115,7 +115,7 @@ def test_a_refusal_lists_every_obstacle_once_with_the_way_round():
     _, *obstacles, remedy = str(refusal.value).splitlines()
     assert [line.partition(":")[0] for line in obstacles] == [
         "- normal in all.0 (OwnBayesian)",
-        "- conv_transpose1d in all.2 (ConvTranspose1d)",
+        "- interpolate in all.2 (Upsample)",
         "- mul in all.3 (Snake)",
         "- gru in all.4 (GRU)",
     ]
