@@ -16,7 +16,7 @@ from pfplab.layers.adapted import Correction
 from pfplab.layers.reductions.maximum import MAX_RULES
 from pfplab.network import with_adaptation
 from pfplab.network.adaptation import Adaptation
-from tests.support import correlated_dense
+from tests.support import correlated_dense, with_valid_indices
 
 # Below, at and above the widths of vector registers.
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33)
@@ -33,7 +33,8 @@ def random_network(seed):
     # Weights alone would leave a short run without the rarer layers, so the proposals take turns to be forced.
     forced = list(PROPOSALS)[seed % len(PROPOSALS)]
     while True:
-        chain = draw.chain(shape, draw.integer(0, 2))
+        chain = embedding(draw, shape) if seed % 7 == 6 else []
+        chain += draw.chain(shape_after(chain, shape), draw.integer(0, 2))
         if layer := draw.attempt(forced, shape_after(chain, shape)):
             break
         shape = draw.input_shape()
@@ -56,8 +57,12 @@ def with_random_fit(net, seed):
     return with_adaptation(net, Adaptation(start, corrections, factors, shortcuts))
 
 
-def random_input(shape, seed, gaussian):
+def random_input(net, seed, gaussian):
     """One to five examples that float32 holds exactly. A Gaussian has certain entries, or for vectors often a `cov`."""
+    return with_valid_indices(net, _real_input(net.input_shape, seed, gaussian))
+
+
+def _real_input(shape, seed, gaussian):
     rng = np.random.default_rng([seed, gaussian])
     mean = rng.standard_normal((rng.integers(1, 6), *shape), np.float32)
     if not gaussian:
@@ -157,6 +162,16 @@ def proposes(weight=1, images=False):
         return function
 
     return register
+
+
+def embedding(draw, shape):
+    """Layers that read some or all of the input as indices, which no other layer may come before."""
+    rows, dim = draw.one_of(3, 5, 40), draw.one_of(*WIDTHS)
+    table = [layers.Normalize(draw.one_of(0, 1, -2), 1), layers.Embedding(draw.parameter((rows, dim), 1.0))]
+    if math.prod(shape) * dim <= MOST_ENTRIES // 4 and draw.flag():
+        return table
+    categories = [layers.Slice(np.s_[:, :3]), *table, layers.Flatten()]
+    return [layers.Flatten(), layers.Concat([categories, [layers.Slice(np.s_[:, -4:])]])]
 
 
 def ending(draw, shape, seed):

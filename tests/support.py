@@ -11,6 +11,7 @@ import pytest
 import pfplab as pfp
 from pfplab import layers
 from pfplab.distributions import FullGaussian, KroneckerGaussian
+from pfplab.network import indices_of
 
 # Five standard errors are passed by chance once in 1.7 million comparisons.
 STANDARD_ERRORS = 5
@@ -28,6 +29,15 @@ def sample_compiled(net, x, n=1000, seed=0):
 on_both_paths = pytest.mark.parametrize("run", [pfp.propagate, run_compiled], ids=["reference", "compiled"])
 #: Gives a test ``sample(net, x, n=, seed=)``, once as the reference and once compiled.
 on_both_samplers = pytest.mark.parametrize("sample", [pfp.sample, sample_compiled], ids=["reference", "compiled"])
+
+
+def with_valid_indices(net, x):
+    """The batch `x`, with certain whole numbers where `net` takes indices."""
+    indices = indices_of(net)
+    if not indices or not isinstance(x, pfp.Gaussian):
+        return indices.filled(x)
+    real = ~indices.mask
+    return pfp.Gaussian(indices.filled(x.mean), x.var * real, None if x.cov is None else x.cov * np.outer(real, real))
 
 
 def alone(layer, x):

@@ -61,7 +61,7 @@ def test_compiled_pass_matches_the_reference(net, seed, mode):
     dtype = "float64" if any(is_beyond_float32(layer) for _, layer in net.walk()) else "float32"
     fast = pfp.compile(net, covariance, layout=layout, dtype=dtype, strategy="pass")
     for gaussian in (False, True) if turn & 1 and mode != "adapted" else (False,):
-        x = random_input(fast.net.input_shape, seed, gaussian)
+        x = random_input(fast.net, seed, gaussian)
         found, expected = fast(x), pfp.propagate(fast.net, x, covariance)
         mean_scale, var_scale = largest_moments(fast.net, x)
         std = np.sqrt(expected.var + 1e-6 * var_scale)  # 1e-3 of this floor is what a rule may lose in a tail
@@ -76,7 +76,7 @@ def test_compiled_pass_matches_the_reference(net, seed, mode):
 
 def test_compiled_sampler_draws_what_numpy_draws(net, seed):
     rng = np.random.default_rng(seed)
-    x = random_input(net.input_shape, seed, gaussian=bool(rng.integers(2)))
+    x = random_input(net, seed, gaussian=bool(rng.integers(2)))
     options = {"method": str(rng.choice(["independent", "antithetic"])), "local": [False, "dense"][rng.integers(2)]}
     found = np.asarray(pfp.compile_sampler(net, **options)(x, n=9, seed=seed))
     expected = np.asarray(pfp.sample(net, x, n=9, seed=seed, **options))
@@ -86,7 +86,7 @@ def test_compiled_sampler_draws_what_numpy_draws(net, seed):
 
 
 def test_compiled_fixed_draws_are_those_of_numpy(net, seed):
-    hybrid, x = bool(seed % 2), random_input(net.input_shape, seed, gaussian=False)
+    hybrid, x = bool(seed % 2), random_input(net, seed, gaussian=False)
     net = with_random_fit(net, seed) if hybrid else net
     dtype = "float64" if hybrid and any(is_beyond_float32(layer) for _, layer in net.walk()) else "float32"
     found = pfp.compile(net, dtype=dtype, strategy="hybrid" if hybrid else "draws", n=17, seed=seed)(x).draws
@@ -97,7 +97,7 @@ def test_compiled_fixed_draws_are_those_of_numpy(net, seed):
 
 def test_network_survives_a_file(net, seed, tmp_path):
     pfp.save(net, tmp_path / "net")
-    loaded, x = pfp.load(tmp_path / "net"), random_input(net.input_shape, seed, gaussian=True)
+    loaded, x = pfp.load(tmp_path / "net"), random_input(net, seed, gaussian=True)
     assert repr(loaded) == repr(net)
     assert np.array_equal(pfp.sample(loaded, x, n=2), pfp.sample(net, x, n=2))
     for covariance in COVARIANCES:
@@ -107,6 +107,6 @@ def test_network_survives_a_file(net, seed, tmp_path):
 
 def test_an_adaptation_survives_a_file(net, seed, tmp_path):
     pfp.save(adapted := with_random_fit(net, seed), tmp_path / "net")
-    x = random_input(net.input_shape, seed, gaussian=False)
+    x = random_input(net, seed, gaussian=False)
     before, after = pfp.propagate(adapted, x), pfp.propagate(pfp.load(tmp_path / "net"), x)
     assert all(np.array_equal(getattr(before, name), getattr(after, name)) for name in ("mean", "var", "cov"))

@@ -14,7 +14,7 @@ from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import Elementwise, Layer
 from pfplab.layers.base import as_layers
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 from pfplab.results.progress import progress_bar
 from pfplab.sampling.draws import sample
 from pfplab.sampling.noise import INPUT_SITE, Noise
@@ -48,7 +48,8 @@ def check_layer(
     input_shape : tuple of int, optional
         The shape of one example. An elementwise layer needs none.
     means, variances : array_like, optional
-        The grid. It spans ±10 and 0 to 50 for one entry, and ±3 and 0 to 10 for more.
+        The grid. It spans ±10 and 0 to 50 for one entry, and ±3 and 0 to 10 for more. An `Embedding` gets other
+        random indices at each point instead.
     spread : float
         How much the entries of one input differ: their means in standard deviations, and their
         variances in logarithm. With 0 they are all alike.
@@ -79,10 +80,10 @@ def check_layer(
     comparisons = 2 * len(means) * len(variances) * math.prod(net.output_shape)
     errors_allowed = -NormalDist().inv_cdf(_FALSE_ALARM / 2 / comparisons)
 
-    sampler, points = _Sampler(net, n, seed), []
+    sampler, indices, points = _Sampler(net, n, seed), indices_of(net), list[np.ndarray]()
     plane = list(itertools.product(variances, means))
     for var, mean in progress_bar("Checking", len(plane), "point", progress, iterable=plane):
-        x = Gaussian(mean + math.sqrt(var) * offsets, var * factors)
+        x = Gaussian(indices.filled(mean + math.sqrt(var) * offsets, len(points)), var * factors * ~indices.mask)
         rule, (sampled, standard_error) = _rule(layer, x), sampler.moments(x)
         rounding = ROUNDING * np.array([np.abs(sampled[0]), sampled[0] ** 2 + sampled[1]])
         noise = errors_allowed * standard_error + sampler.unseen(var) + rounding

@@ -43,7 +43,7 @@ class Primitives(ABC):
     def draw(self, parameter: Parameter) -> Tensor:
         """A parameter's value, for a forward pass: its mean, unless this backend samples.
 
-        A sampler stacks several draws, so pass the result straight to `dense`, a convolution or `align`.
+        A sampler stacks several draws, so pass the result straight to `dense`, a convolution, `lookup` or `align`.
         """
         return self.read(parameter).mean
 
@@ -104,6 +104,10 @@ class Primitives(ABC):
     def max(self, x: Tensor, axes: Shape) -> Tensor: ...
 
     # Reindexing
+
+    @abstractmethod
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        """``table[x]``, for a table of shape (rows, dim). An entry of `x` that is no row's number is an error."""
 
     @abstractmethod
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:

@@ -12,6 +12,7 @@ from pfplab.backend.tensors import Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
 from pfplab.distributions.gaussian import covariance_root
+from pfplab.errors import InputError
 
 
 class NumpyBackend(Backend):
@@ -58,6 +59,9 @@ class NumpyBackend(Backend):
     def max(self, x: Tensor, axes: Shape) -> Tensor:
         return np.max(x, axis=axes)
 
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        return table[as_row_numbers(x, len(table))]
+
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         if window.padded(x.shape) != x.shape[-2:]:
             x = np.pad(x, [(0, 0)] * (x.ndim - 2) + list(window.padding), constant_values=fill)
@@ -73,3 +77,11 @@ class NumpyBackend(Backend):
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return np.concatenate(parts, axis)
+
+
+def as_row_numbers(x: np.ndarray, rows: int) -> np.ndarray:
+    """`x` as integers, if each entry numbers one of so many `rows`."""
+    if (wrong := ~((x >= 0) & (x < rows) & (x == np.floor(x)))).any():
+        found = "has a variance or is NaN" if np.isnan(x[wrong][0]) else f"is {x[wrong][0]:.10g}"
+        raise InputError(f"An Embedding takes whole numbers from 0 to {rows - 1}, but an index {found}.")
+    return x.astype(np.intp)

@@ -19,6 +19,7 @@ from pfplab.covariance import mode_for
 from pfplab.errors import warn_user
 from pfplab.layers import Normalize
 from pfplab.network import Network, run_forward
+from pfplab.network.indices import indices_of, is_whole_shift
 from pfplab.strategies.compact import entries_of_a_draw
 from pfplab.strategies.fixed import FixedDraws, drawn
 
@@ -135,7 +136,7 @@ def _labelled(ops: Tracer, net: Network) -> Tracer:
         label = f"{'.'.join(map(str, path))} {type(layer).__name__}"
         ops.labels.setdefault(id(layer), []).append(label)
         coarse = isinstance(layer, Normalize) and (np.abs(layer.mean) > _LARGEST_OFFSET * layer.std).any()
-        if coarse and ops.dtype == "float32":
+        if coarse and ops.dtype == "float32" and not (indices_of(net) and is_whole_shift(layer)):
             warn_user(
                 f"Layer {label} has a mean so far above its std that float32 blurs the input. "
                 "Subtract the mean from the data beforehand, or compile in float64."

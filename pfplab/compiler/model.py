@@ -110,15 +110,22 @@ class CompiledModel:
         if type(x) is not np.ndarray:
             x = in_order(x, self.net)
             if isinstance(x, Gaussian):
-                return self._result_for(True)(*self._pass_for(x, False).run(x))
-        return self._result(*self._run(x))
+                return self._result_for(True)(*self._pass_for(x, False).run(as_inputs(x, self.net)))
+        try:
+            return self._result(*self._run(x))
+        except InputError as error:
+            raise self._explained(error, x) from None
 
     def predict(self, x: Any) -> Any:
         """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
         x = x if type(x) is np.ndarray else in_order(x, self.net)
         if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))
-        prediction = self._heads[False].from_kernel(*self._pass_for(x, True).run(x))
+        x = as_inputs(x, self.net) if isinstance(x, Gaussian) else x
+        try:
+            prediction = self._heads[False].from_kernel(*self._pass_for(x, True).run(x))
+        except InputError as error:
+            raise self._explained(error, x) from None
         if self._is_certain and not isinstance(x, Gaussian) and user_call()[0].endswith("predict"):
             warn_of_nothing_random()
         return prediction
@@ -146,6 +153,14 @@ class CompiledModel:
         Cheap arithmetic, such as `Normalize`, is done by the layer that reads its result and counts there.
         """
         return self._layer_timer(x)(as_int(repeats, "repeats"))
+
+    def _explained(self, error: InputError, x: Any) -> InputError:
+        """The fault of the input `x` if it has one, or else a kernel's `error`, which names no entry."""
+        try:
+            as_inputs(x, self.net)
+        except InputError as fault:
+            return fault
+        return error
 
     def _timer(self, x: Any) -> Timer:
         """Times whole calls on `x`."""

@@ -21,7 +21,7 @@ from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
 from pfplab.layers.traits import Structure
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 from pfplab.network.memory import is_first_time, once_for_each_network
 from pfplab.network.rewrites import dropout_last
 
@@ -130,7 +130,7 @@ def _choose(net: Network, uncertain: bool) -> Reach:
 def _first_noise(net: Network, uncertain: bool) -> int:
     """The position of the first layer whose output is random."""
     zeros = np.zeros((1, *net.input_shape))
-    x = Moments(zeros, zeros if uncertain else None)
+    x = Moments(indices_of(net).filled(zeros), zeros if uncertain else None)
     for position, layer in enumerate(net.layers):
         if (x := diagonal.run(NumpyBackend(), [layer], x)).var is not None:
             return position

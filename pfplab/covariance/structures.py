@@ -48,9 +48,9 @@ def warn_of_unshared_noise(layer: Layer, structure: Structure | None, x: Moments
     """Say so if several outputs share a random parameter, and the layer's structure does not tell how."""
     if structure is None or structure.routes or structure.weight is not None or structure.most_factors:
         return
-    outputs = math.prod(layer.output_shape(tuple(x.mean.shape[1:])))
+    shape = layer.output_shape(tuple(x.mean.shape[1:]))
     for name, value in layer.parameters().items():
-        if varies(value) and math.prod(value.shape) < outputs:
+        if math.prod(value.shape) < math.prod(shape) and varies(value) and not structure.shares_noise(shape):
             warn_user(
                 f"Several outputs of {type(layer).__name__} share its random {name}, but that noise counts as "
                 "independent for each. Declare it with `shared` of pfp.layers.traits.Gain."

@@ -11,7 +11,7 @@ from pfplab.covariance import diagonal
 from pfplab.covariance.tape import record, summed_noise
 from pfplab.errors import InputError
 from pfplab.layers.traits import Structure
-from pfplab.network import Network, chunk_rows
+from pfplab.network import Network, chunk_rows, indices_of
 from pfplab.network.synthetic import smooth_noise
 
 # The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
@@ -30,8 +30,9 @@ class SweepTrial:
         sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
         count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
         most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
-        x = smooth_noise(random, count, net.shapes[first])
-        self._inputs = [Moments(x, np.full(x.shape, 0.01) if uncertain else None)] * (first + 1)
+        indices = indices_of(Network(net.layers[first:], net.shapes[first]))
+        x = indices.filled(smooth_noise(random, count, net.shapes[first]))
+        self._inputs = [Moments(x, np.full(x.shape, 0.01) * ~indices.mask if uncertain else None)] * (first + 1)
         for layer in net.layers[first:]:
             self._inputs.append(diagonal.run(self._ops, [layer], self._inputs[-1]))
         self._first, self._directions = first, _trial_directions(random, count, most, net.output_shape)

@@ -55,6 +55,9 @@ class _Counter(NumpyBackend):
         self.other += out.size * a.shape[-1]
         return out
 
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        return super().lookup(np.zeros_like(x), table)  # the counted input need not hold valid indices
+
     def normal_tail(self, a: Tensor) -> tuple[Tensor, Tensor]:
         self.other += MAXIMUM_COST * np.size(a)
         return super().normal_tail(a)

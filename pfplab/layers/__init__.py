@@ -23,6 +23,7 @@ from pfplab.layers.containers.linear import Add, Concat, Residual
 from pfplab.layers.containers.product import MatMul, Product
 from pfplab.layers.conv_transpose import ConvTranspose1d, ConvTranspose2d
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
+from pfplab.layers.embedding import Embedding
 from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
 from pfplab.layers.norms.batch_norm import BatchNorm
@@ -57,6 +58,7 @@ __all__ = [
     "Dropout1d",
     "Dropout2d",
     "Elementwise",
+    "Embedding",
     "Flatten",
     "GaussianHead",
     "GlobalAvgPool2d",

@@ -19,9 +19,9 @@ from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 
 #: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, 5 the
-#: names and the import's report, and 6 `Tied` parameters. A network is written in the oldest version that holds it, so
-#: that older releases read it where they can.
-FORMAT_VERSION = 6
+#: names and the import's report, 6 `Tied` parameters, and 7 an input shape for each of several inputs. A network is
+#: written in the oldest version that holds it, so that older releases read it where they can.
+FORMAT_VERSION = 7
 HEADER_KEY = "pfplab"
 
 _NEWER_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
@@ -42,7 +42,8 @@ def save(net: Network, path: PathLike) -> None:
     """
     net, path = as_network(net), as_path(path)
     arrays: Arrays = {}
-    network: dict[str, Any] = {"input_shape": list(net.input_shape), "layers": _encode(net.layers, "layers", arrays)}
+    shape = net.input_parts or net.input_shape
+    network: dict[str, Any] = {"input_shape": list(shape), "layers": _encode(net.layers, "layers", arrays)}
     if net.adaptation:
         network["adaptation"] = _encode_adaptation(net.adaptation, arrays)
     if names := net.names:
@@ -68,6 +69,8 @@ def read_network(path: PathLike) -> Network:
 
 
 def _version(net: Network) -> int:
+    if net.input_parts:
+        return 7
     kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}
     if Tied.__name__ in kinds:
         return 6

@@ -1,13 +1,12 @@
 """An immutable sequence of layers, its task, its adaptation, and the checks of its inputs."""
 
 from pfplab.network.adaptation import Path
+from pfplab.network.indices import indices_of
+from pfplab.network.inputs import as_batch, as_inputs, in_order
 from pfplab.network.structure import (
     Network,
-    as_batch,
-    as_inputs,
     as_network,
     chunk_rows,
-    in_order,
     inputs_by_path,
     layer_inputs,
     run_forward,
@@ -24,6 +23,7 @@ __all__ = [
     "as_network",
     "chunk_rows",
     "in_order",
+    "indices_of",
     "inputs_by_path",
     "layer_inputs",
     "run_forward",

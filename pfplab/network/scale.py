@@ -6,7 +6,7 @@ from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
 from pfplab.errors import warn_user
 from pfplab.layers import Flatten, Normalize
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 
 _MOST_VALUES = 1 << 16  # enough for a mean and a deviation, so the check takes no time that grows with the batch
 _FEWEST_FOR_A_SPREAD = 20
@@ -26,7 +26,7 @@ def scale_problem(net: Network, batch: np.ndarray | Gaussian) -> str | None:
     """The rest of a sentence about the input, or None. Data that are merely unfamiliar should pass."""
     x = mean_of(batch)
     first = next((layer for layer in net.layers if not isinstance(layer, Flatten)), None)
-    if not isinstance(first, Normalize) or not x.size:
+    if not isinstance(first, Normalize) or not x.size or indices_of(net):
         return None
     x = x[:: min(-(-x.size // _MOST_VALUES), max(1, len(x) // _FEWEST_FOR_A_SPREAD))]
     values = x.reshape(len(x), max(first.mean.size, first.std.size), -1)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Backend, Parameter, Tensor
-from pfplab.checks import Shape, as_array, as_number, as_shape
+from pfplab.checks import Shape, as_number, as_shape
 from pfplab.chunks import FITS_LAYER, rows_at_once
-from pfplab.distributions import Distribution, Gaussian, Tied
+from pfplab.distributions import Distribution, Tied
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.base import Layer, as_layers, shapes_through
 from pfplab.layers.subclassing import overridden
-from pfplab.names import Names, as_names, by_name, positions_of
+from pfplab.names import Names, as_names
 from pfplab.network.adaptation import Adaptation, Path
 from pfplab.prediction.head import Head
 from pfplab.prediction.tasks import head_for
@@ -30,11 +30,14 @@ class Network:
     Parameters
     ----------
     layers : list of Layer
-    input_shape : tuple of int
-        The shape of one example, without the batch axis.
+    input_shape : tuple of int, or a list of such tuples
+        The shape of one example, without the batch axis. For several inputs, the shape of each: the layers then get
+        one vector, which holds them flattened and side by side.
 
     Attributes
     ----------
+    input_parts : tuple of tuple of int, or None
+        The shapes of several inputs. Such a network takes a tuple of them, or the one table of `input_shape`.
     feature_names, target_names, class_names : tuple of str or None
         The names of the inputs, of a regressor's targets, and of the classes or labels. `with_names` sets them.
     report : ImportReport or None
@@ -43,13 +46,15 @@ class Network:
 
     layers: tuple[Layer, ...]
     input_shape: Shape
+    input_parts: tuple[Shape, ...] | None = None
     feature_names: Names | None = None
     target_names: Names | None = None
     class_names: Names | None = None
     report: Any = None
 
-    def __init__(self, layers: Iterable[Layer], input_shape: Iterable[int]) -> None:
-        vars(self).update(layers=as_layers(layers, "The network"), input_shape=as_shape(input_shape, "input_shape"))
+    def __init__(self, layers: Iterable[Layer], input_shape: Iterable[Any]) -> None:
+        layers, (shape, parts) = as_layers(layers, "The network"), as_input_shape(input_shape)
+        vars(self).update(layers=layers, input_shape=shape, input_parts=parts)
         shapes_through(self.layers, self.input_shape)
         ties_in(self.layers)
 
@@ -115,9 +120,9 @@ class Network:
                 vars(named)[field] = as_names(values, count, _NAMED[field])
         return named
 
-    def with_layers(self, layers: Iterable[Layer], input_shape: Iterable[int] | None = None) -> "Network":
+    def with_layers(self, layers: Iterable[Layer], input_shape: Iterable[Any] | None = None) -> "Network":
         """A network of other `layers` with this one's report, and with the names that still fit. It is not adapted."""
-        changed = Network(layers, self.input_shape if input_shape is None else input_shape)
+        changed = Network(layers, (self.input_parts or self.input_shape) if input_shape is None else input_shape)
         vars(changed).update(report=self.report)
         for field in _NAMED:
             if (names := getattr(self, field)) and len(names) == changed._name_counts()[field]:
@@ -180,7 +185,16 @@ class Network:
     def __repr__(self) -> str:
         rows = "".join(f"    {layer!r},\n" for layer in self.layers)
         fit = f"  # adapted: {self.adaptation.summary}" if self.adaptation else ""
-        return f"Network([\n{rows}], input_shape={self.input_shape}){fit}"
+        return f"Network([\n{rows}], input_shape={list(self.input_parts or ()) or self.input_shape}){fit}"
+
+
+def as_input_shape(value: Any) -> tuple[Shape, tuple[Shape, ...] | None]:
+    """The argument ``input_shape`` as the shape that the layers get, and as the shapes of its parts if it has some."""
+    value = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+    if not value or not all(isinstance(each, tuple | list) for each in value):
+        return as_shape(value, "input_shape"), None
+    parts = tuple(as_shape(each, "input_shape") for each in value)
+    return (parts[0], None) if len(parts) == 1 else ((sum(map(math.prod, parts)),), parts)
 
 
 def with_adaptation(net: Network, adaptation: Adaptation | None) -> Network:
@@ -205,40 +219,6 @@ def as_network(net: Any) -> Network:
     if not isinstance(net, Network):
         raise InputError(f"Expected a Network, but got {type(net).__name__}. Make one with pfp.Network or pfp.load.")
     return net
-
-
-def as_inputs(x: Any, net: Network) -> np.ndarray | Gaussian:
-    """A checked batch for `net`. The columns of a data frame are matched to its feature names."""
-    return as_batch(in_order(x, net), net.input_shape)
-
-
-def in_order(x: Any, net: Network) -> Any:
-    """A data frame or one of its rows as a batch of the features of `net`. Anything else is returned as it is."""
-    if isinstance(x, Gaussian):
-        if not (x._columns and net.feature_names):
-            return x
-        at = positions_of(net.feature_names, x._columns)
-        mean, var = (each[..., at].reshape(-1, *net.input_shape) for each in (x.mean, x.var))
-        return Gaussian(mean, var, None if x.cov is None else x.cov[:, at][:, :, at])
-    columns = by_name(x, net.feature_names)
-    return x if columns is x else as_array(columns, "The input").reshape(-1, *net.input_shape)
-
-
-def as_batch(x: Any, shape: Shape) -> np.ndarray | Gaussian:
-    """Check an input against the `shape` of one example, and give it a batch axis if it has none."""
-    if isinstance(x, Gaussian):
-        x = Gaussian(x.mean, x.var, x.cov)  # its arrays may have been edited since it was made
-        if x.cov is not None and x.shape == shape:
-            raise InputError(f"An input with a covariance is a batch of vectors, but the network takes shape {shape}.")
-    else:
-        x = as_array(x, "The input")
-        x = x.reshape(0, *shape) if x.shape == (0,) else x
-    if x.shape == shape:
-        return x[None]
-    if x.shape[1:] != shape or not x.shape:
-        expected = ", ".join(["batch", *map(str, shape)])
-        raise InputError(f"The network takes inputs of shape ({expected}) or {shape}, but got shape {x.shape}.")
-    return x
 
 
 def run_forward(ops: Backend, layers: Iterable[Layer], x: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.layers import Flatten, Normalize, Permute
+from pfplab.network.indices import indices_of
 from pfplab.network.structure import Network
 
 #: The kinds of input that are off the usual scale, with their deviations.
@@ -26,9 +27,15 @@ def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     """`count` inputs of each of several kinds, by name.
 
     They have these values after a first `Normalize`. If that has the statistics of pixels in 0..1, they stay in 0..1.
+    The indices of embeddings are random and valid.
     """
+    kinds = enumerate(_real_inputs(net, count).items())
+    return {name: indices_of(net).filled(x, seed) for seed, (name, x) in kinds}
+
+
+def _real_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     if net.layers and isinstance(first := net.layers[0], Permute):  # an image is smooth in the order after it
-        permuted = synthetic_inputs(Network(net.layers[1:], net.shapes[1]), count)
+        permuted = _real_inputs(Network(net.layers[1:], net.shapes[1]), count)
         return {name: x.transpose(np.argsort(first.dims)) for name, x in permuted.items()}
     random = np.random.RandomState(0)  # its stream is frozen
     usual, sparse, *others = (smooth_noise(random, count, net.input_shape) for _ in range(2 + len(EXTREME_KINDS)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import NumpyBackend, Tensor, Window
+from pfplab.backend.reference import as_row_numbers
 from pfplab.checks import Shape, as_int, check_size
 from pfplab.chunks import FITS_MEMORY, chunks, rows_at_once
 from pfplab.errors import InputError
@@ -55,9 +56,9 @@ def sample(
         power of two. Both are unbiased but not independent: take their standard error over several seeds.
     local : {False, "dense", True}
         The local reparameterisation draws a layer's outputs instead of its weights. "dense" applies it to dense
-        layers on vectors, which leaves each example's distribution as it is, but not the correlation between
-        examples. True applies it to convolutions too, which is a DIFFERENT MODEL: each position has its own kernel.
-        Only layers with independent Gaussian parameters take part; others have their parameters drawn.
+        layers on vectors and to embeddings, which leaves each example's distribution as it is, but not the correlation
+        between examples. True applies it to convolutions too, which is a DIFFERENT MODEL: each position has its own
+        kernel. Only layers with independent Gaussian parameters take part; others have their parameters drawn.
     chunk_size : int, optional
         The most passes (draws times examples) held in memory at once. It changes only the rounding.
     executor : concurrent.futures.Executor, optional
@@ -190,6 +191,13 @@ class SamplingBackend(NoiseSites, NumpyBackend):
         x = x.reshape(count, examples, -1).swapaxes(0, 1).reshape(examples, count * inputs, *x.shape[2:])
         out = super().conv_transpose2d(x, weight.values.reshape(-1, outputs, *kernel), window, count * groups, size)
         return out.reshape(examples, count, -1).swapaxes(0, 1).reshape(count * examples, -1, *size)
+
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        if not isinstance(table, _Stack):
+            return super().lookup(x, table)
+        count, rows, dim = table.values.shape
+        numbers = as_row_numbers(x, rows).reshape(count, -1)
+        return table.values[np.arange(count)[:, None], numbers].reshape(*x.shape, dim)
 
     def _random(self, shape: Shape, site: Site) -> _Stack:
         if self._site not in self._drawn:

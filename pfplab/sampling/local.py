@@ -7,8 +7,9 @@ import numpy as np
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError, warn_user
-from pfplab.layers import Layer
+from pfplab.layers import Embedding, Layer
 from pfplab.layers.base import Wrapper
+from pfplab.layers.embedding import equal_indices
 from pfplab.layers.linear import Linear
 from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, Path, inputs_by_path
@@ -30,10 +31,20 @@ class LocalLinear(Wrapper):
         return self.layer.moments(ops, x)
 
 
+class _LocalEmbedding(LocalLinear):
+    """Draws a row of `noise` for each of an example's indices, and none for the rest of the table."""
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        ops.enter(self.layer)
+        out, positions = self.moments(ops, Moments(x)), ops.constant(np.arange(self.noise.shape[0]))
+        last_use = ops.max(equal_indices(ops, x) * positions, (2,))  # equal indices take the same row
+        return out.mean + ops.sqrt(out.var) * ops.lookup(ops.reshape(last_use, x.shape), ops.draw(self.noise))
+
+
 def _has_gaussian_sums(layer: Layer) -> bool:
-    """Whether the outputs for a fixed input are independent Gaussians. A subclass may compute something else."""
+    """Whether the outputs for a fixed input are Gaussian. A subclass may compute something else."""
     kinds = {type(parameter) for parameter in layer.parameters().values() if isinstance(parameter, Distribution)}
-    is_linear = isinstance(layer, Linear) and is_built_in(type(layer))
+    is_linear = isinstance(layer, Linear | Embedding) and is_built_in(type(layer))
     return is_linear and bool(kinds) and all(issubclass(kind, Gaussian) for kind in kinds)
 
 
@@ -48,6 +59,7 @@ def reparameterised(net: Network, local: Any) -> Network:
         for path, (layer, shape) in inputs_by_path(net).items()
         if _has_gaussian_sums(layer)
     }
+    tables = {path: shapes.pop(path) for path in list(shapes) if isinstance(net[path], Embedding)}
     sharing = [path for path, shape in shapes.items() if np.prod(shape) > cast(Linear, net[path]).output_units]
     if local == "dense":
         shapes = {path: shape for path, shape in shapes.items() if len(shape) == 1}
@@ -58,6 +70,8 @@ def reparameterised(net: Network, local: Any) -> Network:
         )
 
     def change(path: Path, layer: Layer) -> Layer:
+        if shape := tables.get(path):
+            return _LocalEmbedding(layer, Gaussian(np.zeros(shape).reshape(-1, shape[-1]), 1.0))
         return LocalLinear(layer, Gaussian(np.zeros(shapes[path]), 1.0)) if path in shapes else layer
 
     return net.unadapted.map_layers(change)

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor, Window
+from pfplab.backend.reference import as_row_numbers
 from pfplab.checks import Shape
 from pfplab.training.devices import CPU
 from pfplab.training.maximum import GaussianMax, Maximum
@@ -154,6 +155,12 @@ class TorchBackend(Backend):
         return x.amax(axes) if axes else x
 
     # Reindexing
+
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        table = self.drawn(table)
+        if not x.is_meta:  # on a GPU, a bad index would end the process's use of the device
+            as_row_numbers(x.numpy(force=True), len(table))
+        return functional.embedding(x.long(), table)
 
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         x = _padded(x, window, fill)

@@ -13,7 +13,8 @@ from pfplab.covariance import mode_for
 from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import Distribution, mean_of
 from pfplab.errors import InputError
-from pfplab.network import Network, Path, as_batch, as_inputs, as_network, with_adaptation
+from pfplab.network import Network, Path, as_batch, as_inputs, as_network, in_order, with_adaptation
+from pfplab.network.inputs import columns_of
 from pfplab.propagation import head_of_pass
 from pfplab.training.backend import TorchBackend
 from pfplab.training.checkpoint import fingerprint
@@ -84,7 +85,8 @@ class TorchPass(torch.nn.Module):
         Parameters
         ----------
         x : torch.Tensor or array_like
-            A batch or one example. Like the others, it is converted to the module's device and dtype.
+            A batch or one example. Like the others, it is converted to the module's device and dtype. Several inputs
+            may be a tuple; `var` and `cov` are then those of their one table.
         var : torch.Tensor or array_like, optional
             One for each entry of `x`, or one number for all. By default the diagonal of `cov`.
         cov : torch.Tensor or array_like of shape (batch, k, k), optional
@@ -99,6 +101,8 @@ class TorchPass(torch.nn.Module):
         if hasattr(x, "columns") and self._net.feature_names:  # `var` and `cov` follow the frame's columns
             x = as_inputs(x if var is None and cov is None else _with_noise(x, var, cov), self._net)
             x, var, cov = (x.mean, x.var, x.cov) if isinstance(x, Gaussian) else (x, None, None)
+        if body.input_parts and isinstance(x, tuple | list):
+            x = _as_table(ops, self._net, x)
         batch = _as_moments(ops, body.input_shape, x, var, cov)
         mode = mode_for(self._covariance, body, batch.var is not None, batch.cov is not None)
         with _without_autocast(device):
@@ -166,6 +170,18 @@ def _refuse_other_fixed_arrays(module: TorchPass, state: dict[str, Tensor], pref
 
 def _with_noise(table: Any, var: Any, cov: Any) -> Gaussian:
     return Gaussian(table, np.einsum("bii->bi", as_array(cov, "The covariance")) if var is None else var, cov)
+
+
+def _as_table(ops: TorchBackend, net: Network, x: Any) -> Any:
+    """Several inputs side by side. Tensors keep their gradients."""
+    table = in_order(x, net)  # which checks them
+    if table is x or not any(getattr(each, "requires_grad", False) for each in x):
+        return table
+    packed = ops.constant(table)
+    for given, columns in zip(x, columns_of(net.input_parts or ()), strict=True):
+        if torch.is_tensor(given):
+            packed[:, columns] = given.reshape(packed[:, columns].shape)
+    return packed
 
 
 def _as_moments(ops: TorchBackend, shape: Shape, x: Any, var: Any, cov: Any) -> Moments:

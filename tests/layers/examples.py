@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pfplab import layers
+from pfplab import Network, layers
 from pfplab.distributions.base import mean_of
-from tests.support import correlated_dense, random_conv, random_dense, random_parameter
+from tests.support import correlated_dense, random_conv, random_dense, random_parameter, with_valid_indices
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Example:
     error: float | None = None
     #: False for a rule that has a kink or a jump where means tie, and so no gradient to check there.
     smooth_at_ties: bool = True
+
+    def valid(self, x):
+        """The batch `x`, with certain whole numbers where the layer takes indices."""
+        return with_valid_indices(Network([self.layer], self.shape), x)
 
     def run_twin(self, x):
         """The twin's float64 output, with every parameter at its mean."""
@@ -77,6 +81,11 @@ def prelu(shape, slopes):
     return Example(
         layers.PReLU(random_parameter(np.random.default_rng(4), (slopes,), "gaussian")), shape, functional.prelu
     )
+
+
+def embedding(shape, form):
+    weight = random_parameter(np.random.default_rng(6), (5, 3), form)
+    return Example(layers.Embedding(weight), shape, lambda x, weight: functional.embedding(x.long(), weight))
 
 
 def max_pool(shape, error=None, rule="clark", **geometry):
@@ -135,6 +144,8 @@ EXAMPLES = {
     "dense-kronecker": Example(correlated_dense(np.random.default_rng(0), 5, 3, "kronecker"), (5,), functional.linear),
     "dense-full": Example(correlated_dense(np.random.default_rng(0), 5, 3, "full"), (5,), functional.linear),
     "dense-last-axis": Example(random_dense(np.random.default_rng(0), 4, 3), (3, 4), functional.linear),
+    "embedding": embedding((2, 4), "gaussian"),
+    "embedding-discrete-of-one-index": embedding((1,), "discrete"),
     "conv-grouped": conv((4, 5, 6), (6, 2, 2, 3), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2),
     "conv-same-even-kernel": conv((1, 3, 4), (2, 1, 2, 4), padding="same"),
     "batch-norm-gaussian": batch_norm((3, 2, 3), "gaussian", "gaussian"),

@@ -45,7 +45,7 @@ def net(example):
 
 @pytest.fixture
 def x(example):
-    return random_gaussian(np.random.default_rng(0), (2, *example.shape), scale=0.7)
+    return example.valid(random_gaussian(np.random.default_rng(0), (2, *example.shape), scale=0.7))
 
 
 def test_every_public_layer_has_an_example():
@@ -101,8 +101,8 @@ def test_empty_batch(net, x):
     assert pfp.propagate(net, x[:0]).shape == (0, *net.output_shape)
 
 
-def test_compiled_rule_matches_the_reference(net, x):
-    for given in (x, pfp.Gaussian(x.mean, 0), pfp.Gaussian(1000 * x.mean, 1e-4 * x.var)):
+def test_compiled_rule_matches_the_reference(example, net, x):
+    for given in (x, pfp.Gaussian(x.mean, 0), example.valid(pfp.Gaussian(1000 * x.mean, 1e-4 * x.var))):
         assert_within_tolerance(run_compiled(net, given), pfp.propagate(net, given), given.var.max())
 
 
@@ -110,7 +110,9 @@ def correlated(example):
     """The layer between one that makes its inputs share noise, and one that mixes its outputs."""
     rng, shape = np.random.default_rng(0), example.shape
     size, outputs = math.prod(shape), math.prod(example.layer.output_shape(shape))
-    if len(shape) == 1:
+    if isinstance(example.layer, layers.Embedding):  # indices have no noise
+        first = []
+    elif len(shape) == 1:
         first = [random_dense(rng, size, size)]
     else:
         first = [layers.Reshape((1, 1, size)), random_conv(rng, (1, 1, 1, 1)), layers.Reshape(shape)]
@@ -153,6 +155,8 @@ def differentiable(layer, x):
     plain = TorchBackend(dtype=torch.float64)
     parts = {id(value): plain.read(value) for value in [x, *parameters_within(layer)]}
     leaves = [t.requires_grad_() for part in parts.values() for t in (part.mean, part.var) if t is not None]
+    if isinstance(layer, layers.Embedding):  # indices have no gradient
+        leaves[:2] = (t.detach() for t in leaves[:2])
 
     def backend(tensors):
         rest = iter(tensors)
@@ -189,7 +193,7 @@ def test_gradients_match_finite_differences(example, x):
 
 @pytest.mark.parametrize("level", [0.0, 0.5])
 def test_gradients_where_all_means_tie(example, x, level):
-    rule, _, leaves = differentiable(example.layer, pfp.Gaussian(np.full(x.shape, level), x.var))
+    rule, _, leaves = differentiable(example.layer, example.valid(pfp.Gaussian(np.full(x.shape, level), x.var)))
     assert gradcheck(rule, leaves) if example.smooth_at_ties else has_finite_gradients(rule, leaves)
 
 
@@ -200,7 +204,8 @@ def test_gradients_are_finite_at_zero_variance(net, x, scale):
 
 
 def has_finite_gradients(rule, leaves):
-    gradients = torch.autograd.grad(sum(out.sum() for out in rule(*leaves)), leaves, materialize_grads=True)
+    free = [leaf for leaf in leaves if leaf.requires_grad]
+    gradients = torch.autograd.grad(sum(out.sum() for out in rule(*leaves)), free, materialize_grads=True)
     return all(gradient.isfinite().all() for gradient in gradients)
 
 

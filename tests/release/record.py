@@ -24,7 +24,7 @@ from pfplab import layers
 from scripts import write_api_docs
 from tests.layers.examples import EXAMPLES
 from tests.release import contents, surface
-from tests.support import random_dense
+from tests.support import random_dense, with_valid_indices
 
 ROOT = Path(pfp.__file__).parents[1]
 
@@ -139,6 +139,7 @@ def networks(rng):
     for name, example in EXAMPLES.items():
         width, outputs = example.shape[-1], math.prod(example.layer.output_shape(example.shape))
         around = [random_dense(rng, width, width), example.layer, layers.Flatten(), random_dense(rng, outputs, 3)]
+        around = around[isinstance(example.layer, layers.Embedding) :]  # indices come straight from the input
         if not (kinds := kinds_in(net := pfp.Network(around, example.shape))) <= held:
             found[f"example-{name}"], held = net, held | kinds
     assert not (missing := set(layers.__all__) - held - {"Layer", "Elementwise"}), f"No example has {missing}."
@@ -217,7 +218,8 @@ def main(release, cache):
     write_json(folder / "command-line.json", surface.command_line())
 
     nets = networks(rng)
-    inputs = {name: rng.random((2, *net.input_shape)).round(2).tolist() for name, net in nets.items()}
+    noise = {name: rng.random((2, *net.input_shape)).round(2) for name, net in nets.items()}
+    inputs = {name: with_valid_indices(nets[name], x).tolist() for name, x in noise.items()}
     for name, net in nets.items():
         pfp.save(net, folder / f"{name}.safetensors")
     write_json(folder / "networks.json", {name: contents.of_network(net) for name, net in nets.items()})

@@ -9,7 +9,7 @@ from pfplab.analysis.comparison.run import as_data
 from pfplab.chunks import rows_at_once
 from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 
 # More examples than this add little. The fit holds one layer's arrays for all examples, which limits their entries.
 _MOST_EXAMPLES, _MOST_ENTRIES = 256, 1 << 24
@@ -33,10 +33,10 @@ def checked_examples(net: Network, x: Any) -> tuple[np.ndarray, list[str]]:
     return batch[rows], [f"Of the {len(batch):,} examples, {most:,} evenly spaced ones were used."]
 
 
-def perturbed_copies(x: np.ndarray, seed: int, others: bool = False) -> dict[str, np.ndarray]:
+def perturbed_copies(net: Network, x: np.ndarray, seed: int, others: bool = False) -> dict[str, np.ndarray]:
     """Copies of half of the examples `x`, or of the `others`, of each of three kinds.
 
-    They stand in for out-of-distribution inputs.
+    They stand in for out-of-distribution inputs. Of any indices, a growing share is replaced with random ones.
     """
     random, count = np.random.default_rng(seed), min(max(len(x) // 2, 2), _MOST_COPIES)
     a, b, c = (x[random.permutation(len(x))[:: -1 if others else 1][:count]].astype(float) for _ in range(3))
@@ -45,7 +45,13 @@ def perturbed_copies(x: np.ndarray, seed: int, others: bool = False) -> dict[str
     if x.ndim < 3:  # each column of a table has its own units
         mean, std = x.mean(axis=0), x.std(axis=0)
         shrunk, stretched = mean + (0.25 + strength / 2) * (a - mean), mean + (1.5 + 1.5 * strength) * (b - mean)
-        return {"shrunk": shrunk, "stretched": stretched, "noisy": c + std * noise}
-    low, high = float(x.min()), float(x.max())
-    dimmed = low + (0.25 + strength / 2) * (a - low)
-    return {"dimmed": dimmed, "inverted": low + high - b, "noisy": np.clip(c + x.std() * noise, low, high)}
+        copies = {"shrunk": shrunk, "stretched": stretched, "noisy": c + std * noise}
+    else:
+        low, high = float(x.min()), float(x.max())
+        dimmed = low + (0.25 + strength / 2) * (a - low)
+        copies = {"dimmed": dimmed, "inverted": low + high - b, "noisy": np.clip(c + x.std() * noise, low, high)}
+    if indices := indices_of(net):
+        for copy, source in zip(copies.values(), (a, b, c), strict=True):
+            foreign = indices.filled(source, int(random.integers(1 << 32)))
+            np.copyto(copy, np.where(random.random(copy.shape) < strength, foreign, source), where=indices.mask)
+    return copies

@@ -78,7 +78,7 @@ def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool =
 def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tuple[Adaptation, list[str]]:
     """The fit with its report, and its faults if even draws have some."""
     body, head = net.body.unadapted, giving_logits(net).head
-    sets = {"examples": x, **perturbed_copies(x, seed)}
+    sets = {"examples": x, **perturbed_copies(net, x, seed)}
     inputs, plain_work = np.concatenate(list(sets.values())), max(1, operations(body))
     work = plain_work * len(inputs)
     affordable = min(int(_SCORING_WORK / work), rows_at_once(len(inputs) * body.output_shape[0], _MOST_ENTRIES))
@@ -90,7 +90,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     if not scorer.yardsticks[0].varies:
         raise InputError("All draws of the network agree on x, so there is no uncertainty to fit the pass to.")
 
-    further = perturbed_copies(x, seed, others=True)
+    further = perturbed_copies(net, x, seed, others=True)
     further_draws = long_run(body, np.concatenate(list(further.values())), len(draws), seed, progress)
     held_out = Scorer(body, head, further, further_draws)
 

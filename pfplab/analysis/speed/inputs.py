@@ -9,7 +9,7 @@ from pfplab.checks import as_choice, as_shape, check_size
 from pfplab.compiler.runtime.kernel import as_operand
 from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, PfpError
-from pfplab.network import Network, as_inputs
+from pfplab.network import Network, as_inputs, indices_of
 
 #: The most examples on which a method is checked.
 CHECKED_EXAMPLES = 32
@@ -31,11 +31,11 @@ def as_choices(value: Any, choices: Collection[str], what: str) -> list[str]:
 
 
 def examples(net: Network, x: Any, count: int | None) -> np.ndarray:
-    """`count` examples in float32: those of `x`, repeated as needed, or else uniform noise in [0, 1)."""
+    """`count` examples in float32: those of `x`, repeated as needed, or else uniform noise in [0, 1) and indices."""
     shape = (count or 1, *net.input_shape)
     check_size(shape, "The batch", 4, "Choose a smaller batch size.")
     if x is None:
-        return np.random.default_rng(0).random(shape, np.float32)
+        return indices_of(net).filled(np.random.default_rng(0).random(shape, np.float32))
     batch = as_inputs(x, net)
     if isinstance(batch, Gaussian) or not len(batch):
         raise InputError("x must be an array with at least one example.")

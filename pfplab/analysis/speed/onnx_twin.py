@@ -17,6 +17,7 @@ from pfplab.layers.conv_transpose import ConvTranspose
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 
+_INT64 = 7  # in onnx.TensorProto
 _PLAIN = {
     layers.BernoulliHead: "Identity",
     layers.ValuesHead: "Identity",
@@ -86,6 +87,8 @@ class _Graph:
             case layers.Dense():
                 out = self.add("MatMul", x, self.add("Transpose", layer.weight))
                 return out if layer.bias is None else self.add("Add", out, layer.bias)
+            case layers.Embedding():
+                return self.add("Gather", layer.weight, self.add("Cast", x, to=_INT64))
             case layers.Conv2d():
                 return self.add("Conv", x, layer.weight, layer.bias, group=layer.groups, **_geometry(layer.window))
             case layers.Conv1d():

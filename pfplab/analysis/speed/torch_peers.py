@@ -16,7 +16,7 @@ from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError
 from pfplab.layers.containers.base import Container
 from pfplab.layers.subclassing import RULE_METHODS, overridden
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 from pfplab.training.backend import TorchBackend
 from pfplab.training.devices import CPU
 
@@ -97,7 +97,7 @@ def predictive(net: Network) -> Callable[..., np.ndarray]:
         draws = Predictive(model, guide=guide, num_samples=n, return_sites=["_RETURN"])(torch.tensor(x))
         return draws["_RETURN"].numpy()
 
-    network(torch.zeros(1, *net.input_shape, dtype=torch.float32), record)
+    network(torch.tensor(indices_of(net).filled(np.zeros((1, *net.input_shape), np.float32))), record)
     return call
 
 
@@ -174,6 +174,8 @@ class _Model(TorchBackend):
                 return lambda x: x * factor
             case layers.Dense():
                 return lambda x: functional.linear(x, *self._weights(layer))
+            case layers.Embedding():
+                return lambda x: functional.embedding(x.long(), self.draw(layer.weight))
             case layers.Conv2d():
                 pad, geometry = _padding(layer.window, 0.0)
                 return lambda x: functional.conv2d(pad(x), *self._weights(layer), groups=layer.groups, **geometry)

@@ -7,7 +7,7 @@ from tvm import s_tir, tirx
 
 from pfplab.compiler.codegen import contractions, driver, loops, tir
 from pfplab.compiler.plan.program import Program
-from pfplab.compiler.plan.stages import Contraction, Loop
+from pfplab.compiler.plan.stages import AnyKernel, Lookup, Loop
 from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.
@@ -16,7 +16,7 @@ _LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggre
 
 def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
     """The program as an ``IRModule`` of C functions. Programs with different prefixes can be linked together."""
-    names: dict[Loop | Contraction, str] = {}
+    names: dict[AnyKernel, str] = {}
     for call in program.calls:
         for kernel in (call.kernel, *call.batched):
             names.setdefault(kernel, f"{prefix}_{type(kernel).__name__.lower()}_{len(names)}")
@@ -63,9 +63,11 @@ def module_of(*functions: Any) -> Any:
     return tvm.IRModule({function.attrs["global_symbol"]: function for function in functions})
 
 
-def _function(name: str, kernel: Loop | Contraction, program: Program) -> Any:
+def _function(name: str, kernel: AnyKernel, program: Program) -> Any:
     if isinstance(kernel, Loop):
         return loops.loop_function(name, kernel, program.dtype)
+    if isinstance(kernel, Lookup):
+        return loops.lookup_function(name, kernel, program.dtype)
     function = contractions.define(kernel, program.dtype)
     if trace := dict(program.traces).get(kernel):
         scheduled = contractions.replay(function, trace).mod["main"]

@@ -54,7 +54,7 @@ class _Rows(NamedTuple):
 
     def locate(self, address: Address, row: Any) -> Any:
         example = row if address.base == "workspace" else self.first + row
-        base = self.bases["workspace" if address.base == "drawn" else address.base]
+        base = self.bases["workspace" if address.base in ("drawn", "status") else address.base]
         return tirx.handle_add_byte_offset(base, example * address.step + address.offset)
 
 

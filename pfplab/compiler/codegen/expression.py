@@ -42,6 +42,8 @@ def _define(node: Node, sources: list[Reader], dtype: str) -> Reader:
         case "windows":
             window, fill = node.attrs
             return lambda i: _padded(sources[0], shape, window, i[:-4], i[-4:-2], i[-2:], scalar.constant(fill, dtype))
+        case "lookup":
+            return lambda index: _lookup(sources[0](index[:-1]), sources[1], node.inputs[1].shape[0], index[-1], dtype)
         case "concat":
             return lambda index: _concat(node, sources, list(index))
     views = {
@@ -94,6 +96,12 @@ def _reduce(node: Node, x: Reader, index: Sequence[Any]) -> Any:
     for axis, variable in axes.items():
         full.insert(axis, variable)
     return (te.sum if node.op == "sum" else te.max)(x(full), axis=list(axes.values())) if axes else x(full)
+
+
+def _lookup(x: Any, table: Reader, rows: int, column: Any, dtype: str) -> Any:
+    """An expression can raise no error, so an invalid index gives NaN."""
+    row = scalar.row_number(x, rows, dtype)
+    return tirx.Select(tirx.EQ(tirx.Cast(dtype, row), x), table([row, column]), scalar.constant(math.nan, dtype))
 
 
 def _concat(node: Node, parts: list[Reader], index: list[Any]) -> Any:

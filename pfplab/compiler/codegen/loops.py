@@ -1,4 +1,4 @@
-"""Vectorised code for elementwise rules, copies and reductions."""
+"""Vectorised code for elementwise rules, copies, lookups and reductions."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,8 @@ from tvm import tirx
 
 from pfplab.compiler.codegen import scalar, tir
 from pfplab.compiler.codegen.phases import cut_into_phases
-from pfplab.compiler.plan.stages import Loop
+from pfplab.compiler.plan.program import Status
+from pfplab.compiler.plan.stages import Lookup, Loop
 
 _IDENTITY = {"add": 0.0, "maximum": -math.inf}
 # Vectors processed together in a costly rule and in a reduction, to hide the latency of dependent steps.
@@ -36,6 +37,24 @@ def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
     else:
         body = emitter.elementwise(width)
     return tir.c_function(name, arrays, tirx.AllocBuffer(values), body)
+
+
+def lookup_function(name: str, kernel: Lookup, dtype: str) -> Any:
+    """A C function with one pointer for each operand."""
+    x, table, out = (tir.array(each, [1 << 30], dtype) for each in ("x", "table", "out"))
+    status = tir.array("status", [1], "int32")
+
+    def copy_row(i: Any) -> Any:
+        row, flag = tirx.Var("row", "int32"), tirx.BufferStore(status, status[0] | int(Status.BAD_INDEX), [0])
+
+        def copy(j: Any) -> Any:
+            return tirx.BufferStore(out, table[row * kernel.dim + j], [i * kernel.dim + j])
+
+        check = tirx.IfThenElse(tirx.EQ(tirx.Cast(dtype, row), x[i]), tirx.Evaluate(0), flag)
+        copies = _runs(kernel.dim, kernel.lanes, lambda start, n: _vector(n, lambda lane: copy(start + lane)))
+        return tir.sequence([tirx.Bind(row, scalar.row_number(x[i], kernel.rows, dtype)), check, copies])
+
+    return tir.c_function(name, [x, table, status, out], tir.loop(kernel.count, copy_row))
 
 
 class _Emitter:

@@ -76,6 +76,12 @@ def operation(op: str, args: list[Any], dtype: str) -> Any:
     return _OPERATIONS[op](*args)
 
 
+def row_number(x: Any, rows: int, dtype: str) -> Any:
+    """`x` as an integer from 0 to ``rows - 1``, even for NaN. It equals `x` only if that numbers a row."""
+    zero = constant(0, dtype)
+    return tirx.Cast("int32", tirx.Select(tirx.all(x >= zero, x < constant(rows, dtype)), x, zero))
+
+
 def _bits(x: Any) -> Any:
     return tirx.reinterpret("int32", x)
 

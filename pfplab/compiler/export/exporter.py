@@ -21,7 +21,7 @@ from pfplab.distributions import Gaussian
 from pfplab.errors import InputError, warn_of_nothing_random
 from pfplab.files.paths import PathLike, as_path
 from pfplab.layers import Normalize
-from pfplab.network import Network, as_inputs, as_network
+from pfplab.network import Network, as_inputs, as_network, indices_of
 from pfplab.network.randomness import is_certain
 
 
@@ -56,7 +56,7 @@ def export(
         What the README and the benchmark call the model.
     x : array_like, optional
         Examples for the self-test and the benchmark. The default is uniform noise in [0, 1), which for a
-        regressor is in the units after its first `Normalize`.
+        regressor is in the units after its first `Normalize`, and random valid indices for any `Embedding`.
     tuned : bool
         Use the schedules that tuning has adopted for `target`. The deterministic network, the benchmark's baseline,
         never uses them.
@@ -112,8 +112,8 @@ def export(
 def _noise(net: Network, count: int) -> np.ndarray:
     noise = np.random.default_rng(0).random((count, *net.input_shape), np.float32)
     if net.head.is_continuous and isinstance(first := net.layers[0], Normalize):  # or its noise may overflow
-        return first._undo(noise).astype(np.float32)
-    return noise
+        noise = first._undo(noise).astype(np.float32)
+    return indices_of(net).filled(noise)
 
 
 def _checked_examples(net: Network, x: Any) -> np.ndarray:

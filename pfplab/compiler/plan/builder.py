@@ -11,9 +11,9 @@ from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights
-from pfplab.compiler.plan.stages import Contraction, Stage, loop_stage, merge_axes
+from pfplab.compiler.plan.stages import Contraction, Lookup, Stage, loop_stage, merge_axes
 from pfplab.compiler.plan.tiling import round_up
-from pfplab.compiler.plan.views import Apply, Expr, View, constant, layout_of, map_views, packed, reindex
+from pfplab.compiler.plan.views import STATUS, Apply, Expr, View, constant, layout_of, map_views, packed, reindex
 
 # A costly rule needs runs of about this many vectors to keep the core busy.
 _LONG_RUN = 16
@@ -58,6 +58,15 @@ class Builder:
         for part, length in zip(parts, lengths, strict=True):
             self.store(out[(*[slice(None)] * axis, slice(start, start + length))], part)
             start += length
+        return out
+
+    def lookup(self, x: Expr, table: Expr, shape: Shape, table_shape: Shape) -> View:
+        """The rows of `table` that the entries of `x` number."""
+        (rows, dim), lanes = table_shape[-2:], self._options.lanes if self._vectorised else 1
+        out = packed((*shape, dim))
+        views = self._row_major(x, shape), self._row_major(table, table_shape), packed((), buffer=STATUS), out
+        operands = tuple((view.buffer, view.offset) for view in views)
+        self.stages.append(Stage(Lookup(math.prod(shape), rows, dim, lanes), operands, self.label))
         return out
 
     def reduce(self, expr: Expr, shape: Shape, axes: Shape, reducer: str) -> View:
@@ -153,6 +162,10 @@ class Builder:
     def _vectorised(self) -> bool:
         schedule = self._options.schedule
         return (schedule.pooling if self.pooling else schedule.elementwise) == "vectorised"
+
+    def _row_major(self, expr: Expr, shape: Shape) -> View:
+        out = packed(shape)
+        return expr if isinstance(expr, View) and expr.strides == out.strides else self.store(out, expr)
 
     def _framed(self, padded: View, shape: Shape, window: Window, fill: float) -> View:
         """Fill the padding on the last two axes, and return the inside."""

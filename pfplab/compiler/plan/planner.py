@@ -119,6 +119,8 @@ class _Planner:
                 return self.builder.reshape(sources[0], shape, node.shape)
             case "windows":
                 return self.builder.windows(sources[0], shape, *node.attrs)
+            case "lookup":
+                return self.builder.lookup(sources[0], sources[1], shape, node.inputs[1].shape)
             case "gram":
                 return self.builder.gram(sources[0], sources[1], shape, node.inputs[1].shape)
             case "correlate":

@@ -12,7 +12,7 @@ from pfplab.checks import Shape, check_size
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.planner import plan
 from pfplab.compiler.plan.records import tuned_traces
-from pfplab.compiler.plan.stages import Contraction, Loop, Stage
+from pfplab.compiler.plan.stages import AnyKernel, Contraction, Stage
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import Buffer
 from pfplab.compiler.trace.graph import Node
@@ -26,11 +26,12 @@ class Status(enum.IntFlag):
 
     BAD_INPUT = 1
     OVERFLOW = 2
+    BAD_INDEX = 4
 
 
 @dataclass(frozen=True)
 class Address:
-    """`offset + step·example` bytes into "weights", "workspace" or a port.
+    """`offset + step·example` bytes into "weights", "workspace", its "status" or a port.
 
     In a `DrawLoop` the draws count as the examples, and "drawn" is the part of the workspace that holds all of them.
     """
@@ -42,7 +43,7 @@ class Address:
 
 @dataclass(frozen=True)
 class KernelCall:
-    kernel: Loop | Contraction
+    kernel: AnyKernel
     addresses: tuple[Address, ...]
     label: str
     batched: tuple[Contraction, ...]

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pfplab.compiler.options import Options, Schedule
-from pfplab.compiler.plan.stages import Contraction, Loop
+from pfplab.compiler.plan.stages import AnyKernel, Contraction
 from pfplab.errors import UnavailableError
 from pfplab.files.cache import cache_dir
 
@@ -93,7 +93,7 @@ def adopted(trials: list[Trial]) -> Trial | None:
     return next((trial for trial in reversed(_correct(trials)) if trial.adopted), None)
 
 
-def tuned_traces(kernels: Iterable[Loop | Contraction], options: Options) -> tuple[tuple[Contraction, str], ...]:
+def tuned_traces(kernels: Iterable[AnyKernel], options: Options) -> tuple[tuple[Contraction, str], ...]:
     """The adopted trace of each kernel that has one. A study of the default schedule's steps gets none."""
     if not options.tuned or options.schedule != Schedule():
         return ()

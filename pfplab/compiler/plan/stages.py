@@ -1,9 +1,9 @@
-"""The two kinds of kernel that all networks are made of. They know shapes, but no values."""
+"""The three kinds of kernel that all networks are made of. They know shapes, but no values."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from pfplab.backend import Window
 from pfplab.checks import Shape
@@ -159,6 +159,28 @@ class Gram(Contraction):
         return depth, lane
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """Copies `count` rows out of a table of shape (rows, dim).
+
+    The operands are the rows' numbers, the table, the status and the output. An invalid number sets
+    `Status.BAD_INDEX`, and reads nothing outside of the table.
+    """
+
+    count: int
+    rows: int
+    dim: int
+    lanes: int
+
+    @property
+    def work(self) -> int:
+        """Numbers that are copied."""
+        return self.count * self.dim
+
+
+AnyKernel: TypeAlias = Loop | Contraction | Lookup
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One call of a kernel.
@@ -172,7 +194,7 @@ class Stage:
         Versions of a dense kernel for several examples, the largest first, which share the weights' loads.
     """
 
-    kernel: Loop | Contraction
+    kernel: AnyKernel
     operands: tuple[tuple[Buffer, int], ...]
     label: str
     batched: tuple[Contraction, ...] = ()

@@ -29,6 +29,10 @@ class Buffer:
     values: np.ndarray | None = None
 
 
+#: The flags in which a call says what went wrong. All examples and draws share them.
+STATUS = Buffer(0, "status")
+
+
 @dataclass(frozen=True)
 class View:
     """Entries of a buffer, addressed as NumPy does but with strides in entries."""

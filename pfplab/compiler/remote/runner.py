@@ -56,7 +56,7 @@ class RemotePass:
             part = [array[rows] for array in inputs]
             header, results = self._call(part).run(len(part[0]), fetch=len(outputs))
             if header[0]:
-                raise failure(inputs, dtype)
+                raise failure(int(header[0]), inputs, dtype)
             for output, flat in zip(outputs, results, strict=True):
                 output[:, rows] = flat.view(dtype).reshape(output[:, rows].shape)
         return [output.reshape(self._draws * len(inputs[0]), *output.shape[2:]) for output in outputs]

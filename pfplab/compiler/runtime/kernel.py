@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import addressof, c_char, c_int32
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from pfplab.checks import as_array, check_size
 from pfplab.compiler.plan.layout import BATCH_TILES
-from pfplab.compiler.plan.program import Program, aligned_bytes
+from pfplab.compiler.plan.program import Program, Status, aligned_bytes
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.runtime import library
 from pfplab.distributions import Gaussian
@@ -50,14 +50,14 @@ class Kernel:
             return self._call(self._repeat, weights[first:].ctypes.data, *addresses, *counts)
 
         if draws >= self.threads and examples * self._work <= _WORK_FOR_A_CALL:
-            failed = self._share(draws, examples * self._work, lambda part: run_part(part, range(examples)))
+            status = self._share(draws, examples * self._work, lambda part: run_part(part, range(examples)))
         else:
-            failed = any(
+            status = _first_fault(
                 self._share(examples, self._work, lambda rows: run_part(range(draw, draw + 1), rows))  # noqa: B023
                 for draw in range(draws)
             )
-        if failed:
-            raise failure([x], self._dtype)
+        if status:
+            raise failure(status, [x], self._dtype)
 
     def _call(self, entry: Callable[..., None], weights: int, *args: int) -> int:
         try:
@@ -69,25 +69,25 @@ class Kernel:
         self._workspaces.append(workspace)  # not after an interrupt, which may leave a status behind
         return status
 
-    def _share(self, count: int, work: int, run_part: Callable[[range], int]) -> bool:
-        """Split `count` items of `work` each among the threads, and say whether any part failed."""
+    def _share(self, count: int, work: int, run_part: Callable[[range], int]) -> int:
+        """Split `count` items of `work` each among the threads. Returns the status of a part that failed, or 0."""
         threads = max(1, min(self.threads, count, count * work // _WORK_FOR_A_THREAD))
         waiting = iter(_parts(count, work, threads))
 
-        def take_parts() -> bool:
+        def take_parts() -> int:
             """Cores differ in speed from moment to moment, so each thread takes parts until none is left."""
             try:
-                return any(map(run_part, waiting))
+                return _first_fault(map(run_part, waiting))
             finally:
                 deque(waiting, maxlen=0)  # after an error or an interrupt, the others stop too
 
         futures = [self._pool().submit(take_parts) for _ in range(threads - 1)]
         try:
-            failed = take_parts()
+            status = take_parts()
         finally:
             started = [future for future in futures if not future.cancel()]
             wait(started)
-        return failed or any(future.result() for future in started)
+        return status or _first_fault(future.result() for future in started)
 
     def _pool(self) -> ThreadPoolExecutor:
         """Threads that sleep when idle and are pinned to no core. A forked process needs its own."""
@@ -120,7 +120,7 @@ class Pass(Kernel):
             staged[...] = x
             run()
             if status.value:
-                raise failure([x], self._dtype)
+                raise failure(status.value, [x], self._dtype)
             outputs = list(map(np.ndarray.copy, results))
             self._call_buffers.append(buffers)
             return outputs
@@ -133,8 +133,8 @@ class Pass(Kernel):
         if not 0 < examples <= self._most_in_one_call:
             return self.run_operands(inputs)
         outputs = [np.empty((examples, *shape), dtype) for shape in self._out_shapes]
-        if self._call(self._run, self._address, *map(address_of, inputs + outputs), examples):
-            raise failure(inputs, self._dtype)
+        if fault := self._call(self._run, self._address, *map(address_of, inputs + outputs), examples):
+            raise failure(fault, inputs, self._dtype)
         return outputs
 
     def clock(self, x: Any, repeats: int) -> dict[str, float]:
@@ -165,8 +165,8 @@ class Pass(Kernel):
             addresses = (address_of(array[rows.start :]) for array in inputs + outputs)
             return self._call(self._run, self._address, *addresses, len(rows))
 
-        if examples and self._share(examples, self._work, run_part):
-            raise failure(inputs, self._dtype)
+        if examples and (status := self._share(examples, self._work, run_part)):
+            raise failure(status, inputs, self._dtype)
         return outputs
 
 
@@ -182,6 +182,10 @@ def _parts(count: int, work: int, threads: int) -> list[range]:
     return parts
 
 
+def _first_fault(statuses: Iterable[int]) -> int:
+    return next(filter(None, statuses), 0)
+
+
 def _workspace(memory: np.ndarray) -> tuple[int, c_int32]:
     """The address of `memory`, and a view of the status at its start. The view keeps the memory alive."""
     return memory.ctypes.data, c_int32.from_buffer(memory.data)
@@ -195,10 +199,12 @@ def address_of(array: np.ndarray) -> int:
         return array.ctypes.data
 
 
-def failure(inputs: Sequence[np.ndarray], dtype: np.dtype | str) -> InputError:
-    """Why a kernel's result is not finite. If an input is not, that error is raised instead."""
+def failure(status: int, inputs: Sequence[np.ndarray], dtype: np.dtype | str) -> InputError:
+    """Why a kernel ended with this `status`. If an input is not finite, that error is raised instead."""
     for array in inputs:
         as_array(array, "The input")
+    if status & Status.BAD_INDEX:
+        return InputError("An index of an Embedding is out of range, is no whole number, or has a variance.")
     return InputError(f"The pass overflowed {dtype}. Check the scale of the input and of the parameters.")
 
 

@@ -173,6 +173,11 @@ class Tracer(Backend):
     def max(self, x: Tensor, axes: Shape) -> Tensor:
         return self._reduce("max", x, axes)
 
+    def lookup(self, x: Tensor, table: Tensor) -> Tensor:
+        if _is_known(x, table):
+            return self._fold(_NUMPY.lookup, x, table)
+        return self.node("lookup", (x, table), (*x.shape, table.shape[-1]))
+
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         if _is_known(x):
             return self._fold(lambda a: _NUMPY.windows(a, window, fill), x)

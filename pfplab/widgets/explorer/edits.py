@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pfplab import datasets
+from pfplab.network import indices_of
 from pfplab.widgets.explorer.inputs import ExampleSet, Inputs
 
 
@@ -88,4 +89,7 @@ def apply(
         x = x + inputs.spread * datasets.add_noise(0 * x, edit.noise, seed=inputs.seed)
         spread = f"np.array({inputs.spread.tolist()})"
         lines.append(f"x + {spread} * pfp.datasets.add_noise(0 * x, {edit.noise}, seed={inputs.seed})")
+    if len(lines) > 1 and (indices := indices_of(inputs.net)):  # categories and tokens have no scale to change them on
+        x = np.where(indices.mask, edit.source.x[edit.index], x)
+        lines.append(f"np.where({indices.mask.astype(int).tolist()}, {lines[0]}, x)")
     return x, [f"x = {line}" for line in lines]

@@ -15,7 +15,7 @@ from pfplab.checks import Shape
 from pfplab.datasets.images import CLASSES
 from pfplab.errors import InputError
 from pfplab.layers import AvgPool1d, Conv1d, MaxPool1d, Normalize
-from pfplab.network import Network, as_inputs
+from pfplab.network import Network, as_inputs, indices_of
 from pfplab.network.tasks import task_head
 
 _BUNDLED = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist"}
@@ -71,7 +71,9 @@ class Inputs:
         is_signal = len(shape) < 3 and any(isinstance(a, Conv1d | MaxPool1d | AvgPool1d) for _, a in net.walk())
         is_signal = is_signal or (len(shape) == 2 and shape[1] > 4 * shape[0])
         self.picture_shape: Shape | None = None
-        if self.channels_last:
+        if indices_of(net):  # whatever its shape, it is a table of categories or tokens
+            self.channels_last = is_signal = False
+        elif self.channels_last:
             self.picture_shape = (shape[2], *shape[:2])
         elif len(shape) in (2, 3) and not is_signal:
             self.picture_shape = (1, *shape)[-3:]
@@ -145,13 +147,19 @@ class Inputs:
         own_y, classes, columns = None, None, getattr(x, "columns", None)
         if isinstance(x, datasets.Data):
             (x, own_y), classes = _with_names(x, self.net), x.classes
-        elif isinstance(x, tuple) and len(x) == 2 and np.ndim(x[0]) > len(self.shape):  # as `datasets.load` gives
+        elif isinstance(x, tuple) and len(x) == 2 and self._is_batch(x[0]):  # as `datasets.load` gives
             (x, own_y), columns = x, getattr(x[0], "columns", None)
         x, y, columns = as_inputs(x, self.net), own_y if y is None else y, self.net.feature_names or columns
         if not isinstance(x, np.ndarray) or not len(x):
             raise InputError(f"The batch {name!r} must be an array of at least one example.")
         y = None if y is None else task_head(self.net, "explore").targets(y, len(x))
         return ExampleSet(name, x, y, classes=classes, columns=None if columns is None else tuple(map(str, columns)))
+
+    def _is_batch(self, x: Any) -> bool:
+        """Whether the first of a pair is a whole batch, and not the first of two inputs."""
+        if self.net.input_parts:
+            return isinstance(x, tuple) or np.shape(x)[1:] == self.shape
+        return np.ndim(x) > len(self.shape)
 
     def _defaults(self, classify: Callable[[np.ndarray], np.ndarray]) -> list[ExampleSet]:
         """MNIST and Fashion-MNIST. Only a set that the network has learnt has labels, and it comes first."""
@@ -180,7 +188,7 @@ class Inputs:
         x = np.random.default_rng(self.seed).standard_normal((_STAND_INS, *self.shape))
         if isinstance(first := self.net.layers[0], Normalize):
             x = first._undo(x)
-        return ExampleSet("Random stand-in", x)
+        return ExampleSet("Random stand-in", indices_of(self.net).filled(x, self.seed))
 
 
 def _with_names(data: datasets.Data, net: Network) -> tuple[Any, Any]:

@@ -171,7 +171,7 @@ def test_a_hybrid_is_chosen_where_only_the_last_layers_defeat_the_pass():
 def test_the_factor_restores_variance_that_a_pass_lacks_and_stays_1_otherwise():
     rng = np.random.default_rng(0)
     net, x = pfp.Network([random_dense(rng, 3, 4)], (3,)), rng.normal(size=(32, 3))
-    sets = {"examples": x, **perturbed_copies(x, 0)}
+    sets = {"examples": x, **perturbed_copies(net, x, 0)}
     scorer = Scorer(net, net.head, sets, pfp.sample(net, np.concatenate(list(sets.values())), n=2000))
     for lack in (1, 2):
         found = calibrate(scorer, scorer.score_as_is(Adaptation(0, variance_factor=1 / lack)), is_skewed=True)

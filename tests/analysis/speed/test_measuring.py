@@ -67,7 +67,7 @@ def test_wrong_peers_are_not_timed(net, monkeypatch):
 def test_pytorch_runs_every_layer(name):
     example = EXAMPLES[name]
     net = pfp.Network([example.layer], example.shape)
-    x = np.random.default_rng(0).normal(size=(2, *example.shape)).astype(np.float32)
+    x = example.valid(np.random.default_rng(0).normal(size=(2, *example.shape)).astype(np.float32))
     with torch_peers.settings(1):
         assert_allclose(torch_peers.deterministic(net)(x), example.run_twin(x), atol=1e-5)
         if not all(isinstance(each, pfp.Gaussian | np.ndarray) for each in example.layer.parameters().values()):

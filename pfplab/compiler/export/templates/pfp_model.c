@@ -22,7 +22,8 @@ static int run(const float *x, size_t examples, const pfp_outputs *out, void *wo
     const size_t step = DRAWS_OFFSET ? 1 : examples;
     for (size_t i = 0; i < examples; i += step) {
         pfp_pass_run(pfp_pass_weights, flags, MOMENTS(x, out, i, draws), (int64_t)step);
-        if (*flags) return *flags & PFP_BAD_INPUT ? PFP_BAD_INPUT : *flags;
+        if (*flags & PFP_BAD_INPUT) return PFP_BAD_INPUT;
+        if (*flags) return *flags & PFP_BAD_INDEX ? PFP_BAD_INDEX : PFP_OVERFLOW;
 #if HAS_PREDICTION
         if (predicts) pfp_predict_run(pfp_predict_weights, flags, PREDICTION(x, out, i, draws), (int64_t)step);
         if (*flags) return PFP_OVERFLOW;

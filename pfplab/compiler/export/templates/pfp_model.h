@@ -23,7 +23,8 @@ enum {
     PFP_OK = 0,
     PFP_BAD_INPUT = 1, /* the input holds NaN or infinity */
     PFP_OVERFLOW = 2, /* a result does not fit in a float */
-    PFP_NULL_POINTER = 3
+    PFP_NULL_POINTER = 3,
+    PFP_BAD_INDEX = 4 /* an index of an embedding is out of range, or is no whole number */
 };
 
 /* The caller's arrays, which may overlap neither each other nor the input. */

@@ -16,7 +16,11 @@ import numpy as np
 __all__ = ["Model"]
 
 _ELF_MACHINES = {3: "x86", 40: "32-bit ARM", 62: "x86-64", 183: "64-bit ARM (aarch64)", 243: "RISC-V"}
-_ERRORS = {1: "The input holds NaN or infinity, or a number too large for float32.", 2: "The pass overflowed float32."}
+_ERRORS = {
+    1: "The input holds NaN or infinity, or a number too large for float32.",
+    2: "The pass overflowed float32.",
+    4: "An index of an embedding is out of range, or is no whole number.",
+}
 
 
 class Model:
