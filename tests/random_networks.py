@@ -284,6 +284,16 @@ def attention(draw, shape):
 
 
 @proposes()
+def recurrent(draw, shape):
+    if len(shape) != 2 or shape[0] > 5:
+        return None
+    kind, hidden = draw.one_of(layers.LSTM, layers.LSTM, layers.GRU, layers.RNN), draw.one_of(*WIDTHS[:10])
+    weights = [draw.parameter((kind.gates * hidden, size), size**-0.5) for size in (shape[1], hidden)]
+    biases = [draw.parameter(kind.gates * hidden, 0.5, True) for _ in weights]
+    return kind(*weights, *biases, reverse=draw.flag(), redraw=draw.flag())
+
+
+@proposes()
 def constant(draw, shape):
     value = layers.Constant(draw.parameter(draw.one_of(shape, shape[-1:], (1, *shape[1:])), 0.5))
     return draw.one_of(layers.Add, layers.Product, layers.Concat)([[], [value]])

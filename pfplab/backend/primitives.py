@@ -47,6 +47,10 @@ class Primitives(ABC):
         """
         return self.read(parameter).mean
 
+    def drawn(self, value: Tensor) -> Tensor:
+        """A result of `draw` that stays the same over several uses. Without this, training draws anew for each."""
+        return value
+
     def dropout(self, x: Tensor, p: float) -> Tensor:
         """Zero entries with probability `p` and scale the rest by 1/(1 - p), if this backend samples."""
         return x

@@ -29,6 +29,7 @@ from pfplab.layers.linear import Conv1d, Conv2d, Dense
 from pfplab.layers.norms.batch_norm import BatchNorm
 from pfplab.layers.norms.fixed import Normalize, Scale
 from pfplab.layers.norms.group_norm import GroupNorm, LayerNorm
+from pfplab.layers.recurrent.cells import GRU, LSTM, RNN
 from pfplab.layers.reductions.pooling1d import AvgPool1d, MaxPool1d
 from pfplab.layers.reductions.pooling2d import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from pfplab.layers.reductions.reduce import Reduce
@@ -40,6 +41,9 @@ from pfplab.layers.softmax import AttentionSoftmax, Softmax
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "Add",
     "AttentionSoftmax",

@@ -135,6 +135,10 @@ class Layer(metaclass=_LayerType):
         layer._seal()
         return layer
 
+    def _draws_in_a_pass(self, shape: Shape) -> int:
+        """How often a forward pass draws each parameter."""
+        return 1
+
     def _ahead_of_rule(self) -> frozenset[str]:
         """The overridden methods that an inherited moment rule does not follow."""
         return self.unknown_methods()

@@ -121,9 +121,10 @@ def fill_draws(
 
 def draws_at_once(net: Network) -> int:
     """How many draws of the parameters and the dropout masks fit a modest amount of memory."""
-    entries = sum(math.prod(p.shape) for _, layer in net.walk() for p in layer.parameters().values())
-    inputs = layer_inputs(net.layers, net.input_shape)
-    entries += sum(math.prod(shape) for layer, shape in inputs if isinstance(layer, Dropout))
+    entries = 0
+    for layer, shape in layer_inputs(net.layers, net.input_shape):
+        entries += layer._draws_in_a_pass(shape) * sum(math.prod(each.shape) for each in layer.parameters().values())
+        entries += math.prod(shape) * isinstance(layer, Dropout)
     return rows_at_once(entries, FITS_MEMORY)
 
 

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Backend, Parameter, Tensor
+from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.checks import Shape
 from pfplab.distributions import Correlated, Discrete, Distribution, Gaussian, KroneckerGaussian, Tied
+from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
 from pfplab.layers import Dense, Dropout, Dropout1d, Dropout2d, Layer
 from pfplab.layers.base import ForwardOnly, Wrapper
 from pfplab.layers.linear import Linear
+from pfplab.layers.recurrent.base import Recurrent, Sums, drawn_sums
 from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, Path, inputs_by_path
 
@@ -49,7 +51,8 @@ def entries_of_a_draw(net: Network) -> int:
 def _own_entries(layer: Layer, shape: Shape) -> int:
     if isinstance(layer, Dropout):
         return shape[0] if isinstance(layer, Dropout1d | Dropout2d) else math.prod(shape)
-    return sum(math.prod(each.shape) for each in layer.parameters().values() if isinstance(each, Distribution))
+    random = (each for each in layer.parameters().values() if isinstance(each, Distribution))
+    return layer._draws_in_a_pass(shape) * sum(math.prod(each.shape) for each in random)
 
 
 def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer | None:
@@ -60,6 +63,10 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
             random.integers(1 << 16, size=shape) / (1 << 16),
             _uniform(np.arange(_ROTATIONS) / _ROTATIONS, shape[0]),
         )
+    if isinstance(layer, Recurrent) and is_built_in(type(layer)) and not layer.redraw:
+        weights = [weight for weight, _ in layer.sides]
+        both_signs = [_uniform([-1, 1], size) for weight in weights for size in weight.shape[::-1]]
+        return _FlipoutRecurrent(layer, [_offset(weight, random) for weight in weights], *both_signs)
     if not (isinstance(layer, Linear) and is_built_in(type(layer))):
         return None
     if any(isinstance(parameter, Tied) for parameter in layer.parameters().values()):
@@ -68,10 +75,17 @@ def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer |
         return _LocalKronecker(weight.arrays(), layer.bias, Gaussian(np.zeros(weight.shape[0]), 1.0))
     if not isinstance(weight, Distribution) or isinstance(weight, Correlated):
         return None
-    draw = weight.draw(lambda size: random.standard_normal((1, *size)), lambda size: random.random((1, *size)))[0]
-    mean, offset = layer.with_fields({"weight": weight.mean}), {"weight": draw - weight.mean, "bias": None}
+    mean, offset = layer.with_fields({"weight": weight.mean}), {"weight": _offset(weight, random), "bias": None}
     signs = (_uniform([-1, 1], size) for size in (shape[-1 if isinstance(layer, Dense) else 0], layer.output_units))
     return _Flipout(mean, layer.with_fields(offset), *signs)
+
+
+def _offset(weight: Parameter, random: np.random.Generator) -> np.ndarray:
+    """How far one draw lies from the mean."""
+    if not isinstance(weight, Distribution):
+        return np.zeros_like(weight)
+    draws = weight.draw(lambda size: random.standard_normal((1, *size)), lambda size: random.random((1, *size)))
+    return draws[0] - weight.mean
 
 
 def _uniform(values: object, size: int) -> Discrete:
@@ -94,6 +108,33 @@ class _Flipout(Wrapper, ForwardOnly):
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         noise = self.offset.forward(ops, x * self.offset.align_bias(ops, ops.draw(self.before), x))
         return self.layer.forward(ops, x) + noise * self.offset.align_bias(ops, ops.draw(self.after), noise)
+
+
+class _FlipoutRecurrent(Wrapper, ForwardOnly):
+    """`_Flipout` for both weights of a recurrent layer. All steps share the signs."""
+
+    offsets: list[np.ndarray]
+    before_ih: Discrete
+    after_ih: Discrete
+    before_hh: Discrete
+    after_hh: Discrete
+
+    parameter_names = ("before_ih", "after_ih", "before_hh", "after_hh")
+
+    def forward(self, ops: Backend, x: Tensor) -> Tensor:
+        def flipped(side: int, before: Discrete, after: Discrete) -> Sums:
+            (weight, bias), inner, outer = self.layer.sides[side], ops.draw(before), ops.draw(after)
+            mean, offset = drawn_sums(ops, mean_of(weight), bias), ops.constant(self.offsets[side])
+
+            def sums(x: Moments) -> Moments:
+                last = len(x.mean.shape) - 1
+                noise = ops.dense(x.mean * ops.align(inner, x.mean, last), offset)
+                return Moments(mean(x).mean + noise * ops.align(outer, noise, last))
+
+            return sums
+
+        both = [flipped(0, self.before_ih, self.after_ih), flipped(1, self.before_hh, self.after_hh)]
+        return self.layer.unroll(ops, Moments(x), both).mean
 
 
 class _LocalKronecker(ForwardOnly):

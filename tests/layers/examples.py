@@ -77,6 +77,21 @@ def norm(kind, twin, shape, first, size, form="gaussian"):
     return Example(layer, shape, lambda x, **parameters: twin(x, first, **parameters, eps=0.01), error=0.15)
 
 
+def recurrent(kind, shape, hidden, bias="gaussian", reverse=False, **options):
+    rng, module = np.random.default_rng(6), getattr(torch.nn, kind.__name__)
+    rows, own = kind.gates * hidden, {name: value for name, value in options.items() if name != "redraw"}
+    weights = [random_parameter(rng, (rows, size), "gaussian").scaled(0.5, 0.02) for size in (shape[1], hidden)]
+    biases = [None if bias == "absent" else random_parameter(rng, (rows,), bias).scaled(0.5, 0.02) for _ in weights]
+    module = module(shape[1], hidden, bias=bias != "absent", batch_first=True, **own).double()
+
+    def twin(x, **parameters):
+        order = [1] if reverse else []
+        named = {f"{name}_l0": value for name, value in parameters.items()}
+        return torch.func.functional_call(module, named, x.flip(order))[0].flip(order)
+
+    return Example(kind(*weights, *biases, reverse=reverse, **options), shape, twin, error=0.35)
+
+
 def prelu(shape, slopes):
     return Example(
         layers.PReLU(random_parameter(np.random.default_rng(4), (slopes,), "gaussian")), shape, functional.prelu
@@ -210,11 +225,11 @@ EXAMPLES = {
     "softmax-last-axis": Example(layers.Softmax(-1), (2, 5), lambda x: x.softmax(-1), error=0.15),
     "attention-softmax": Example(layers.AttentionSoftmax(), (2, 5), lambda x: x.softmax(-1), error=0.35),
     "attention-softmax-causal": Example(
-        layers.AttentionSoftmax(np.tri(4, dtype=bool)[1:]),
-        (2, 3, 4),
-        lambda x: (x + double(np.tri(4)[1:]).log()).softmax(-1),
-        error=0.35,
+        layers.AttentionSoftmax(np.tri(3)), (2, 3, 3), lambda x: (x + double(np.tri(3)).log()).softmax(-1), error=0.35
     ),
+    "lstm": recurrent(layers.LSTM, (3, 9), 4),
+    "gru-reversed-redrawn": recurrent(layers.GRU, (3, 9), 3, reverse=True, redraw=True),
+    "rnn": recurrent(layers.RNN, (2, 7), 3, "absent"),
     "class-token": Example(
         layers.Concat([[layers.Constant(TOKEN)], []]),
         (2, 3),

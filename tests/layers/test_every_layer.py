@@ -180,7 +180,7 @@ def gradcheck(function, leaves):
 
 def test_pytorch_computes_the_reference(example, net, x):
     rule, forward, leaves = differentiable(example.layer, x)
-    expected = pfp.propagate(net, x)
+    expected = pfp.propagate(net, x, "diagonal")
     assert_allclose(torch.stack(rule(*leaves)).detach(), [expected.mean, expected.var], rtol=1e-9, atol=1e-12)
     assert_allclose(forward(*leaves).detach(), example.run_twin(x.mean), atol=1e-12)
 

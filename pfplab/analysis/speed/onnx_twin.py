@@ -14,6 +14,7 @@ from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError, UnavailableError, how_to_install
 from pfplab.layers.containers.base import Container
 from pfplab.layers.conv_transpose import ConvTranspose
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network
 
@@ -31,6 +32,8 @@ _PLAIN = {
     layers.Sign: "Sign",
     layers.Tanh: "Tanh",
 }
+# For each of ONNX's gates, its position in PyTorch.
+_GATE_ORDERS = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}
 
 
 def onnx_session(net: Network, threads: int = 1) -> Callable[[np.ndarray], np.ndarray]:
@@ -158,6 +161,8 @@ class _Graph:
             case layers.AttentionSoftmax():
                 masked = x if layer.mask is None else self.add("Add", x, np.where(layer.mask, 0, -np.inf))
                 return self.add("Softmax", masked, axis=-1)
+            case Recurrent():
+                return self._recurrent(layer, x, shape)
             case layers.Hardsigmoid():
                 return self.add("HardSigmoid", x, alpha=1 / 6)
             case layers.Constant():
@@ -190,6 +195,23 @@ class _Graph:
             sizes = np.array(layer.output_shape(shape)[1:])
             return self.add("Resize", x, "", "", sizes, axes=range(2, 1 + len(shape)), **options)
         return self.add("Resize", x, "", np.r_[1, 1, np.resize(layer.scale_factor, len(shape) - 1)], **options)
+
+    def _recurrent(self, layer: Recurrent, x: str, shape: Shape) -> str:
+        if getattr(layer, "with_cell", False):
+            raise InputError("ONNX's LSTM does not give the cell state of every step.")
+        operator = next(kind for kind in _GATE_ORDERS if isinstance(layer, getattr(layers, kind)))
+
+        def reordered(parameter: Parameter | None) -> np.ndarray:
+            values = np.zeros(layer.weight_ih.shape[0]) if parameter is None else mean_of(parameter)
+            return np.concatenate([np.split(values, layer.gates)[gate] for gate in _GATE_ORDERS[operator]])[None]
+
+        options: dict[str, Any] = {"direction": "reverse" if layer.reverse else "forward"}
+        options |= {"linear_before_reset": 1} if operator == "GRU" else {}
+        options |= {"activations": [layer.nonlinearity.title()]} if isinstance(layer, layers.RNN) else {}
+        weights, biases = zip(*(map(reordered, side) for side in layer.sides), strict=True)
+        steps_first = self.add("Transpose", x, perm=[1, 0, 2])
+        out = self.add(operator, steps_first, *weights, np.hstack(biases), hidden_size=layer.hidden_size, **options)
+        return self.add("Transpose", self.add("Squeeze", out, np.array([1])), perm=[1, 0, 2])
 
     def _group_norm(self, layer: layers.GroupNorm, x: str, shape: Shape) -> str:
         """As PyTorch exports it."""

@@ -15,6 +15,7 @@ from pfplab.checks import Shape
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import InputError
 from pfplab.layers.containers.base import Container
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.subclassing import RULE_METHODS, overridden
 from pfplab.network import Network, indices_of
 from pfplab.training.backend import TorchBackend
@@ -212,12 +213,23 @@ class _Model(TorchBackend):
             case layers.BatchNorm():
                 statistics = self.constant(layer.running_mean), self.constant(layer.running_var)
                 return lambda x: functional.batch_norm(x, *statistics, *self._weights(layer), eps=layer.eps)
+            case Recurrent() if not (layer.redraw or getattr(layer, "with_cell", False)):
+                return functools.partial(self._recurrent, layer)
             case layers.AttentionSoftmax():
                 bias = 0 if layer.mask is None else self.constant(np.where(layer.mask, 0, -np.inf))
                 return lambda x: torch.softmax(x + bias, -1)
             case layers.LeakyReLU():
                 return lambda x: functional.leaky_relu(x, layer.negative_slope)
         return _PLAIN.get(type(layer)) or functools.partial(layer.forward, self)
+
+    def _recurrent(self, layer: Recurrent, x: Tensor) -> Tensor:
+        zeros, no_bias = x.new_zeros(1, len(x), layer.hidden_size), x.new_zeros(layer.weight_ih.shape[0])
+        given = (getattr(layer, name) for name in layer.parameter_names)
+        weights = [no_bias if parameter is None else self.draw(parameter) for parameter in given]
+        name = f"rnn_{layer.nonlinearity}" if isinstance(layer, layers.RNN) else "lstm" if layer.states == 2 else "gru"
+        ordered = (lambda each: each.flip(1)) if layer.reverse else (lambda each: each)
+        start = (zeros, zeros) if layer.states == 2 else zeros
+        return ordered(getattr(torch, name)(ordered(x), start, weights, True, 1, 0.0, False, False, True)[0])
 
     def _weights(self, layer: Any) -> tuple[Tensor, Tensor]:
         weight, bias = layer.weight, layer.bias

@@ -118,6 +118,11 @@ class Linearisation:
     covariance: Callable[[Moments], Tensor | None] | None = None
 
 
+def no_push(directions: Tensor) -> Tensor:
+    """The `push` of a structure that carries noise only backwards."""
+    raise NotImplementedError("This layer has no map forwards.")
+
+
 class Structure(ABC):
     """A layer's linearisation at any point, and what is known of it beforehand, by which the modes plan their work."""
 

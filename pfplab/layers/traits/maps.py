@@ -12,7 +12,7 @@ from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
 from pfplab.backend.tensors import outer, total
 from pfplab.backend.transposes import each_direction
 from pfplab.checks import Shape, check_size
-from pfplab.layers.traits.linearisation import Factors, Linearisation, Map, Point, SharedNoise, Structure
+from pfplab.layers.traits.linearisation import Factors, Linearisation, Map, Point, SharedNoise, Structure, no_push
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Coupled(Structure):
         pull, passed = self.linearise(ops, point.x, point.out)
         scale = ops.sqrt(ops.minimum(var, passed) / ops.where(passed > 0, passed, 1.0))
         own = ops.maximum(var - passed, 0.0)
-        return Linearisation([lambda sensitivities: pull(sensitivities * scale[:, None])], _no_push, lambda _: own)
+        return Linearisation([lambda sensitivities: pull(sensitivities * scale[:, None])], no_push, lambda _: own)
 
 
 @dataclass(frozen=True)
@@ -175,11 +175,7 @@ class General(Structure):
         return self.at(point)
 
 
-def in_sequence(layers: Sequence[Any]) -> Structure:
+def in_sequence(layers: Sequence[Any]) -> General:
     """The structure of a layer that does what `layers` do, one after another."""
     identity = Linearisation([lambda dy: dy], lambda dx: dx, lambda var: var, keeps_independent=True)
     return General(lambda point: identity, (layers,), lambda ops, x: x)
-
-
-def _no_push(directions: Tensor) -> Tensor:
-    raise NotImplementedError("A Coupled layer has no map forwards.")

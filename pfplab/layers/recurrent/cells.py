@@ -1,0 +1,86 @@
+"""The cells of PyTorch's recurrent layers."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pfplab.backend import Backend
+from pfplab.checks import Shape, as_choice
+from pfplab.layers.recurrent.base import Recurrent
+from pfplab.layers.recurrent.signals import Signal
+from pfplab.layers.shapes.slicing import Slice
+from pfplab.layers.traits import Structure, in_sequence
+
+Signals = Sequence[Signal]
+
+
+class LSTM(Recurrent):
+    """One layer and one direction of ``torch.nn.LSTM``: from (steps, features) to (steps, hidden).
+
+    The parameters and the rule are described at `Recurrent`.
+
+    Parameters
+    ----------
+    with_cell : bool
+        Give (steps, 2·hidden): the hidden state, and then the cell state.
+    """
+
+    with_cell: bool = False
+
+    gates, states = 4, 2
+
+    def cell(self, ops: Backend, from_input: Signals, from_hidden: Signals, before: Signals) -> Signals:
+        write, keep, value, show = (a + b for a, b in zip(from_input, from_hidden, strict=True))
+        memory = keep.sigmoid(ops) * before[1] + write.sigmoid(ops) * value.tanh(ops)
+        return show.sigmoid(ops) * memory.tanh(ops), memory
+
+    def structure(self, shape: Shape) -> Structure:
+        if self.with_cell:
+            return super().structure(shape)
+        whole = copy.copy(self)  # a new layer would copy the parameters, which PyTorch's backend knows by their ids
+        whole._set(with_cell=True)  # the slopes depend on both states
+        steps = in_sequence([whole, Slice(np.s_[..., : self.hidden_size])])
+        return replace(steps, nonlinear=True, terms=whole.structure(shape).terms * self.states)
+
+    @property
+    def _shown(self) -> int:
+        return 2 if self.with_cell else 1
+
+
+class GRU(Recurrent):
+    """One layer and one direction of ``torch.nn.GRU``: from (steps, features) to (steps, hidden).
+
+    The parameters and the rule are described at `Recurrent`.
+    """
+
+    gates = 3
+
+    def cell(self, ops: Backend, from_input: Signals, from_hidden: Signals, before: Signals) -> Signals:
+        reset, keep = ((from_input[gate] + from_hidden[gate]).sigmoid(ops) for gate in range(2))
+        value = (from_input[2] + reset * from_hidden[2]).tanh(ops)
+        return [value + keep * (before[0] - value)]
+
+
+class RNN(Recurrent):
+    """One layer and one direction of ``torch.nn.RNN``: from (steps, features) to (steps, hidden).
+
+    The other parameters and the rule are described at `Recurrent`.
+
+    Parameters
+    ----------
+    nonlinearity : {"tanh", "relu"}
+    """
+
+    nonlinearity: str = "tanh"
+
+    gates = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.nonlinearity, ("tanh", "relu"), "RNN's nonlinearity")
+
+    def cell(self, ops: Backend, from_input: Signals, from_hidden: Signals, before: Signals) -> Signals:
+        sums = from_input[0] + from_hidden[0]
+        return [sums.tanh(ops) if self.nonlinearity == "tanh" else sums.relu(ops)]
