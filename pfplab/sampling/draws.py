@@ -56,9 +56,10 @@ def sample(
         power of two. Both are unbiased but not independent: take their standard error over several seeds.
     local : {False, "dense", True}
         The local reparameterisation draws a layer's outputs instead of its weights. "dense" applies it to dense
-        layers on vectors and to embeddings, which leaves each example's distribution as it is, but not the correlation
-        between examples. True applies it to convolutions too, which is a DIFFERENT MODEL: each position has its own
-        kernel. Only layers with independent Gaussian parameters take part; others have their parameters drawn.
+        layers on vectors, to embeddings and to recurrent layers with ``redraw``. That leaves each example's
+        distribution as it is, but not the correlation between examples. True applies it to convolutions too, which is
+        a DIFFERENT MODEL: each position has its own kernel. Only layers with independent Gaussian parameters take
+        part; others have their parameters drawn.
     chunk_size : int, optional
         The most passes (draws times examples) held in memory at once. It changes only the rounding.
     executor : concurrent.futures.Executor, optional
