@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-_KERNEL = re.compile(r"^(pfp_contraction_\d+)_body:(.*?)^\.Lfunc_end", re.M | re.S)
 _INNERMOST = re.compile(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?\s\1)$", re.M | re.S)
 _FRAME = {r"movq\t%rsp, %rbp": "%rbp", r"(mov|add)\tx29, sp": r"\bx29\b", r"(mov|add)\tr11, sp": r"\br11\b"}
 _MULTIPLICATION = r"^(v?mul[ps]s|vfmadd|fmla|fmul|fmadd|v(fma|mla|mul)\.f32)"
@@ -31,10 +30,10 @@ class InnerLoop(NamedTuple):
         return [line for line in self.matching(self.stack) if re.search(_VECTOR_REGISTER, line)]
 
 
-def contraction_loops(assembly: str) -> dict[str, list[InnerLoop]]:
-    """Each kernel's innermost loops that multiply."""
+def contraction_loops(assembly: str, kind: str = "contraction") -> dict[str, list[InnerLoop]]:
+    """The innermost loops that multiply, for each kernel of this `kind`."""
     found = {}
-    for kernel, body in _KERNEL.findall(assembly):
+    for kernel, body in re.findall(rf"^(pfp_{kind}_\d+)_body:(.*?)^\.Lfunc_end", assembly, re.M | re.S):
         pointers = [r"%rsp|\bsp\b", *(register for setup, register in _FRAME.items() if re.search(setup, body))]
         loops = (_loop(kernel, label, text, pointers) for label, text in _INNERMOST.findall(body))
         found[kernel] = [loop for loop in loops if loop.multiplications]

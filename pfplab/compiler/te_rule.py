@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Moments, Tensor
+from pfplab.backend import Backend, Moments, Tensor
 from pfplab.checks import as_choice, as_shape
 from pfplab.compiler.trace import special
 from pfplab.compiler.trace.graph import in_order
@@ -60,6 +60,8 @@ class TeRule:
 
 class _PortableTracer(Tracer):
     """Leaves exp and log to TVM, whose usual simplifier would undo the rounding in `special.exp`."""
+
+    matmul = Backend.matmul
 
     def exp(self, x: Tensor) -> Tensor:
         return self.apply("exp", x)

@@ -31,7 +31,7 @@ def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
     if kernel.reducer and kernel.extents[-1] > 1 and not kernel.strides[-1][-1]:
         body = emitter.reduction_along_lanes(width)
     elif kernel.reducer:
-        body = emitter.reduction(width)
+        body = emitter.reduction()
     elif kernel.costly and width > 1 and kernel.extents[-1] >= _STEPS_FOR_A_PIPELINE * width:
         body = emitter.in_phases(width)
     else:
@@ -98,23 +98,42 @@ class _Emitter:
         pipeline = tir.nest(outer, lambda i: tir.loop(steps, lambda n: tir.sequence([step(i, n, p) for p in phases])))
         return tir.sequence([*map(tirx.AllocBuffer, arrays), *cleared, pipeline])
 
-    def reduction(self, most: int) -> Any:
-        """Reduce the first loops, with one output in each lane."""
+    def reduction(self) -> Any:
+        """Reduce the first loops, with one output in each lane. The last tile overlaps the one before it."""
         kernel = self._kernel
         *outer, length = kernel.extents
         reduced = sum(stride == 0 for stride in kernel.strides[-1][:-1])
+        # LLVM would split a total that is wider than a register, and no power of two, into single numbers.
+        width = min(kernel.lanes, length)
+        rows, span = kernel.tile[0], min(length, width * kernel.tile[1] if width > 1 else 1)
 
-        def reduce(kept: list[Any], start: Any, width: int) -> Any:
-            total, begin = self._new_total(width)
+        def reduce(positions: list[list[Any]], start: Any) -> Any:
+            places = [(at, start + min(first, span - width)) for at in positions for first in range(0, span, width)]
+            totals, begins = zip(*(self._new_total(width) for _ in places), strict=True)
+            tile = list(zip(totals, places, strict=True))
 
-            def store(lane: Any) -> Any:
-                index = self._index(kernel.inputs, [0] * reduced + [*kept, start + lane])
-                return tirx.BufferStore(self._arrays[-1], total[lane], [index])
+            def update(indices: list[Any]) -> Any:
+                return tir.sequence([self._update(total, [*indices, *at], first, width) for total, (at, first) in tile])
 
-            updates = tir.nest(outer[:reduced], lambda indices: self._update(total, [*indices, *kept], start, width))
-            return tir.sequence([begin, updates, _vector(width, store)])
+            def store(total: Any, at: list[Any], first: Any) -> Any:
+                index = self._index(kernel.inputs, [0] * reduced + [*at, first])
+                step = kernel.strides[-1][-1]
+                return _vector(
+                    width, lambda lane: tirx.BufferStore(self._arrays[-1], total[lane], [index + lane * step])
+                )
 
-        return tir.nest(outer[reduced:], lambda kept: _runs(length, most, lambda j, n: reduce(kept, j, n)))
+            stores = [store(total, *place) for total, place in tile]
+            return tir.sequence([*begins, tir.nest(outer[:reduced], update), *stores])
+
+        def columns(positions: list[list[Any]]) -> Any:
+            return _runs(length, span, lambda start, _: reduce(positions, start))
+
+        def in_rows(at: list[Any]) -> Any:
+            return _runs(outer[-1], rows, lambda first, count: columns([[*at, first + row] for row in range(count)]))
+
+        return (
+            tir.nest(outer[reduced:], lambda at: columns([at])) if rows == 1 else tir.nest(outer[reduced:-1], in_rows)
+        )
 
     def reduction_along_lanes(self, most: int) -> Any:
         """Reduce the last loops: whole vectors first, and then the lanes by halves."""

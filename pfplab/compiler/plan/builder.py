@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pfplab.backend import NumpyBackend, Window
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
-from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights
+from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights, tiled
 from pfplab.compiler.plan.stages import Contraction, Lookup, Stage, loop_stage, merge_axes
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import STATUS, Apply, Expr, View, constant, layout_of, map_views, packed, reindex
@@ -77,6 +78,39 @@ class Builder:
         # A long axis that is innermost in memory stays innermost, and fills the lanes itself.
         along = self._vectorised and order and order[-1] in axes and shape[order[-1]] >= self._options.lanes
         self._loop([repeated], [expr], reducer, sorted(order, key=lambda axis: axis in axes) if along else None)
+        return out
+
+    def matmul(self, factors: Sequence[Expr], shapes: Sequence[Shape], shape: Shape) -> View:
+        """The product of (..., m, k) and (..., k, n), as a reduction that keeps a tile of results in registers.
+
+        It reads the factors where they lie, unless the axis that goes into the lanes is not innermost in its factor.
+        """
+        rank, lanes, depth = len(shape), self._options.lanes, shapes[0][-1]
+        axes, orders = (rank - 2, rank - 1), [layout_of([factor], rank) for factor in factors]
+
+        def cycles(side: int) -> float:
+            length, is_innermost = shape[axes[side]], orders[side][-1] == axes[side]
+            return math.prod(shape) * depth / length * -(-length // lanes) / 2 + math.prod(shapes[side]) * (
+                not is_innermost
+            )
+
+        side = min((1, 0), key=cycles)
+        along, across = axes[side], axes[1 - side]
+        orders[side] = [*(axis for axis in orders[side] if axis != along), along]
+        a, b = (
+            factor
+            if isinstance(factor, View) and (own != side or factor.strides[along] == 1)
+            else self.store(packed(shapes[own], orders[own]), factor)
+            for own, factor in enumerate(factors)
+        )
+        out = packed(shape, [*range(rank - 2), across, along])
+
+        def spread(view: View, axis: int) -> View:
+            return view.through(lambda array: np.broadcast_to(np.expand_dims(array, axis), (*shape, depth)))
+
+        product = Apply("multiply", (spread(a, -2), spread(b.through(lambda array: array.swapaxes(-2, -1)), -3)))
+        self._loop([spread(out, -1)], [product], "add", [rank, *range(rank - 2), across, along])
+        self.stages[-1] = replace(stage := self.stages[-1], kernel=tiled(stage.kernel, self._options))
         return out
 
     def gram(self, x: Expr, roots: Expr, shape: Shape, roots_shape: Shape) -> View:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
-from pfplab.compiler.plan.stages import POINTWISE, Contraction, Gram
+from pfplab.compiler.plan.stages import POINTWISE, Contraction, Gram, Loop
 from pfplab.compiler.plan.tiling import Tiling, best_tile, round_up
 from pfplab.errors import warn_user
 
@@ -96,6 +97,14 @@ def gram_kernel(rows: int, columns: int, length: int, options: Options) -> Gram:
     tile = best_tile((rows, 1, 1, columns), registers, most_positions=options.cpu.positions).tile
     rows, vectors, depth = round_up(rows, tile[0]), round_up(columns, tile[3]), -(-length // options.lanes)
     return Gram(rows=rows, vectors=vectors, lanes=options.lanes, depth=depth, tile=tile, groups_in_lanes=True)
+
+
+def tiled(product: Any, options: Options) -> Loop:
+    """The loop of a matrix product, with the tile that suits the registers."""
+    rows, columns = product.extents[-2:]
+    registers = options.cpu.registers if options.schedule.blocking else 1
+    tile = best_tile((rows, 1, 1, -(-columns // product.lanes)), registers, most_positions=options.cpu.positions).tile
+    return replace(product, tile=(tile[0], tile[3]))
 
 
 def halve(weighted: WeightedSum) -> WeightedSum:

@@ -123,6 +123,8 @@ class _Planner:
                 return self.builder.lookup(sources[0], sources[1], shape, node.inputs[1].shape)
             case "gram":
                 return self.builder.gram(sources[0], sources[1], shape, node.inputs[1].shape)
+            case "matmul":
+                return self.builder.matmul(sources, [factor.shape for factor in node.inputs], node.shape)
             case "correlate":
                 geometry, bias = (node.attrs, shape[1]), np.zeros((1, math.prod(node.shape[1:4])))
                 weighted = WeightedSum((node.inputs[0],), (np.zeros(()),), bias, geometry, node.label, False)

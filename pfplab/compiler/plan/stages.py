@@ -47,6 +47,8 @@ class Loop:
         The value to store in each output.
     reducer : {None, "add", "maximum"}
         Combines the values of the loops in which the one output does not move. They come first or last.
+    tile : (rows, vectors)
+        If they come first: the outputs, along the last two loops, whose totals stay in registers together.
     """
 
     extents: Shape
@@ -55,6 +57,7 @@ class Loop:
     results: tuple[int | Constant, ...]
     lanes: int
     reducer: str | None
+    tile: Shape = (1, 4)
 
     @property
     def inputs(self) -> int:

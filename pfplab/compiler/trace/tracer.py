@@ -137,6 +137,13 @@ class Tracer(Backend):
         shape = (*x.shape[:-3], weight.shape[0], *window.positions(x.shape))
         return self.node("contract", (x, weight), shape, (window, groups))
 
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if _is_known(a, b):
+            return self._fold(np.matmul, a, b)
+        if min(a.shape[-2], b.shape[-1]) == 1:  # with a vector, a tile has no loads to share
+            return super().matmul(a, b)
+        return self.node("matmul", (a, b), (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
     def gram(self, x: Tensor, weights: Tensor) -> Tensor:
         if _is_known(x, weights) or not all(x.shape):
             return super().gram(x, weights)
