@@ -1,6 +1,7 @@
 """A call of a PyTorch function, with its synonyms and keywords normalised. Importing this loads torch."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ _SYNONYMS = {
     **dict.fromkeys(("concat", "concatenate"), "cat"),
     **dict.fromkeys(("divide", "true_divide", "truediv"), "div"),
     **dict.fromkeys(("swapaxes", "swapdims"), "transpose"),
-    **{"multiply": "mul", "subtract": "sub", "negative": "neg", "rtruediv": "rdiv", "mm": "matmul"},
+    **{"multiply": "mul", "subtract": "sub", "negative": "neg", "rtruediv": "rdiv", "split_with_sizes": "split"},
+    **dict.fromkeys(("mm", "bmm", "mv", "linalg_matmul"), "matmul"),
     **{"absolute": "abs", "clip": "clamp", "maximum": "max", "minimum": "min", "moveaxis": "movedim"},
     **{"special_expit": "sigmoid", "special_softmax": "softmax", "special_log_softmax": "log_softmax"},
 }
@@ -31,6 +33,7 @@ class Call(NamedTuple):
     def of(cls, func: Callable, args: tuple, kwargs: Mapping[str, Any]) -> "Call":
         called = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
         name = "item" if called == "__float__" else called.strip("_")
+        name = "im2col" if func is torch.nn.functional.unfold else name  # a tensor's method has its name too
         options = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
         args = args or tuple(options.pop(key) for key in _FIRST_ARGUMENT if key in options)
         in_place = bool(options.get("inplace")) or (called.endswith("_") and not called.endswith("__"))
@@ -59,3 +62,17 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     elif isinstance(value, list | tuple | dict):
         for entry in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(entry)
+
+
+def as_function_of(run: functools.partial, tensors: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    """A function that repeats `run` with other values for these `tensors`, which it does not keep alive."""
+    func, positions = run.func, {id(tensor): at for at, tensor in enumerate(tensors)}
+    count, given = len(run.args), dict([*enumerate(run.args), *run.keywords.items()])
+    fixed = {key: None if id(value) in positions else value for key, value in given.items()}
+    varying = {key: positions[id(value)] for key, value in given.items() if id(value) in positions}
+
+    def function(*values: torch.Tensor) -> Any:
+        arguments: dict[Any, Any] = fixed | {key: values[at] for key, at in varying.items()}
+        return func(*[arguments.pop(at) for at in range(count)], **arguments)
+
+    return function

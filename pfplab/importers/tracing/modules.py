@@ -35,9 +35,9 @@ def dtype_of(module: torch.nn.Module) -> torch.dtype:
     return next((p.dtype for p in module.parameters()), torch.float32)
 
 
-def trial_inputs(module: torch.nn.Module, shape: Shape) -> torch.Tensor:
-    """Three random examples to run `module` on, the same at every call."""
-    return torch.tensor(np.random.default_rng(0).standard_normal((3, *shape)), dtype=dtype_of(module))
+def trial_inputs(module: torch.nn.Module, shape: Shape, count: int = 3) -> torch.Tensor:
+    """Random examples to run `module` on, the same at every call."""
+    return torch.tensor(np.random.default_rng(0).standard_normal((count, *shape)), dtype=dtype_of(module))
 
 
 def copy_of(module: torch.nn.Module, shared: Mapping[int, Any] | None = None) -> Any:
@@ -112,11 +112,13 @@ def run_module(module: torch.nn.Module, x: torch.Tensor, seed: int) -> list[Retu
 
 
 def eager_context(module: torch.nn.Module, params: Mapping[str, Any] | None) -> contextlib.AbstractContextManager:
-    """A context that turns off torch.compile and Pyro's validation, which reads values, and guards the param store.
+    """A context that turns off torch.compile, fused layers and Pyro's validation, and guards the param store.
 
     A ``pyro.param`` gets its unconstrained value from a file's `params`, or without a file from Pyro's store.
     """
     stack = contextlib.ExitStack()
+    stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    torch.backends.mha.set_fastpath_enabled(False)  # a fused transformer layer hides its steps, and skips its dropout
     if "torch._dynamo" in sys.modules:  # it is slow to import, and nothing is compiled without it
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     if pyro := sys.modules.get("pyro"):

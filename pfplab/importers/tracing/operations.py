@@ -1,24 +1,24 @@
 """PyTorch's functions as layers.
 
-An entry of `OPERATIONS` takes the arguments of a `Call`: an `Activation` for each tensor that depends on the input,
-and a NumPy array for each constant. It returns a layer, or for several activations a `Join` of their branches. An
-operation with parameters also needs an entry in `FIELDS`.
+An entry of `OPERATIONS` takes the arguments of a `Call`: an `Activation` for each tensor that the network computes,
+and a NumPy array for each constant. It returns a layer, or for several activations a `Join` of their branches. The
+batch may be on any axis, so `Activation.axis` translates an axis, or the entry is listed in `BY_CHANNEL`. An operation
+with parameters also needs an entry in `FIELDS`.
 """
 
-import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pfplab import layers
-from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.outputs.noise import Formula
-from pfplab.importers.tracing import resizing
-from pfplab.importers.tracing.graph import Join
+from pfplab.importers.tracing import arithmetic, axes, resizing
+from pfplab.importers.tracing.arithmetic import is_constant, power, subtracted_from
+from pfplab.importers.tracing.batch import FOLDED, MIXES
+from pfplab.importers.tracing.graph import Join, sequence
 from pfplab.layers import Layer
 
 #: Operations that keep the order of the entries, so that the shape of the result describes them.
@@ -28,6 +28,19 @@ IDENTITIES = {"contiguous", "clone", "detach", "data", "to", "float", "double", 
 REPEATS = {"expand", "expand_as", "repeat", "tile", "broadcast_to", "broadcast_tensors"}
 #: Operations that cut a tensor into parts along one axis.
 SPLITS = {"chunk", "split", "tensor_split", "unbind"}
+_TRANSPOSES = {"permute", "transpose", "mT", "t", "T", "movedim"}
+#: Operations that only pick or rearrange the entries of their first argument.
+MOVES = RESHAPES | IDENTITIES | REPEATS | SPLITS | _TRANSPOSES | {"getitem", "select", "narrow", "index_select", "flip"}
+#: Operations that may apply one function to each entry.
+ENTRYWISE = IDENTITIES | {
+    *("add", "sub", "rsub", "neg", "mul", "div", "rdiv", "pow", "square", "exp", "log", "log1p", "erf", "reciprocal"),
+    *("sigmoid", "tanh", "softplus", "relu", "relu6", "hardtanh", "hardsigmoid", "clamp", "clamp_min", "clamp_max"),
+}
+#: The starts of the names of operations that take (batch, channels, ...), so that the batch must be first and alone.
+BY_CHANNEL = (
+    *("conv", "max_pool", "avg_pool", "adaptive_", "batch_norm", "instance_norm", "group_norm", "interpolate"),
+    *("pixel_", "dropout1d", "dropout2d"),
+)
 #: The positions of the arguments that are fields of the layer, and so may have a posterior.
 FIELDS = {
     "linear": {1: "weight", 2: "bias"},
@@ -40,119 +53,8 @@ FIELDS = {
     "instance_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
     "prelu": {1: "weight"},
     "batch_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
+    "recurrence": {1: "weight_ih", 2: "weight_hh", 3: "bias_ih", 4: "bias_hh"},
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Activation:
-    """A tensor that depends on the network's input. Its `shape` includes the batch axis."""
-
-    shape: Shape
-    ndim: int
-
-
-def _is_constant(value: Any) -> bool:
-    return isinstance(value, int | float | np.ndarray)
-
-
-def _entrywise(x: Any, constant: Any, make: Callable[[np.ndarray], Layer]) -> Layer:
-    """A layer for a `constant` that all examples share. `make` builds it from one number, or one for each channel."""
-    values = np.asarray(constant, float)
-    if np.broadcast_shapes(values.shape, x.shape) != x.shape:
-        raise InputError("its constant is larger than the activation")
-    values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
-    for axis in range(x.ndim):  # a number may have been expanded, as a temperature is to the batch
-        values = first if (values == (first := values.take([0], axis))).all() else values
-    if len(values) > 1:
-        raise InputError("its constant differs between the examples of a batch")
-    if math.prod(values.shape[2:]) == 1:
-        return make(np.squeeze(values))
-    return _sequence(layers.Flatten(), make(np.broadcast_to(values[0], x.shape[1:]).ravel()), reshaped(x.shape))
-
-
-def reshaped(shape: Shape) -> Layer:
-    """The layer that gives a batch this `shape`. One number for each example has the shape (batch, 1)."""
-    return layers.Flatten() if len(shape) <= 2 else layers.Reshape(tuple(shape[1:]))
-
-
-def repeated(old: Shape, new: Shape) -> Layer | None:
-    """The layer for an operation in `REPEATS`."""
-    if len(old) != len(new):
-        raise InputError("it adds an axis before the batch")
-    copies = [layers.Concat(((),) * (new[at] // old[at]), at) for at in range(1, len(old)) if new[at] > old[at]]
-    return _sequence(*copies) if len(copies) > 1 else next(iter(copies), None)
-
-
-def _add(x: Any, other: Any, alpha: float = 1) -> Layer | Join:
-    if _is_constant(other):
-        return _entrywise(x, other, lambda values: layers.Normalize(-alpha * values, 1.0))
-    if _is_constant(x):
-        return _add(other, x) if alpha == 1 else _entrywise(other, x, lambda values: _subtracted_from(values, -alpha))
-    if alpha == 1 and x.shape == other.shape:
-        return lambda branches: _residual(*sorted(branches, key=len))
-    return lambda branches: layers.Add(tuple(map(tuple, branches)), (1.0, alpha))
-
-
-def _subtracted_from(constant: Any, factor: float = 1) -> Layer:
-    """constant - factor·x"""
-    return layers.Add(((layers.Normalize(constant / factor, 1.0),),), (-factor,))
-
-
-def _sequence(*steps: Layer) -> Layer:
-    return layers.Add((steps,))
-
-
-def _residual(shortcut: list[Layer], body: list[Layer]) -> Layer:
-    return layers.Residual(tuple(body), tuple(shortcut) or None)
-
-
-def _mul(x: Any, other: Any) -> Layer:
-    if x is other:
-        return _power(x, 2)
-    x, factor = (other, x) if _is_constant(x) else (x, other)
-    if not _is_constant(factor):
-        raise InputError("a product of two activations is not supported")
-    return _entrywise(x, factor, _times)
-
-
-def _times(factor: np.ndarray) -> Layer:
-    if not factor.ndim:
-        return layers.Add(((),), (float(factor),))
-    return layers.Normalize(0.0, 1 / factor) if (factor > 0).all() else layers.Scale(factor)
-
-
-def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Layer:
-    if _is_constant(x) and not rounding_mode:
-        return _sequence(_power(other, -1), _mul(other, x))
-    if rounding_mode or not _is_constant(other) or not np.all(other):
-        raise InputError("only plain division by a constant other than zero is supported")
-    return _entrywise(x, other, lambda c: layers.Normalize(0.0, c) if (c > 0).all() else _times(1 / c))
-
-
-def _power(x: Any, exponent: Any) -> Layer:
-    if not _is_constant(exponent) or np.size(exponent) > 1:
-        raise InputError("its exponent must be one number")
-    return Formula((("log",), ("multiply", np.asarray(exponent, float).item()), ("exp",)))
-
-
-def _matmul(x: Any, other: Any) -> Layer:
-    if not _is_constant(other) or np.ndim(other) != 2:
-        raise InputError("only the product of an activation and a constant matrix is supported")
-    return layers.Dense(other.T)
-
-
-def _cat(tensors: Any, dim: int = 0) -> Join:
-    if any(map(_is_constant, tensors)) or dim % tensors[0].ndim == 0:
-        raise InputError("it joins a constant, or joins along the batch")
-    return lambda branches: layers.Concat(tuple(map(tuple, branches)), dim)
-
-
-def _stack(tensors: Any, dim: int = 0) -> Join:
-    first = tensors[0]
-    if any(map(_is_constant, tensors)) or not (axis := dim % (first.ndim + 1)):
-        raise InputError("it stacks a constant, or stacks before the batch")
-    new_axis = reshaped((*first.shape[:axis], 1, *first.shape[axis:]))
-    return lambda branches: layers.Concat(tuple((*branch, new_axis) for branch in branches), axis)
 
 
 def _batch_norm(
@@ -184,14 +86,14 @@ def _hardtanh(x: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = F
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Layer:
-    if not all(bound is None or (_is_constant(bound) and np.size(bound) == 1) for bound in (min, max)):
+    if not all(bound is None or (is_constant(bound) and np.size(bound) == 1) for bound in (min, max)):
         raise InputError("each of its bounds must be one number")
     low, high = (np.asarray(far if at is None else at, float).item() for at, far in ((min, -np.inf), (max, np.inf)))
     if np.isfinite([low, high]).all():
         return _hardtanh(x, low, high)
     if np.isfinite(high):  # high - relu(high - x)
-        return _sequence(_subtracted_from(high), layers.ReLU(), _subtracted_from(high))
-    return _sequence(layers.Normalize(low, 1.0), layers.ReLU(), layers.Normalize(-low, 1.0)) if low else layers.ReLU()
+        return sequence(subtracted_from(high), layers.ReLU(), subtracted_from(high))
+    return sequence(layers.Normalize(low, 1.0), layers.ReLU(), layers.Normalize(-low, 1.0)) if low else layers.ReLU()
 
 
 def _max_pool(
@@ -235,7 +137,7 @@ def _adaptive_pool(kind: Callable[..., Layer], x: Any, output_size: Any, return_
 def _reduce(op: str, x: Any, dim: Any = None, keepdim: bool = False) -> Layer:
     if not isinstance(dim, int | tuple):
         raise InputError("it is supported only over axes of one activation")
-    return layers.Reduce(op, tuple(np.atleast_1d(dim).tolist()), keepdim)
+    return layers.Reduce(op, tuple(map(x.axis, np.atleast_1d(dim).tolist())), keepdim)
 
 
 def _extreme(op: str, x: Any, dim: Any = None, keepdim: bool = False, other: Any = None) -> Layer:
@@ -246,64 +148,38 @@ def _extreme(op: str, x: Any, dim: Any = None, keepdim: bool = False, other: Any
     return _clamp(x, min=bound) if op == "max" else _clamp(x, max=bound)
 
 
-def _permute(x: Any, *axes: Any, dims: Any = ()) -> Layer:
-    return layers.Permute(tuple((np.ravel(axes or dims) % x.ndim).tolist()))
+def _prelu(x: Any, weight: Any) -> Layer:
+    if np.size(weight) > 1 and not x.is_batch_first:
+        raise InputError(FOLDED)
+    return layers.PReLU(weight)
 
 
-def _transpose(x: Any, dim0: int, dim1: int) -> Layer:
-    dims = list(range(x.ndim))
-    dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
-    return _permute(x, dims)
-
-
-def _movedim(x: Any, source: Any, destination: Any) -> Layer:
-    return _permute(x, np.moveaxis(np.empty(range(x.ndim)), source, destination).shape)
-
-
-def _fill(x: Any, value: Any = 0.0) -> Layer:
-    if not _is_constant(value):
-        raise InputError("it fills with an activation")
-    return _sequence(_times(np.zeros(())), _entrywise(x, value, lambda values: layers.Normalize(-values, 1.0)))
-
-
-def _getitem(x: Any, index: Any) -> Layer:
-    layer = layers.Slice(index)
-    shape = layer.output_shape(x.shape[1:])
-    # One number for each example has the shape (batch, 1), as after `squeeze`.
-    if x.ndim == 1:
-        return layers.Reshape(shape or (1,))
-    return layer if shape else layers.Slice((*layer.index, None))
-
-
-def _along(x: Any, dim: int, entry: int | slice) -> Layer:
-    if dim % x.ndim == 0:
-        raise InputError("it takes a part of the batch")
-    return _getitem(x, (*[slice(None)] * (dim % x.ndim), entry))
-
-
-def _narrow(x: Any, dim: int, start: int, length: int) -> Layer:
-    start %= x.shape[dim]
-    return _along(x, dim, slice(start, start + length))
-
-
-def part_of(name: str, before: list[Shape], shape: Shape, x: Any, *args: Any, **kwargs: Any) -> Layer:
-    """The result of `shape` of an operation in `SPLITS`, which follows results of the shapes `before`."""
-    if name == "unbind":
-        return _along(x, kwargs.get("dim", (*args, 0)[0]), len(before))
-    dim = kwargs.get("dim", (*args[1:], 0)[0])
-    return _narrow(x, dim, sum(each[dim] for each in before), shape[dim])
+def _recurrence(x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, states: Any, kind: str, reverse: bool) -> Layer:
+    if not x.is_batch_first:
+        raise InputError(FOLDED if x.batch_axis == 0 else MIXES)
+    if not all(is_constant(state) and not np.any(state) for state in states):
+        raise InputError("its initial state must be zeros: not learned, and not the state of another layer or call")
+    if kind == "lstm":
+        return layers.LSTM(w_ih, w_hh, b_ih, b_hh, reverse=reverse, with_cell=True)
+    if kind == "gru":
+        return layers.GRU(w_ih, w_hh, b_ih, b_hh, reverse=reverse)
+    return layers.RNN(w_ih, w_hh, b_ih, b_hh, reverse=reverse, nonlinearity=kind.removeprefix("rnn_"))
 
 
 def _pad(x: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Layer:
     if value:
         raise InputError(f"the only constant that it can pad with is zero, not value={value}")
-    count = 2 * (x.ndim - 1)
-    if any(pad[count:]):
+    at = 2 * (x.ndim - 1 - (x.batch_axis or 0))
+    if x.batch_axis is not None and any(pad[at : at + 2]):
         raise InputError("it pads the batch")
-    return layers.Pad(pad[:count]) if mode == "constant" else resizing.padded_with_itself(x, pad, mode)
+    if mode == "constant":
+        return layers.Pad(pad if x.own_axis is None else (*pad[:at], *pad[at + 2 :]))
+    if not x.is_batch_first:
+        raise InputError(FOLDED)
+    return resizing.padded_with_itself(x, pad, mode)
 
 
-OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
+OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
     "linear": lambda x, weight, bias=None: layers.Dense(weight, bias),
     "conv2d": lambda x, *args, **kwargs: layers.Conv2d(*args, **kwargs),
     "conv1d": lambda x, *args, **kwargs: layers.Conv1d(*args, **kwargs),
@@ -318,7 +194,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "group_norm": lambda x, *args, **kwargs: layers.GroupNorm(*args, **kwargs),
     "relu": lambda x, inplace=False: layers.ReLU(),
     "leaky_relu": lambda x, negative_slope=0.01, inplace=False: layers.LeakyReLU(negative_slope),
-    "prelu": lambda x, weight: layers.PReLU(weight),
+    "prelu": _prelu,
     "gelu": lambda x, approximate="none": layers.GELU() if approximate == "none" else layers.TanhGELU(),
     "silu": lambda x, inplace=False: layers.SiLU(),
     "elu": lambda x, alpha=1.0, inplace=False: layers.ELU(alpha),
@@ -326,6 +202,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "softplus": lambda x, *args, **kwargs: layers.Softplus(*args, **kwargs),
     "mish": lambda x, inplace=False: layers.Mish(),
     "hardswish": lambda x, inplace=False: layers.Hardswish(),
+    "hardsigmoid": lambda x, inplace=False: layers.Hardsigmoid(),
     "relu6": lambda x, inplace=False: layers.ReLU6(),
     "hardtanh": _hardtanh,
     "clamp": _clamp,
@@ -335,7 +212,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "tanh": lambda x: layers.Tanh(),
     "abs": lambda x: layers.LeakyReLU(-1.0),
     "sign": lambda x: layers.Sign(),
-    "softmax": lambda x, dim=None, _stacklevel=3, dtype=None: layers.Softmax(1 if dim is None else dim),
+    "softmax": lambda x, dim=None, _stacklevel=3, dtype=None: layers.Softmax(x.axis(1 if dim is None else dim)),
     "max_pool1d": functools.partial(_max_pool, layers.MaxPool1d),
     "max_pool2d": functools.partial(_max_pool, layers.MaxPool2d),
     "avg_pool1d": functools.partial(_avg_pool, layers.AvgPool1d),
@@ -350,42 +227,51 @@ OPERATIONS: dict[str, Callable[..., Layer | Join]] = {
     "amin": functools.partial(_reduce, "min"),
     "max": functools.partial(_extreme, "max"),
     "min": functools.partial(_extreme, "min"),
-    "permute": _permute,
-    "transpose": _transpose,
-    "mT": lambda x: _transpose(x, -2, -1),
-    "movedim": _movedim,
-    "getitem": _getitem,
-    "select": lambda x, dim, index: _along(x, dim, index),
-    "narrow": _narrow,
+    "permute": axes.permute,
+    "transpose": axes.transpose,
+    "mT": lambda x: axes.transpose(x, -2, -1),
+    "t": lambda x: axes.transpose(x, 0, -1),
+    "T": lambda x: axes.permute(x, range(x.ndim)[::-1]),
+    "movedim": axes.movedim,
+    "getitem": axes.getitem,
+    "select": lambda x, dim, index: axes.along(x, dim, index),
+    "narrow": axes.narrow,
     "pad": _pad,
     "constant_pad_nd": lambda x, pad, value=0: _pad(x, pad, value=value),
-    "add": _add,
-    "sub": lambda x, other, alpha=1: _add(x, other, -alpha),
-    "rsub": lambda x, other, alpha=1: _add(other, x, -alpha),
-    "neg": lambda x: _mul(x, -1),
-    "mul": _mul,
-    "div": _div,
-    "rdiv": lambda x, other: _div(other, x),
-    "matmul": _matmul,
-    "cat": _cat,
-    "hstack": lambda tensors: _cat(tensors, min(1, tensors[0].ndim - 1)),
-    "stack": _stack,
-    "fill": _fill,
-    "zero": _fill,
+    "add": arithmetic.add,
+    "sub": lambda x, other, alpha=1: arithmetic.add(x, other, -alpha),
+    "rsub": lambda x, other, alpha=1: arithmetic.add(other, x, -alpha),
+    "neg": lambda x: arithmetic.mul(x, -1),
+    "mul": arithmetic.mul,
+    "div": arithmetic.div,
+    "rdiv": lambda x, other: arithmetic.div(other, x),
+    "matmul": arithmetic.matmul,
+    "cat": axes.cat,
+    "hstack": lambda tensors: axes.cat(tensors, min(1, tensors[0].ndim - 1)),
+    "stack": axes.stack,
+    "fill": arithmetic.fill,
+    "zero": arithmetic.fill,
+    "masked_fill": arithmetic.masked_fill,
+    "recurrence": _recurrence,
     # Only a regressor's noise may go through these.
     "exp": lambda x: Formula((("exp",),)),
     "log": lambda x: Formula((("log",),)),
     "log1p": lambda x: Formula((("add", 1.0), ("log",))),
-    "pow": _power,
-    "square": lambda x: _power(x, 2),
-    "sqrt": lambda x: _power(x, 0.5),
-    "rsqrt": lambda x: _power(x, -0.5),
-    "reciprocal": lambda x: _power(x, -1),
+    "pow": power,
+    "square": lambda x: power(x, 2),
+    "sqrt": lambda x: power(x, 0.5),
+    "rsqrt": lambda x: power(x, -0.5),
+    "reciprocal": lambda x: power(x, -1),
 }
 
 #: Families of operations that have no layer, by the start of their names.
 UNSUPPORTED = {
-    ("lstm", "gru", "rnn_"): "recurrent layers are not supported",
-    ("multi_head_attention", "scaled_dot_product", "native_multi_head", "transformer"): "attention is not supported",
+    ("lstm_cell", "gru_cell", "rnn_"): "a loop over a recurrent cell is not supported. Use nn.LSTM, nn.GRU or nn.RNN",
+    ("lstm",): "an LSTM with proj_size is not supported",
+    ("multi_head_attention",): "attention with static_k or static_v is not supported",
+    ("einsum",): "a diagonal is not supported",
+    ("rms_norm", "std", "var", "norm", "linalg_vector_norm", "linalg_norm"): (
+        "pfplab has no such layer. Its norms are batch, layer, group and instance norm"
+    ),
     ("conv3d", "conv_transpose3d"): "convolutions of volumes are not supported",
 }

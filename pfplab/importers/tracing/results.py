@@ -98,9 +98,9 @@ def _constant_noise(recorder: Recorder, mean: torch.Tensor, unused: Collection[s
     changed = copy_of(recorder.module)
     for name, parameter in changed.named_parameters():
         parameter.data = parameter.data if name in unused else 0.5 * parameter.data + 0.25
-    again, found = run_module(changed, trial_inputs(changed, recorder.shape), seed=1), []
+    again, found = run_module(changed, trial_inputs(changed, recorder.shape, tape.batch), seed=1), []
     for each in (results[at] for at in constants if torch.equal(results[at].tensor, again[at].tensor)):
-        name = recorder.names.get(each.tensor, "")
+        name = recorder.constants.names.get(each.tensor, "")
         if name or each.meaning or each.tensor.ndim or each.tensor:  # a lone zero is the KL term of a plain model
             meaning = meaning_of(name.rpartition(".")[2]) if each.meaning in (None, "unknown") else each.meaning
             found.append(each._replace(meaning=meaning if meaning in MEANINGS else None))

@@ -8,17 +8,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
+from pfplab.importers.tracing.batch import Activation, reshaped
 from pfplab.importers.tracing.graph import Join, TorchOp
-from pfplab.importers.tracing.operations import reshaped
 from pfplab.layers import Concat, Layer, Permute, Slice
 from pfplab.layers.shapes.reshape import Reshaping
 
 
 class TorchTape:
-    """The nodes of one run, in order."""
+    """The nodes of one run on a `batch` of so many examples."""
 
-    def __init__(self) -> None:
-        self.nodes: dict[TorchOp, None] = {}
+    def __init__(self, batch: int) -> None:
+        self.batch, self._runs = batch, WeakIdKeyDictionary()
         self._producers = WeakIdKeyDictionary()
         self._views = WeakIdKeyDictionary()  # each view's base, and the node that made the view of it
 
@@ -29,9 +29,14 @@ class TorchTape:
     def depends_on_input(self, tensor: object) -> bool:
         return (node := self.producer(tensor)) is not None and node.has_input
 
-    def record(self, tensor: torch.Tensor, node: TorchOp) -> None:
-        self._producers[tensor] = node
-        self.nodes.setdefault(node)
+    def activation(self, tensor: torch.Tensor) -> Activation:
+        """How a tensor holds the batch."""
+        return Activation(tuple(tensor.shape), self.batch, self._runs.get(tensor, 1))
+
+    def record(self, tensor: torch.Tensor, node: TorchOp, run: int | None = None) -> None:
+        """`run` is that of the tensor's `Activation`, unless it stays as it was."""
+        self._producers[tensor], self._runs[tensor] = node, run or self._runs.get(tensor, 1)
+        node.shape = self.activation(tensor).example
 
     def note_if_view(self, tensor: torch.Tensor, base: torch.Tensor) -> None:
         """Call it once a new `tensor`, which was made of `base`, has been recorded."""
@@ -44,8 +49,9 @@ class TorchTape:
         updated = {id(tensor)}
         while tensor in self._views:
             tensor, view = self._views[tensor]
-            self.record(tensor, node := _written_back(node, view, self.producer(tensor), tuple(tensor.shape)))
-            if node.join:  # a part is cut from the whole anew, or its node would feed two branches that cross
+            node = _written_back(node, view, self.producer(tensor), (1, *self.activation(tensor).example))
+            self.record(tensor, node)
+            if node.join:  # a part is cut from the whole anew, or its node would feed both branches
                 updated.clear()
             updated.add(id(tensor))
         for each, (base, view) in list(self._views.items()):  # a base comes before its views
@@ -60,7 +66,7 @@ def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _written_back(value: TorchOp, view: TorchOp | None, base: TorchOp | None, shape: Shape) -> TorchOp:
-    """The node of a `base` of this `shape`, after a `view` of it was set to `value`."""
+    """The node of a `base` of this `shape` in the network, after a `view` of it was set to `value`."""
     if not value.has_input and value.problem:
         return value
     node = TorchOp(value.label, (value,), has_input=value.has_input, place=value.place)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -11,21 +10,25 @@ from torch.nn import Module
 
 from pfplab.backend import Parameter
 from pfplab.checks import Shape
-from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
 from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights
-from pfplab.importers.libraries.posterior import Posterior
+from pfplab.importers.libraries.posterior import Posterior, as_numpy
 from pfplab.importers.outputs.noise import Formula, OwnNoise
+from pfplab.importers.tracing.arithmetic import VARYING_MASK
+from pfplab.importers.tracing.batch import MIXES
 from pfplab.importers.tracing.graph import TorchOp, ancestry, nest
 from pfplab.importers.tracing.modules import eager_context, set_modes, working_copy
 from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
-from pfplab.importers.tracing.recorder import MOVES_BATCH, NO_LAYER, NOISY, Recorder, StandIns
+from pfplab.importers.tracing.placing import fields_of, with_posterior
+from pfplab.importers.tracing.recorder import Recorder, StandIns
 from pfplab.importers.tracing.results import choose_outputs, own_noise, scale_noise_to_output
+from pfplab.importers.tracing.rewriting import simplify
+from pfplab.importers.tracing.steps import NO_LAYER, NOISY, NOT_REAL
 from pfplab.importers.tracing.verification import check_dropout, verify
 from pfplab.layers import Concat, Dropout, Flatten
 from pfplab.names import listed
-from pfplab.network import Network, Path
+from pfplab.network import Network
 from pfplab.network.randomness import has_dropout
 
 
@@ -66,6 +69,10 @@ def _record_in_modes(module: Module, run: Callable[[Collection[Module]], Recorde
     training = {part for part in module.modules() if part.training}
     set_modes(module, keep=dropout is not False)
     recorder = run(())
+    if dropout and not training and recorder.attentions:  # they usually pass a rate of 0 in eval mode
+        for part in recorder.attentions:
+            part.training = True
+        recorder = run(())
     # layers= asks for a dropout as dropout=True does.
     wanted = {part for part in recorder.dropouts if dropout or (dropout is None and recorder.stand_in(part))}
     recorder = run(wanted & training or wanted) if wanted else recorder
@@ -82,11 +89,13 @@ def _record_in_modes(module: Module, run: Callable[[Collection[Module]], Recorde
 
 def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     outputs = choose_outputs(recorder, regression)
-    nodes = _nodes(recorder, outputs)
-    softmax = _final_log_softmax(nodes)
+    softmax = _final_log_softmax(end := _last_node(recorder, outputs))
+    simplify(end := softmax or end)
+    nodes = ancestry(end)
     _refuse_unsupported(nodes, softmax, regression)
-    net, random, notes = Network(nest(nodes), recorder.shape), posterior.random, posterior.notes
-    names = _parameter_names(net, nodes, random)
+    net, random, notes = Network(nest(end), recorder.shape), posterior.random, posterior.notes
+    fields = fields_of(net, nodes)
+    names = {place: field.name for place, field in fields.items()}
 
     replaced = {name: part for name, part in recorder.module.named_modules() if recorder.stand_in(part)}
     hidden = {inner for part in replaced.values() for inner in part.modules()}
@@ -99,7 +108,9 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     shared = {names.get((path, "weight")) for path in shared_weights(net)}
     sharing = {name: part for name, (part, _) in bayesian.items() if f"{name}.weight".lstrip(".") in shared}
     flipout = [name or type(part).__name__ for name, part in sharing.items() if is_flipout(part)]
-    posterior.unused += unused
+    constants = {name: as_numpy(p) for name, p in recorder.module.named_parameters() if name in unused}
+    constants = {name: p for name, p in constants.items() if any(name in node.reads for node in nodes)}
+    posterior.unused += [name for name in unused if name not in constants]
     posterior.conventions = {row.name: row.scale.formula for _, row in bayesian.values()} | posterior.conventions
     posterior.conflicts += [each for name, (part, row) in bayesian.items() for each in conflicts(part, name, row)]
     posterior.warnings += [flipout_warning(flipout)] if flipout else []
@@ -125,11 +136,11 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
 
     if twice := sorted(random - {*read, *unused}):
         raise InputError(f"{twice[0]} belongs to a Bayesian layer, which has its own posterior. Leave it out.")
-    given = {place: posterior.parameters[name] for place, name in names.items() if name in random}
-    net = net.map_parameters(lambda path, field, old: given.get((path, field), old))
+    net = with_posterior(net, fields, {name: posterior.parameters[name] for name in random})
+    own = {name: getattr(net[path], field) for (path, field), name in names.items() if field in net[path].parameters()}
     return Trace(
         net,
-        {name: getattr(net[path], field) for (path, field), name in names.items() if field in ("weight", "bias")},
+        {name: posterior.parameters[name] if name in random else value for name, value in own.items()} | constants,
         omits_dropout,
         own_noise(recorder, outputs, unused) if regression else None,
         softmax is not None,
@@ -137,12 +148,12 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     )
 
 
-def _nodes(recorder: Recorder, outputs: list[int]) -> list[TorchOp]:
-    """The nodes up to the output. A mean and its noise end in one vector, with the means first."""
+def _last_node(recorder: Recorder, outputs: list[int]) -> TorchOp:
+    """The node of the output. A mean and its noise end in one vector, with the means first."""
     tensors = [recorder.results[at].tensor for at in outputs]
     ends = [node for tensor in tensors if (node := recorder.tape.producer(tensor))]
     if len(ends) == 1:
-        return ancestry(ends[0], list(recorder.tape.nodes))
+        return ends[0]
     targets, noises = (tensor[0].numel() for tensor in tensors)
     if noises not in (1, targets):
         raise InputError("Its mean has shape {}, but its noise {}.".format(*(tuple(t.shape) for t in tensors)))
@@ -150,18 +161,14 @@ def _nodes(recorder: Recorder, outputs: list[int]) -> list[TorchOp]:
     shared = (Concat(((),) * targets),) * (noises < targets)  # one noise for all targets
     pair = TorchOp("its results", tuple(ends), has_input=True)
     pair.join = lambda branches: Concat(((*branches[0], *mean), (*branches[1], *noise, *shared)))
-    return ancestry(pair, [*recorder.tape.nodes, pair])
+    return pair
 
 
-def _final_log_softmax(nodes: list[TorchOp]) -> TorchOp | None:
-    """The node of a log_softmax that is followed at most by changes of shape. Those are removed from `nodes`."""
-    node = nodes[-1]
+def _final_log_softmax(node: TorchOp) -> TorchOp | None:
+    """The node of a log_softmax that is followed at most by changes of shape, up to this `node`."""
     while node.operation in RESHAPES | IDENTITIES and not node.problem:
         node = node.inputs[0]
-    if node.operation != "log_softmax" or node.problem:
-        return None
-    del nodes[nodes.index(node) + 1 :]
-    return node
+    return node if node.operation == "log_softmax" and not node.problem else None
 
 
 def _refuse_unsupported(nodes: list[TorchOp], softmax: TorchOp | None, regression: bool) -> None:
@@ -173,8 +180,11 @@ def _refuse_unsupported(nodes: list[TorchOp], softmax: TorchOp | None, regressio
     # What a module computes beside its own noise is part of drawing its weights, and no obstacle of its own.
     noisy = {node.place: node for node in reversed(nodes) if node.problem == NOISY}
     problems = [node for node in nodes if node.problem and noisy.get(node.place, node) is node]
-    # Recurrent layers and attention move the batch axis around them.
-    problems = [node for node in problems if node.problem != MOVES_BATCH] or problems[:1]
+    # These spread to the operations that follow, so the first one is the cause.
+    for spreading in (MIXES, VARYING_MASK, NOT_REAL):
+        later = [node for node in problems if node.problem == spreading][1:]
+        problems = [node for node in problems if node not in later]
+    problems = [node for node in problems if node.problem != NOT_REAL] or problems
     if not problems:
         return
     lines = list(dict.fromkeys(f"{node.label}: {str(node.problem).rstrip('.')}" for node in problems))
@@ -182,18 +192,3 @@ def _refuse_unsupported(nodes: list[TorchOp], softmax: TorchOp | None, regressio
     remedies += ["For a Bayesian layer, plain layers with posterior={name: variance} do too."] * bool(noisy)
     found = f" {lines[0]}. " if len(lines) == 1 else "".join(f"\n- {line}." for line in lines) + "\n"
     raise InputError(f"Unsupported:{found}{' '.join(remedies)} See docs/importing.md.")
-
-
-def _parameter_names(net: Network, nodes: list[TorchOp], random: Collection[str]) -> dict[tuple[Path, str], str]:
-    by_layer = {id(node.layer): node.names for node in nodes}
-    names = {
-        (path, field): name
-        for path, layer in net.walk()
-        for field, name in by_layer.get(id(layer), {}).items()
-        if getattr(layer, field, None) is not None
-    }
-    for name, count in Counter(names.values()).items():
-        drawn = any(isinstance(getattr(net[path], field), Gaussian) for (path, field), n in names.items() if n == name)
-        if count > 1 and name in random and not drawn:  # a library's layer draws anew in every call
-            raise InputError(f"{name} is used {count} times, but layers cannot share a random parameter.")
-    return names

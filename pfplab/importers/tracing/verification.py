@@ -16,9 +16,12 @@ from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import recognise
 from pfplab.importers.libraries.posterior import as_numpy
+from pfplab.importers.tracing.batch import by_example
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
+from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed
 from pfplab.importers.tracing.modules import around_forwards, dtype_of, run_module
 from pfplab.importers.tracing.recorder import Recorder
+from pfplab.importers.tracing.trial import VERIFIED_BATCH
 from pfplab.layers import Dropout, Layer
 from pfplab.network import Network, run_forward
 from pfplab.network.structure import walk
@@ -28,7 +31,7 @@ from pfplab.sampling.draws import sample
 TOLERANCE = 1e-4
 
 # The standard deviation of each example. Those of 1 give the size of an ordinary output.
-_SCALES = np.array([1, 1, 1, 1, 0.01, 10, 1000])
+_SCALES = np.array([*[1] * (VERIFIED_BATCH - 3), 0.01, 10, 1000])
 _DROPOUT_DRAWS, _MASK_ENTRIES, _STANDARD_ERRORS = 400, 1024, 6.0
 
 
@@ -42,11 +45,12 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
     x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
     x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
     stand_ins = {part: node.layer for part, node, _ in recorder.replaced if node.layer}
-    fixed = _FixedNoise(with_noise, recorder.forced, stand_ins)
+    fixed = _FixedNoise(with_noise, recorder, stand_ins)
     try:
         with around_forwards(module, fixed.around), fixed:
             results = run_module(module, torch.tensor(x), seed=1)
-        parts = np.broadcast_arrays(*(as_numpy(results[at].tensor).reshape(len(x), -1) for at in outputs))
+        rows = (by_example(as_numpy(results[at].tensor), len(x), recorder.result_strides[at] or 1) for at in outputs)
+        parts = np.broadcast_arrays(*rows)
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"It runs on one batch, but fails on another of {len(x)} examples: {error}") from error
     theirs = np.stack(parts, 1)
@@ -119,9 +123,10 @@ def _fixed_mask(shape: Shape, p: float) -> np.ndarray:
 class _FixedNoise(TorchFunctionMode):
     """Replaces the random numbers of dropout, of Bayesian layers and of stand-ins. All else runs as it is."""
 
-    def __init__(self, with_noise: bool, forced: Collection[Module], stand_ins: dict[Module, Layer]) -> None:
+    def __init__(self, with_noise: bool, recorder: Recorder, stand_ins: dict[Module, Layer]) -> None:
         super().__init__()
-        self._with_noise, self._forced, self._stand_ins = with_noise, forced, stand_ins
+        self._with_noise, self._forced, self._stand_ins = with_noise, recorder.forced, stand_ins
+        self._strides = list(recorder.mask_strides)
         self._running: Module | None = None
         self._inside: Module | None = None  # a Bayesian layer or a stand-in
 
@@ -138,9 +143,12 @@ class _FixedNoise(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         call, noise = Call.of(func, args, kwargs or {}), self._with_noise and self._inside not in self._stand_ins
         if call.name in DROPOUTS and (p := call.dropout_rate(self._running in self._forced)):
-            x = call.args[0]
-            shape = x.shape[1:] if call.name == "dropout" else (x.shape[1], *[1] * (x.ndim - 2))
-            return call.masked(x.new_tensor(_fixed_mask(tuple(shape), p)) if noise else 1.0)
+            return call.masked(call.args[0].new_tensor(self._mask(call, p)) if noise else 1.0)
+        if call.name in INNER_DROPOUTS and call.argument(*(rate := INNER_DROPOUTS[call.name])):
+            if noise:  # its masks are out of reach. The run without noise checks the definition.
+                return decomposed(call, self)
+            args = tuple(0.0 if at == rate[0] else value for at, value in enumerate(args))
+            kwargs = {key: 0.0 if key == rate[1] else value for key, value in (kwargs or {}).items()}
         result = func(*args, **kwargs or {})
         if self._inside is not None and call.name in ("normal", "randn", "randn_like"):
             values, at = noise * result.new_tensor(_fixed_normal(tuple(result.shape))), int(call.in_place)
@@ -148,6 +156,16 @@ class _FixedNoise(TorchFunctionMode):
                 values = call.argument(at, "mean", 0.0) + call.argument(at + 1, "std", 1.0) * values
             return result.copy_(values)
         return result.fill_(1) if self._inside is not None and call.name == "uniform" else result  # Flipout's signs
+
+    def _mask(self, call: Call, p: float) -> np.ndarray:
+        """The network's mask for each example, wherever the batch is."""
+        shape, stride = tuple(call.args[0].shape), self._strides.pop(0)
+        if call.name != "dropout":
+            return _fixed_mask((shape[1], *[1] * (len(shape) - 2)), p)
+        if stride is None:
+            return _fixed_mask(shape, p)
+        mask = _fixed_mask((math.prod(shape) // (VERIFIED_BATCH * stride), 1, stride), p)
+        return mask.repeat(VERIFIED_BATCH, axis=1).reshape(shape)
 
 
 class _FixedDraws(NumpyBackend):

@@ -102,13 +102,14 @@ def test_the_user_says_which_layer_stands_for_a_module(tmp_path):
         pfp.from_torch(model, (4,), layers={"Snake": layers.SiLU()})
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_a_refusal_lists_every_obstacle_once_with_the_way_round():
     parts = [
         OwnBayesian(),
         nn.Unflatten(1, (1, 3)),
         nn.Upsample(4, mode="area"),
-        Snake(),
-        nn.GRU(4, 2, batch_first=True),
+        nn.Softshrink(),
+        nn.LSTM(4, 3, proj_size=2, batch_first=True),
     ]
     with pytest.raises(pfp.PfpError) as refusal:
         pfp.from_torch(Custom(lambda m, x: m.all(x)[0], all=nn.Sequential(*parts)), (4,))
@@ -116,8 +117,8 @@ def test_a_refusal_lists_every_obstacle_once_with_the_way_round():
     assert [line.partition(":")[0] for line in obstacles] == [
         "- normal in all.0 (OwnBayesian)",
         "- interpolate in all.2 (Upsample)",
-        "- mul in all.3 (Snake)",
-        "- gru in all.4 (GRU)",
+        "- softshrink in all.3 (Softshrink)",
+        "- lstm in all.4 (LSTM)",
     ]
     assert "layers=" in remedy and "posterior=" in remedy
 

@@ -215,11 +215,6 @@ class TwoInputs(nn.Module):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (
-            lambda: Custom(lambda m, x: m.rnn(x.transpose(0, 1))[1][0][-1], rnn=nn.LSTM(3, 2)),
-            "Unsupported: lstm in .*recurrent",
-        ),
-        (lambda: nn.TransformerEncoderLayer(3, 1, 4, batch_first=True), "attention is not supported"),
         (lambda: nn.Embedding(9, 3), "takes whole numbers, such as tokens"),
         (lambda: Custom(lambda m, x: m.embed(x.long()), embed=nn.Embedding(9, 3)), "such as tokens"),
         (TwoInputs, "several inputs.*categories"),
