@@ -30,6 +30,7 @@ class Recipe(NamedTuple):
     method: str
     steps: int = 2000
     task: str = "classes"
+    ivon_rate: float = 0.05
 
 
 class Skip(nn.Sequential):
@@ -184,7 +185,7 @@ def train(recipe: Recipe) -> pfp.Network:
     is_ivon = recipe.method == "ivon"
     if is_ivon:
         hessian = 10.0 if recipe.task == "regression" else 0.1
-        optimizer = ivon.IVON(model.parameters(), lr=0.05, ess=len(x), hess_init=hessian, weight_decay=1e-3)
+        optimizer = ivon.IVON(model.parameters(), lr=recipe.ivon_rate, ess=len(x), hess_init=hessian, weight_decay=1e-3)
     else:
         optimizer = torch.optim.Adam(model.parameters(), 2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, recipe.steps)

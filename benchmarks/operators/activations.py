@@ -17,7 +17,7 @@ ACTIVATIONS = (
     layers.Tanh(),
     layers.Sigmoid(rule="published"),
     *(layers.SiLU(), layers.TanhGELU(), layers.ELU(), layers.SELU(), layers.Softplus(), layers.Mish()),
-    *(layers.Hardswish(), layers.ReLU6(), layers.Hardtanh()),
+    *(layers.Hardswish(), layers.Hardsigmoid(), layers.ReLU6(), layers.Hardtanh()),
 )
 
 

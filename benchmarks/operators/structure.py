@@ -1,4 +1,6 @@
-"""The error of Softmax's rule on independent logits, against many draws. The other structural rules are exact."""
+"""The error of the softmaxes' rules on independent logits, against many draws. The other structural rules are exact."""
+
+import itertools
 
 import numpy as np
 from scipy.special import softmax
@@ -8,12 +10,12 @@ import pfplab as pfp
 CASES, DRAWS = 100, 100_000
 
 
-def errors(classes: int, most_var: float) -> tuple[float, float]:
+def errors(layer: pfp.layers.Layer, classes: int, most_var: float) -> tuple[float, float]:
     """The worst error in a mean and in a variance, for means in ±10 at random scales and variances up to `most_var`."""
     rng = np.random.default_rng(0)
     mean = rng.uniform(-10, 10, (CASES, classes)) * rng.uniform(0, 1, (CASES, 1))
     x = pfp.Gaussian(mean, rng.uniform(0, most_var, mean.shape))
-    out = pfp.propagate(pfp.Network([pfp.layers.Softmax()], (classes,)), x)
+    out = pfp.propagate(pfp.Network([layer], (classes,)), x)
     half = rng.standard_normal((classes, DRAWS // 2))
     normal, worst = np.concatenate([half, -half], axis=1), np.zeros(2)
     for case in range(CASES):
@@ -24,9 +26,9 @@ def errors(classes: int, most_var: float) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(f"Softmax: worst absolute error of {CASES} cases, against {DRAWS:,} antithetic draws")
-    print("classes  variances up to     mean  variance")
-    for classes in (2, 10):
-        for most_var in (0.1, 1, 10, 50):
-            mean, var = errors(classes, most_var)
+    for layer in (pfp.layers.Softmax(), pfp.layers.AttentionSoftmax()):
+        print(f"{layer}: worst absolute error of {CASES} cases, against {DRAWS:,} antithetic draws")
+        print("classes  variances up to     mean  variance")
+        for classes, most_var in itertools.product((2, 10), (0.1, 1, 10, 50)):
+            mean, var = errors(layer, classes, most_var)
             print(f"{classes:7}  {most_var:15}  {mean:7.1e}  {var:8.1e}", flush=True)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from pfplab.checks import Shape
-from pfplab.layers import Flatten, Normalize, Permute
+from pfplab.layers import AttentionSoftmax, Flatten, Normalize, Permute
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.network.indices import indices_of
 from pfplab.network.structure import Network
 
@@ -29,8 +30,12 @@ def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     They have these values after a first `Normalize`. If that has the statistics of pixels in 0..1, they stay in 0..1.
     The indices of embeddings are random and valid.
     """
-    kinds = enumerate(_real_inputs(net, count).items())
-    return {name: indices_of(net).filled(x, seed) for seed, (name, x) in kinds}
+    kinds = _real_inputs(net, count)
+    if len(net.input_shape) == 2 and any(isinstance(layer, Recurrent | AttentionSoftmax) for _, layer in net.walk()):
+        # Its steps may be on either axis. Where neighbours are alike, the noise of their shared weights adds up.
+        first, x = net.layers[0], smooth_noise(np.random.RandomState(1), count, net.input_shape[::-1]).swapaxes(1, 2)
+        kinds["noise that is smooth along the first axis"] = first._undo(x) if isinstance(first, Normalize) else x
+    return {name: indices_of(net).filled(x, seed) for seed, (name, x) in enumerate(kinds.items())}
 
 
 def _real_inputs(net: Network, count: int) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from pfplab.checks import Shape
 from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions import Distribution
 from pfplab.layers import Layer
-from pfplab.layers.traits import Convolution, Matrix, Structure
+from pfplab.layers.traits import Convolution, Coupled, Matrix, Structure
 from pfplab.network import Network, Path, inputs_by_path
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random
@@ -44,7 +44,7 @@ def places_of(net: Network) -> list[Place]:
 def nonlinear_layers(places: list[Place]) -> dict[Path, Shape]:
     """The layers whose means depend on their input's variance. An activation and its pooling count as one."""
     nonlinear = (place for place in places if place.structure and place.structure.nonlinear)
-    return {each.path: each.shape for each in nonlinear if _is_activation(each) or not _is_activation(each.previous)}
+    return {each.path: each.shape for each in nonlinear if not (_pools(each) and _is_activation(each.previous))}
 
 
 def short_starts(net: Network) -> list[int]:
@@ -79,6 +79,11 @@ def _savings(place: Place, noisy: bool) -> Iterator[tuple[str, int]]:
     is_max_pool = structure is not None and structure.factored_rule is not None
     if is_max_pool and noisy and _is_activation(place.previous) and _rises(place.previous):
         yield "pool", MAXIMUM_COST * (math.prod(place.shape) - outputs)
+
+
+def _pools(place: Place) -> bool:
+    """Whether a nonlinear layer has only slopes backwards, as maxima and other reductions do."""
+    return isinstance(place.structure, Coupled)
 
 
 def _is_activation(place: Place | None) -> bool:

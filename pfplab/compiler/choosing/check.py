@@ -19,8 +19,9 @@ from pfplab.covariance.work import operations
 from pfplab.errors import UnavailableError
 from pfplab.fidelity.measure import Bar, Yardstick
 from pfplab.files.cache import atomic_write, cache_dir, source_digest
-from pfplab.layers import Elementwise
-from pfplab.network import Network, with_adaptation
+from pfplab.layers import AttentionSoftmax, Elementwise
+from pfplab.layers.recurrent.base import Recurrent
+from pfplab.network import Network, layer_inputs, with_adaptation
 from pfplab.network.memory import digest
 from pfplab.network.randomness import has_dropout
 from pfplab.network.synthetic import EXTREME_KINDS, synthetic_inputs
@@ -103,7 +104,7 @@ def _measure(net: Network) -> PassCheck:
 
     draws, scores = np.split(long_run(net.body, x, _DRAWS, seed=0), len(kinds), axis=1), []
     is_mild = not net.head.is_continuous and widest < _MILD_NOISE
-    is_deep = sum(isinstance(layer, Elementwise) for _, layer in net.body.walk()) > _FEW_ACTIVATIONS
+    is_deep = _activations(net.body) > _FEW_ACTIVATIONS
     for (name, result), some in zip(results.items(), draws, strict=True):
         scores.append(Yardstick(net.head.draws(some)).measure(result))
         bar = _FAIRLY if is_mild or name in EXTREME_KINDS else _CLEARLY
@@ -114,4 +115,13 @@ def _measure(net: Network) -> PassCheck:
         True,
         f"on synthetic inputs the pass is worth at least {worth:.0f} draws, "
         f"with an information ratio of {min(ratios):.2f} to {max(ratios):.2f}",
+    )
+
+
+def _activations(net: Network) -> int:
+    """Attention counts as one, and so does each step of a recurrent layer."""
+    inputs = layer_inputs(net.layers, net.input_shape)
+    return sum(
+        shape[0] if isinstance(layer, Recurrent) else isinstance(layer, Elementwise | AttentionSoftmax)
+        for layer, shape in inputs
     )

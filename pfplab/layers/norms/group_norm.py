@@ -44,7 +44,7 @@ class _Norm(Layer):
         return x
 
     def structure(self, shape: Shape) -> Structure:
-        return in_sequence(self._steps(shape))
+        return in_sequence(self._steps(shape), nonlinear=True)
 
     def _check(self: Any, shape: Shape | None) -> None:
         """Store the parameters, which must have `shape`, or else be vectors of one length."""

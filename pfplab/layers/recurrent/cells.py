@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -41,8 +40,8 @@ class LSTM(Recurrent):
             return super().structure(shape)
         whole = copy.copy(self)  # a new layer would copy the parameters, which PyTorch's backend knows by their ids
         whole._set(with_cell=True)  # the slopes depend on both states
-        steps = in_sequence([whole, Slice(np.s_[..., : self.hidden_size])])
-        return replace(steps, nonlinear=True, terms=whole.structure(shape).terms * self.states)
+        steps = [whole, Slice(np.s_[..., : self.hidden_size])]
+        return in_sequence(steps, nonlinear=True, terms=whole.structure(shape).terms * self.states)
 
     @property
     def _shown(self) -> int:

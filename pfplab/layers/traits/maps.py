@@ -175,7 +175,7 @@ class General(Structure):
         return self.at(point)
 
 
-def in_sequence(layers: Sequence[Any]) -> General:
+def in_sequence(layers: Sequence[Any], *, nonlinear: bool = False, terms: int = 1) -> Structure:
     """The structure of a layer that does what `layers` do, one after another."""
     identity = Linearisation([lambda dy: dy], lambda dx: dx, lambda var: var, keeps_independent=True)
-    return General(lambda point: identity, (layers,), lambda ops, x: x)
+    return General(lambda point: identity, (layers,), lambda ops, x: x, nonlinear=nonlinear, terms=terms)

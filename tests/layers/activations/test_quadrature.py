@@ -26,6 +26,7 @@ CURVES = {
     "sharp-softplus": (layers.Softplus(20), lambda x: functional.softplus(x, 20)),
     "mish": (layers.Mish(), functional.mish),
     "hardswish": (layers.Hardswish(), functional.hardswish),
+    "hardsigmoid": (layers.Hardsigmoid(), functional.hardsigmoid),
     "relu6": (layers.ReLU6(), functional.relu6),
     "hardtanh": (layers.Hardtanh(-np.pi, 0.123), lambda x: functional.hardtanh(x, -np.pi, 0.123)),
     "own-softsign": (own(lambda ops, x: x / (1 + ops.abs(x))), functional.softsign),
