@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pfplab.checks import Shape, as_choice, as_number, as_shape
+from pfplab.checks import as_choice, as_number
 from pfplab.distributions import Distribution, Gaussian
 from pfplab.errors import FormatError, InputError
 from pfplab.files.paths import PathLike, as_path
@@ -22,15 +22,16 @@ from pfplab.importers.report import NOTHING_RANDOM, finish_import
 from pfplab.importers.tasks import check_task, likelihood_warnings, task_for, with_task
 from pfplab.layers import GaussianHead, Normalize
 from pfplab.names import listed
-from pfplab.network import Network
+from pfplab.network import Network, indices_of
 from pfplab.network.randomness import is_random
+from pfplab.network.structure import as_input_shape
 
 
 def import_checkpoint(
     path: PathLike,
     architecture: Any = None,
     *,
-    input_shape: Iterable[int] | None = None,
+    input_shape: Iterable[Any] | None = None,
     normalize: tuple[Any, Any] | None = None,
     convention: str | None = None,
     order: Sequence[str] | None = None,
@@ -51,8 +52,8 @@ def import_checkpoint(
         Required, since a checkpoint does not record it. The named ones use ReLU and get their widths from the file.
         They take ``(1, 28, 28)``, except that an "mlp" of n ≠ 784 inputs takes ``(n,)``. A network's layers are
         matched by shape and order, and a module's by name. With a module, an ordinary state dict imports too.
-    input_shape : tuple of int, optional
-        The shape of one example: for a module, and only for one.
+    input_shape : tuple of int, or a list of such tuples, optional
+        As for `from_torch`: for a module, and only for one.
     normalize : (mean, std), optional
         The standardisation used in training, which becomes a first `Normalize` layer. Without it, the network
         takes input as its training code gave it.
@@ -84,12 +85,13 @@ def import_checkpoint(
         if isinstance(architecture, str | Network):
             net, traced = _into_layers(reading, architecture, order, task, noise), Posterior()
         else:
-            shape = as_shape(input_shape, "input_shape")
-            net, traced = _into_module(reading, architecture, shape, task, noise, layers, dropout)
+            net, traced = _into_module(reading, architecture, input_shape, task, noise, layers, dropout)
     except (FormatError, InputError) as error:
         raise type(error)(f"Cannot import {path}. {error}") from error
     if preprocessing and isinstance(net.layers[0], Normalize):
         raise InputError("The architecture standardises its input itself. Leave out normalize.")
+    if preprocessing and indices_of(net):
+        raise InputError("normalize would change the indices of its embeddings. Standardise the other inputs yourself.")
     if rescale != 1:
         reading.notes.append(f"Every variance was multiplied by {rescale:g}.")
     parameters = {
@@ -127,20 +129,26 @@ def _into_layers(reading: Reading, architecture: str | Network, order: Any, task
 
 
 def _into_module(
-    reading: Reading, module: Any, shape: Shape, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
+    reading: Reading, module: Any, input_shape: Any, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> tuple[Network, Posterior]:
     """The network, and what tracing the module found."""
     from pfplab.importers.checkpoints.torch_modules import ModuleSlots, fill_module  # these load torch
+    from pfplab.importers.tracing.inputs import taking_one_table
     from pfplab.importers.tracing.modules import core_of, trial_inputs, working_copy
 
     reading.module = module = core_of(module)
+    shape, parts = as_input_shape(input_shape)
     slots = ModuleSlots.of(module, stand_ins)
     reading.layout = flat.layout_of(dict(module.named_parameters()))
     reading.other_state = [*map(unwrapped, slots.others + slots.unset)]
     if sampled_names(module):
         from pfplab.importers.libraries.pyro import guides, models
 
-        reading.site_layout = lambda: models.site_layout(copy := working_copy(module, {}), trial_inputs(copy, shape))
+        def site_layout() -> flat.Layout:
+            with taking_one_table(copy := working_copy(module, {}), parts):
+                return models.site_layout(copy, trial_inputs(copy, shape))
+
+        reading.site_layout = site_layout
     read_parameters(reading, slots.names, needs_posterior=bool(slots.sampled))
     task = task_for(task, reading.likelihood)
     filled, variances = fill_module(module, slots, reading)
@@ -148,10 +156,12 @@ def _into_module(
     fitted.likelihood, fitted.pyro_params = reading.likelihood, reading.pyro_params
     if slots.sampled:
         needs_noise = task == "regression" and noise is None
-        fitted.noise, fitted.noise_note = guides.match_file(filled, trial_inputs(filled, shape), reading, needs_noise)
+        with taking_one_table(filled, parts):
+            x = trial_inputs(filled, shape)
+            fitted.noise, fitted.noise_note = guides.match_file(filled, x, reading, needs_noise)
     if noise is None and not fitted.noise_note:
         fitted.noise = _noise(reading, task, noise)
-    net, _ = convert(filled, shape, fitted, task, noise, stand_ins, dropout)
+    net, _ = convert(filled, parts or shape, fitted, task, noise, stand_ins, dropout)
     if not (reading.conventions or is_random(net)):
         reading.warn(
             f"The file holds no posterior in a known convention, so {NOTHING_RANDOM} and the network has no model "

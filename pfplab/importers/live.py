@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pfplab.backend import Parameter
-from pfplab.checks import Shape, as_flag, as_shape
+from pfplab.checks import as_flag
 from pfplab.errors import InputError, UnavailableError, how_to_install
 from pfplab.importers.libraries import read_live
 from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
@@ -21,6 +21,7 @@ from pfplab.importers.tasks import (
 )
 from pfplab.network import Network
 from pfplab.network.randomness import is_random
+from pfplab.network.structure import as_input_shape
 
 if TYPE_CHECKING:
     from pfplab.importers.tracing.tracer import Trace
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 def from_torch(
     module: Any,
-    input_shape: Iterable[int],
+    input_shape: Iterable[Any],
     *,
     posterior: Any = None,
     dropout: bool | None = None,
@@ -42,8 +43,9 @@ def from_torch(
     ----------
     module : torch.nn.Module
         It may mix plain layers with those of bayesian-torch, blitz, torchbnn and torch-uncertainty.
-    input_shape : tuple of int
-        The shape of one example, without the batch axis.
+    input_shape : tuple of int, or a list of such tuples
+        The shape of one example, without the batch axis. For a ``forward`` of several inputs, the shape of each, with
+        ``()`` for one number. The network then takes a tuple. Tracing finds out which inputs are integer indices.
     posterior : optional
         For the plain layers: a Pyro ``AutoNormal`` or ``AutoDiagonalNormal`` guide, an IVON optimiser, a fit of
         laplace-torch that is diagonal or of the last layer, or a mapping from the names in
@@ -83,10 +85,11 @@ def from_torch(
         inner = {id(parameter): name for name, parameter in module.named_parameters()}
         names = {name: inner.get(id(parameter), name) for name, parameter in wrapper.named_parameters()}
         posterior = {names.get(name, name): value for name, value in posterior.items()}
+    shape, parts = as_input_shape(input_shape)
     with as_pyro_runs(module, posterior) as warnings:
         fitted = read_live(module, posterior, needs_noise=task == "regression" and noise is None)
         fitted.warnings += warnings
-        net, parameters = convert(module, as_shape(input_shape, "input_shape"), fitted, task, noise, layers, dropout)
+        net, parameters = convert(module, parts or shape, fitted, task, noise, layers, dropout)
     return finish_import(net, parameters, fitted, ", ".join(fitted.conventions.values()))
 
 
@@ -99,7 +102,7 @@ def as_stand_ins(layers: Any) -> Mapping[type, Any]:
 
 
 def convert(
-    module: Any, shape: Shape, posterior: Posterior, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
+    module: Any, shape: Any, posterior: Posterior, task: str | None, noise: Any, stand_ins: Any, dropout: bool | None
 ) -> tuple[Network, dict[str, Parameter]]:
     """The network of a module and its `posterior`, which takes the report's findings, and its parameters by name."""
     from pfplab.importers.tracing.tracer import trace  # it loads torch

@@ -18,7 +18,7 @@ from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.libraries.reading import STATISTICS, KeyPair, Library, Reading, unwrapped
 from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, ScaleRule
-from pfplab.layers import BatchNorm, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Dense, Layer
+from pfplab.layers import BatchNorm, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Dense, Embedding, Layer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,12 @@ _TABLE = (
         marks=("{}_rho", "{}_sampler.eps_w"),
         proofs=("{}_sampler.rho", "{}_sampler.eps_w"),
         package="blitz",
-        layers={"BayesianLinear": Dense, "BayesianConv1d": Conv1d, "BayesianConv2d": Conv2d},
+        layers={
+            "BayesianLinear": Dense,
+            "BayesianEmbedding": Embedding,
+            "BayesianConv1d": Conv1d,
+            "BayesianConv2d": Conv2d,
+        },
         unfrozen={"freeze": False},
         stores_idle_bias=True,
     ),
@@ -142,7 +147,14 @@ def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) 
         if module.running_mean is None:
             raise InputError("it has no running statistics, so its output depends on the rest of the batch")
         fields |= {key: as_numpy(getattr(module, key)) for key in STATISTICS} | {"eps": module.eps}
-    return kind(**fields)
+    return embedding(fields["weight"], module.max_norm) if kind is Embedding else kind(**fields)
+
+
+def embedding(weight: Any, max_norm: float | None) -> Embedding:
+    """The layer for PyTorch's arguments."""
+    if max_norm is not None:
+        raise InputError("max_norm is not supported, since it would rescale each draw of a row")
+    return Embedding(weight)
 
 
 def conflicts(module: Any, name: str, library: LayerLibrary) -> Iterator[str]:

@@ -32,7 +32,7 @@ class Call(NamedTuple):
     @classmethod
     def of(cls, func: Callable, args: tuple, kwargs: Mapping[str, Any]) -> "Call":
         called = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
-        name = "item" if called == "__float__" else called.strip("_")
+        name = "item" if called in ("__float__", "__int__") else called.strip("_")
         name = "im2col" if func is torch.nn.functional.unfold else name  # a tensor's method has its name too
         options = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
         args = args or tuple(options.pop(key) for key in _FIRST_ARGUMENT if key in options)

@@ -24,6 +24,8 @@ INNER_DROPOUTS = {
     "scaled_dot_product_attention": (4, "dropout_p"),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), (5, "dropout")),
 }
+#: A one-hot code is a row of the identity matrix, whose size this limits.
+MOST_ONE_HOT = 4096
 
 
 def decomposed(call: Call, mode: TorchFunctionMode) -> Any:
@@ -220,11 +222,23 @@ def _patches(x: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, s
     return windows.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
 
 
+def _embedding_bag(x: Tensor, weight: Tensor, *, mode: str = "mean", max_norm: Any = None, **options: Any) -> Any:
+    if any(options.get(name) is not None for name in ("offsets", "padding_idx", "per_sample_weights")):
+        return NotImplemented
+    return getattr(F.embedding(x, weight, None, max_norm), "amax" if mode == "max" else mode)(1)
+
+
+def _one_hot(x: Tensor, num_classes: int = -1) -> Any:
+    return F.embedding(x, torch.eye(num_classes)) if 0 < num_classes <= MOST_ONE_HOT else NotImplemented
+
+
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _scaled_dot_product_attention,
     "multi_head_attention_forward": _multi_head_attention,
     **{kind: functools.partial(_recurrent, kind) for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
     "einsum": einsum,
+    "embedding_bag": _embedding_bag,
+    "one_hot": _one_hot,
     "glu": _glu,
     "where": _where,
     "addmm": _add_product,

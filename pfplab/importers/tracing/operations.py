@@ -14,16 +14,19 @@ import numpy as np
 
 from pfplab import layers
 from pfplab.errors import InputError
+from pfplab.importers.libraries.bayesian_layers import embedding
 from pfplab.importers.outputs.noise import Formula
 from pfplab.importers.tracing import arithmetic, axes, resizing
 from pfplab.importers.tracing.arithmetic import is_constant, power, subtracted_from
 from pfplab.importers.tracing.batch import FOLDED, MIXES
+from pfplab.importers.tracing.definitions import MOST_ONE_HOT
 from pfplab.importers.tracing.graph import Join, sequence
 from pfplab.layers import Layer
 
 #: Operations that keep the order of the entries, so that the shape of the result describes them.
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel", "view_as", "reshape_as"}
-IDENTITIES = {"contiguous", "clone", "detach", "data", "to", "float", "double", "cpu", "type", "type_as", "positive"}
+_CASTS = {"to", "float", "double", "long", "int", "type", "type_as"}
+IDENTITIES = _CASTS | {"contiguous", "clone", "detach", "data", "cpu", "positive"}
 #: Operations that repeat a tensor along its axes, which the shape of the result describes too.
 REPEATS = {"expand", "expand_as", "repeat", "tile", "broadcast_to", "broadcast_tensors"}
 #: Operations that cut a tensor into parts along one axis.
@@ -44,6 +47,7 @@ BY_CHANNEL = (
 #: The positions of the arguments that are fields of the layer, and so may have a posterior.
 FIELDS = {
     "linear": {1: "weight", 2: "bias"},
+    "embedding": {1: "weight"},
     "conv1d": {1: "weight", 2: "bias"},
     "conv2d": {1: "weight", 2: "bias"},
     "conv_transpose1d": {1: "weight", 2: "bias"},
@@ -55,6 +59,11 @@ FIELDS = {
     "batch_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
     "recurrence": {1: "weight_ih", 2: "weight_hh", 3: "bias_ih", 4: "bias_hh"},
 }
+
+
+def _embedding(x: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, *_: Any, **__: Any) -> Layer:
+    """The other arguments change only the gradients."""
+    return embedding(weight, max_norm)
 
 
 def _batch_norm(
@@ -188,6 +197,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
     "interpolate": resizing.interpolate,
     "pixel_shuffle": resizing.pixel_shuffle,
     "pixel_unshuffle": resizing.pixel_unshuffle,
+    "embedding": _embedding,
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,
     "layer_norm": lambda x, *args, **kwargs: layers.LayerNorm(*args, **kwargs),
@@ -269,6 +279,8 @@ UNSUPPORTED = {
     ("lstm_cell", "gru_cell", "rnn_"): "a loop over a recurrent cell is not supported. Use nn.LSTM, nn.GRU or nn.RNN",
     ("lstm",): "an LSTM with proj_size is not supported",
     ("multi_head_attention",): "attention with static_k or static_v is not supported",
+    ("embedding_bag",): "offsets, padding_idx and per_sample_weights are not supported. Give equally long bags",
+    ("one_hot",): f"it needs num_classes, of at most {MOST_ONE_HOT:,}",
     ("einsum",): "a diagonal is not supported",
     ("rms_norm", "std", "var", "norm", "linalg_vector_norm", "linalg_norm"): (
         "pfplab has no such layer. Its norms are batch, layer, group and instance norm"

@@ -1,7 +1,6 @@
 """Runs a module, and records every PyTorch function that is applied to its input. Importing this loads torch."""
 
 import functools
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -23,11 +22,11 @@ from pfplab.importers.tracing.modules import around_forwards, run_module, trial_
 from pfplab.importers.tracing.steps import Steps
 from pfplab.importers.tracing.tape import TorchTape, shares_memory
 from pfplab.importers.tracing.trial import trial_batch
-from pfplab.layers import Dense, Dropout, Layer
+from pfplab.layers import Dense, Dropout, Embedding, Layer
 
 StandIns = Mapping[type, Any]
 
-_READS_VALUES = {"bool", "item", "tolist", "numpy", "array", "int", "index", "equal", "allclose"}
+_READS_VALUES = {"bool", "item", "tolist", "numpy", "array", "index", "equal", "allclose"}
 # These use only the shape and the type of their tensors.
 _TAKES_SHAPE = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full", "new_tensor"}
 
@@ -61,7 +60,6 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.module, self.shape, self.forced = module, shape, forced
-        _check_takes_one_input(module)
         x = trial_inputs(module, shape, trial_batch(module, shape))
         self.tape, self.constants = TorchTape(len(x)), Constants(module, random)
         self.omitted_dropouts: set[TorchOp | None] = set()
@@ -119,7 +117,7 @@ class Recorder(TorchFunctionMode):
                     raise InputError("it takes several tensors" if given else "it does not depend on the input")
                 x = self.tape.activation(given[0])
                 node.inputs = node.inputs or (self.constants.node(given[0], x, node.label),)
-                if not (stand_in or x.is_batch_first or isinstance(node.layer, Dense)):
+                if not (stand_in or x.is_batch_first or isinstance(node.layer, Dense | Embedding)):
                     raise InputError(FOLDED)
             except InputError as error:
                 node.problem = str(error)
@@ -206,21 +204,6 @@ class Recorder(TorchFunctionMode):
             )
         if call.name == "pack_padded_sequence":
             raise InputError(f"{self._place} packs its sequences, but all must have one length. Give them unpacked.")
-        if call.name in ("embedding", "embedding_bag", "one_hot"):
-            raise InputError(
-                f"{self._place} takes whole numbers, such as tokens, and only real inputs are supported. "
-                "Import the part after the embedding, and give it the embedded inputs."
-            )
-
-
-def _check_takes_one_input(module: Module) -> None:
-    try:
-        inspect.signature(module.forward).bind(None)
-    except TypeError as error:
-        raise InputError(
-            f"Its forward takes several inputs ({error}), and only one is supported. "
-            "Wrap it in a module that takes one tensor and slices the inputs from that."
-        ) from None
 
 
 def _made(stand_in: Any, part: Module) -> Layer:

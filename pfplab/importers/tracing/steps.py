@@ -100,7 +100,7 @@ class Steps:
         if outputs[-1].dtype == torch.bool and node.has_input:
             node.problem = VARYING_MASK
         elif is_known and not outputs[-1].is_floating_point():
-            node.problem = NOT_REAL
+            node.problem = node.problem or NOT_REAL
         if not node.has_input and (node.problem or not is_known):
             self._unknown.add(node)
         return node, result

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Module
 
 from pfplab.backend import Parameter
-from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
 from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights
@@ -18,6 +17,7 @@ from pfplab.importers.outputs.noise import Formula, OwnNoise
 from pfplab.importers.tracing.arithmetic import VARYING_MASK
 from pfplab.importers.tracing.batch import MIXES
 from pfplab.importers.tracing.graph import TorchOp, ancestry, nest
+from pfplab.importers.tracing.inputs import connect_lookups, refuse_computed_indices, taking_one_table
 from pfplab.importers.tracing.modules import eager_context, set_modes, working_copy
 from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
 from pfplab.importers.tracing.placing import fields_of, with_posterior
@@ -30,6 +30,7 @@ from pfplab.layers import Concat, Dropout, Flatten
 from pfplab.names import listed
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout
+from pfplab.network.structure import as_input_shape
 
 
 class Trace(NamedTuple):
@@ -48,16 +49,17 @@ class Trace(NamedTuple):
 
 @torch.inference_mode(False)
 def trace(
-    module: Module, shape: Shape, posterior: Posterior, stand_ins: StandIns, dropout: bool | None, regression: bool
+    module: Module, input_shape: Any, posterior: Posterior, stand_ins: StandIns, dropout: bool | None, regression: bool
 ) -> Trace:
     """Trace a copy of `module`, and add what the report should say to the `posterior`."""
     working = working_copy(module, {name: value.mean for name, value in posterior.parameters.items()})
-    with eager_context(working, posterior.pyro_params):
+    shape, parts = as_input_shape(input_shape)
+    with eager_context(working, posterior.pyro_params), taking_one_table(working, parts):
         record = functools.partial(Recorder, working, shape, posterior.random, stand_ins)
         traced = _read(_record_in_modes(working, record, dropout), posterior, regression)
     if norms := [name for name, part in module.named_modules() if part.training and _is_batch_norm(part)]:
         posterior.notes.append(f"The running statistics of {listed(norms)} were used, as in eval mode.")
-    return traced
+    return traced._replace(net=traced.net.with_layers(traced.net.layers, parts))
 
 
 def _is_batch_norm(part: Module) -> bool:
@@ -91,9 +93,11 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     outputs = choose_outputs(recorder, regression)
     softmax = _final_log_softmax(end := _last_node(recorder, outputs))
     simplify(end := softmax or end)
+    connect_lookups(end)
     nodes = ancestry(end)
     _refuse_unsupported(nodes, softmax, regression)
     net, random, notes = Network(nest(end), recorder.shape), posterior.random, posterior.notes
+    refuse_computed_indices(net, nodes)
     fields = fields_of(net, nodes)
     names = {place: field.name for place, field in fields.items()}
 

@@ -19,11 +19,12 @@ from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.tracing.batch import by_example
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed
+from pfplab.importers.tracing.inputs import RealIndices
 from pfplab.importers.tracing.modules import around_forwards, dtype_of, run_module
 from pfplab.importers.tracing.recorder import Recorder
 from pfplab.importers.tracing.trial import VERIFIED_BATCH
 from pfplab.layers import Dropout, Layer
-from pfplab.network import Network, run_forward
+from pfplab.network import Network, indices_of, run_forward
 from pfplab.network.structure import walk
 from pfplab.sampling.draws import sample
 
@@ -43,14 +44,16 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
     """
     module, rng, dtype = recorder.module, np.random.default_rng(1), dtype_of(recorder.module)
     x = as_numpy(torch.tensor((rng.standard_normal((*net.input_shape, len(_SCALES))) * _SCALES), dtype=dtype))
-    x = np.ascontiguousarray(np.moveaxis(x, -1, 0))
+    x = np.ascontiguousarray(indices_of(net).filled(np.moveaxis(x, -1, 0)))
     stand_ins = {part: node.layer for part, node, _ in recorder.replaced if node.layer}
     fixed = _FixedNoise(with_noise, recorder, stand_ins)
     try:
-        with around_forwards(module, fixed.around), fixed:
+        with around_forwards(module, fixed.around), RealIndices(strict=True), fixed:
             results = run_module(module, torch.tensor(x), seed=1)
         rows = (by_example(as_numpy(results[at].tensor), len(x), recorder.result_strides[at] or 1) for at in outputs)
         parts = np.broadcast_arrays(*rows)
+    except InputError:
+        raise
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(f"It runs on one batch, but fails on another of {len(x)} examples: {error}") from error
     theirs = np.stack(parts, 1)
@@ -180,7 +183,9 @@ class _FixedDraws(NumpyBackend):
 
     def constant(self, array: np.ndarray) -> Tensor:
         values = super().constant(array)
-        return values * (1 + self._jitter * _fixed_normal(values.shape)) if self._jitter else values
+        if not self._jitter:
+            return values
+        return values * (1 + self._jitter * _fixed_normal(values.shape) * (values % 1 != 0))  # indices are exact
 
     def draw(self, parameter: Parameter) -> Tensor:
         mean = super().draw(parameter)

@@ -207,17 +207,9 @@ def test_a_dropout_of_ones_own_is_held_to_its_masks(always):
             pfp.from_torch(model, IMAGE, layers={MyDropout: wrong})
 
 
-class TwoInputs(nn.Module):
-    def forward(self, numbers, categories):
-        return numbers + categories
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda: nn.Embedding(9, 3), "takes whole numbers, such as tokens"),
-        (lambda: Custom(lambda m, x: m.embed(x.long()), embed=nn.Embedding(9, 3)), "such as tokens"),
-        (TwoInputs, "several inputs.*categories"),
         (lambda: Custom(writing(lambda h: h[:, :, ::2].relu_()), conv=nn.Identity()), "entries that form no block"),
     ],
 )
