@@ -8,17 +8,29 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from pfplab.checks import as_array
+from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.importers.libraries.posterior import as_numpy
 from pfplab.importers.libraries.reading import STATISTICS, KeyPair, Library, Reading, unwrapped
 from pfplab.importers.libraries.scales import LOG_STD, SOFTPLUS, STD, ScaleRule
-from pfplab.layers import BatchNorm, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Dense, Embedding, Layer
+from pfplab.layers import (
+    GRU,
+    LSTM,
+    BatchNorm,
+    Conv1d,
+    Conv2d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    Dense,
+    Embedding,
+    Layer,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +49,8 @@ class LayerLibrary:
     #: Further conventions that the user may name for these keys.
     alternatives: Mapping[str, ScaleRule] = dataclasses.field(default_factory=dict)
     weights: tuple[str, ...] = ("weight",)
+    #: What else may stand for {}, in a recurrent layer.
+    recurrent: tuple[str, ...] = ()
     #: Its package, the classes of its layers, and the attributes of a layer that is not frozen.
     package: str = ""
     layers: Mapping[str, type[Layer]] = dataclasses.field(default_factory=dict)
@@ -48,7 +62,7 @@ class LayerLibrary:
 
 
 _CONVOLUTIONS = (Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d)
-_KINDS: dict[str, type[Layer]] = {"Linear": Dense} | {kind.__name__: kind for kind in _CONVOLUTIONS}
+_KINDS: dict[str, type[Layer]] = {"Linear": Dense, **{kind.__name__: kind for kind in (LSTM, *_CONVOLUTIONS)}}
 _TABLE = (
     LayerLibrary(
         "bayesian-torch",
@@ -88,10 +102,13 @@ _TABLE = (
         scales=("{}_sampler.rho", "{}_rho"),
         marks=("{}_rho", "{}_sampler.eps_w"),
         proofs=("{}_sampler.rho", "{}_sampler.eps_w"),
+        recurrent=("weight_ih", "weight_hh"),
         package="blitz",
         layers={
             "BayesianLinear": Dense,
             "BayesianEmbedding": Embedding,
+            "BayesianLSTM": LSTM,
+            "BayesianGRU": GRU,
             "BayesianConv1d": Conv1d,
             "BayesianConv2d": Conv2d,
         },
@@ -112,7 +129,12 @@ _TABLE = (
     ),
 )
 # Each name under which a library keeps a mean or a scale, with what stands for {} in it.
-_FIELDS = {at.format(word): word for row in _TABLE for at in row.means + row.scales for word in (*row.weights, "bias")}
+_FIELDS = {
+    name.format(word): word
+    for row in _TABLE
+    for name in row.means + row.scales
+    for word in (*row.weights, *row.recurrent, "bias")
+}
 LAYER_KEY = re.compile(rf"(.*\.|)({'|'.join(map(re.escape, _FIELDS))})")
 
 
@@ -129,12 +151,9 @@ def recognise(module: Any) -> tuple[LayerLibrary, type[Layer]] | None:
 
 def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) -> Layer:
     """The pfplab layer for a recognised live layer."""
-    fields: dict[str, Any] = {}
-    for field in ("weight", "bias") if getattr(module, "bias", True) else ("weight",):
-        means, scales = _copies(module, library, field)
-        if means:
-            mean = as_array(means[0][1], f"The mean of {name}'s {field}")
-            fields[field] = library.scale.gaussian(mean, scales[0][1], f"{name}.{field}")
+    if kind in (LSTM, GRU):
+        return (_drawn_once if library.recurrent else _redrawn)(module, name, library, kind)
+    fields = _parameters(module, name, library, ("weight", "bias") if getattr(module, "bias", True) else ("weight",))
     if kind in _CONVOLUTIONS:
         if getattr(module, "padding_mode", "zeros") != "zeros":
             raise InputError(f"padding_mode={module.padding_mode!r} is not supported, only 'zeros'")
@@ -150,6 +169,39 @@ def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) 
     return embedding(fields["weight"], module.max_norm) if kind is Embedding else kind(**fields)
 
 
+def _parameters(module: Any, name: str, library: LayerLibrary, fields: Iterable[str]) -> dict[str, Any]:
+    """The Gaussian of each of the `fields` that a live layer has."""
+    found = {}
+    for field in fields:
+        means, scales = _copies(module, library, field)
+        if means:
+            mean = as_array(means[0][1], f"The mean of {name}'s {field}")
+            found[field] = library.scale.gaussian(mean, scales[0][1], f"{name}.{field}")
+    return found
+
+
+def _redrawn(module: Any, name: str, library: LayerLibrary, kind: Any) -> Layer:
+    """bayesian-torch's LSTM calls two dense layers at every step, and each call draws."""
+    ih, hh = (_parameters(getattr(module, at), f"{name}.{at}", library, ("weight", "bias")) for at in ("ih", "hh"))
+    return LSTM(ih["weight"], hh["weight"], ih.get("bias"), hh.get("bias"), redraw=True, with_cell=True)
+
+
+def _drawn_once(module: Any, name: str, library: LayerLibrary, kind: Any) -> Layer:
+    """blitz draws once for a sequence. It stores the weights transposed, and has one bias."""
+    if getattr(module, "peephole", False):
+        raise InputError("peephole=True is not supported")
+    *weights, bias = _parameters(module, name, library, (*library.recurrent, "bias")).values()
+    ih, hh = (Gaussian(each.mean.T, each.var.T) for each in weights)
+    if kind is LSTM:
+        return LSTM(ih, hh, bias, with_cell=True)
+    # Its GRU stores four blocks too. The new state takes the third for the input, and the fourth for the hidden state.
+    blocks = np.arange(bias.shape[0]).reshape(4, -1)
+    of_input, of_hidden = blocks[:3].ravel(), blocks[[0, 1, 3]].ravel()
+    is_last = of_hidden >= blocks[3, 0]
+    last_bias = Gaussian(bias.mean[of_hidden] * is_last, bias.var[of_hidden] * is_last)
+    return GRU(ih[of_input], hh[of_hidden], bias[of_input], last_bias)
+
+
 def embedding(weight: Any, max_norm: float | None) -> Embedding:
     """The layer for PyTorch's arguments."""
     if max_norm is not None:
@@ -159,7 +211,8 @@ def embedding(weight: Any, max_norm: float | None) -> Embedding:
 
 def conflicts(module: Any, name: str, library: LayerLibrary) -> Iterator[str]:
     """Where a live layer's copies of a value differ."""
-    for copies in (*_copies(module, library, "weight"), *_copies(module, library, "bias")):
+    fields = "weight", *library.recurrent, "bias"
+    for copies in (each for field in fields for each in _copies(module, library, field)):
         for (first, taken), (copy, value) in itertools.pairwise(copies):
             if not np.array_equal(taken, value):
                 yield f"{name}.{copy} differs from {name}.{first}, which was taken"

@@ -23,6 +23,8 @@ from pfplab.importers.tracing.definitions import MOST_ONE_HOT
 from pfplab.importers.tracing.graph import Join, sequence
 from pfplab.layers import Layer
 
+ZERO_STATE = "its initial state must be zeros: not learned, and not the state of another layer or call"
+
 #: Operations that keep the order of the entries, so that the shape of the result describes them.
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel", "view_as", "reshape_as"}
 _CASTS = {"to", "float", "double", "long", "int", "type", "type_as"}
@@ -167,7 +169,7 @@ def _recurrence(x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, states: Any,
     if not x.is_batch_first:
         raise InputError(FOLDED if x.batch_axis == 0 else MIXES)
     if not all(is_constant(state) and not np.any(state) for state in states):
-        raise InputError("its initial state must be zeros: not learned, and not the state of another layer or call")
+        raise InputError(ZERO_STATE)
     if kind == "lstm":
         return layers.LSTM(w_ih, w_hh, b_ih, b_hh, reverse=reverse, with_cell=True)
     if kind == "gru":

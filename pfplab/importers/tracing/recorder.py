@@ -19,10 +19,12 @@ from pfplab.importers.tracing.constants import Constants
 from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed, simpler_matmul
 from pfplab.importers.tracing.graph import TorchOp
 from pfplab.importers.tracing.modules import around_forwards, run_module, trial_inputs
+from pfplab.importers.tracing.operations import ZERO_STATE
 from pfplab.importers.tracing.steps import Steps
 from pfplab.importers.tracing.tape import TorchTape, shares_memory
 from pfplab.importers.tracing.trial import trial_batch
 from pfplab.layers import Dense, Dropout, Embedding, Layer
+from pfplab.layers.recurrent.base import Recurrent
 
 StandIns = Mapping[type, Any]
 
@@ -108,11 +110,14 @@ class Recorder(TorchFunctionMode):
             result = forward(*args, **kwargs)
         else:
             self._is_opaque, given = True, list(tensors_in((args, kwargs)))
+            is_recurrent = not stand_in and known is not None and issubclass(known[1], Recurrent)
             node = self._steps.node(self._place, given, self._place)
             try:
                 node.layer = _made(stand_in, part) if stand_in else translate(part, name or "the layer", *known or ())
                 fields = (*node.layer.parameter_names, "running_mean", "running_var")
                 node.names = {field: f"{name}.{field}".lstrip(".") for field in fields}
+                if is_recurrent and any(self._steps.varies(state) or state.any() for state in given[1:]):
+                    raise InputError(ZERO_STATE)
                 if not given or len(node.inputs) > 1:
                     raise InputError("it takes several tensors" if given else "it does not depend on the input")
                 x = self.tape.activation(given[0])
@@ -123,6 +128,7 @@ class Recorder(TorchFunctionMode):
                 node.problem = str(error)
             result = self._record_whole(part, node, given, functools.partial(forward, *args, **kwargs))
             self._is_opaque = False
+            result = self._as_parts_of(node, result) if is_recurrent else result
         self._running.pop()  # not after an error, whose message names the place
         return result
 
@@ -145,6 +151,17 @@ class Recorder(TorchFunctionMode):
         result = result.clone() if result is output else result  # the module may have passed on its input
         self.tape.record(next(tensors_in(result)), node, x.run)
         return result
+
+    def _as_parts_of(self, node: TorchOp, result: tuple) -> tuple:
+        """A library's recurrent layer gives ``(output, states, ...)``. All are cut from the states of one `node`."""
+        (output, finals, *rest), self._is_opaque = result, True
+        states, size = list(tensors_in(finals)), output.shape[-1]
+        cells = [cell if cell.ndim == 3 else cell[:, None].expand_as(output) for cell in states[1:]]
+        self.tape.record(whole := torch.cat([output, *cells], -1), node)
+        self._is_opaque = False
+        steps = [whole[..., :size], whole[..., size:]] if cells else [whole]
+        parts = tuple(each if state.ndim == 3 else each[:, -1] for each, state in zip(steps, states, strict=True))
+        return steps[0], parts if cells else parts[0], *rest
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}

@@ -93,7 +93,8 @@ def _broadcast_in_product(node: TorchOp) -> None:
 def _drop_unused_cell(node: TorchOp, readers: list[TorchOp]) -> None:
     if isinstance(node.layer, layers.LSTM) and node.layer.with_cell:
         hidden = (node.shape[0], node.shape[1] // 2)
-        if all(reader.shape == hidden for reader in readers):
+        cuts = (reader.layer for reader in readers)
+        if all(isinstance(cut, layers.Slice) and cut.kept(node.shape) == [*map(range, hidden)] for cut in cuts):
             node.layer, node.shape = dataclasses.replace(node.layer, with_cell=False), hidden
             for reader in readers:
                 reader.become(node)

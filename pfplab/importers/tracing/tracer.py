@@ -106,7 +106,8 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     parts = {name: part for name, part in recorder.module.named_modules() if part not in hidden}
     bayesian = {name: (part, known[0]) for name, part in parts.items() if (known := recognise(part))}
     read = set(names.values())
-    whole = [part for name, (part, _) in bayesian.items() if f"{name}.weight".lstrip(".") in read]
+    owners = {name.rpartition(".")[0] for name in read}
+    whole = [part for name, (part, _) in bayesian.items() if name in owners]
     inside = {id(p) for part in (*whole, *replaced.values()) for p in part.parameters()}
     unused = [name for name, p in recorder.module.named_parameters() if name not in read and id(p) not in inside]
     shared = {names.get((path, "weight")) for path in shared_weights(net)}

@@ -24,6 +24,7 @@ from pfplab.importers.tracing.modules import around_forwards, dtype_of, run_modu
 from pfplab.importers.tracing.recorder import Recorder
 from pfplab.importers.tracing.trial import VERIFIED_BATCH
 from pfplab.layers import Dropout, Layer
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.network import Network, indices_of, run_forward
 from pfplab.network.structure import walk
 from pfplab.sampling.draws import sample
@@ -119,6 +120,11 @@ def _fixed_normal(shape: Shape) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape)
 
 
+def _weight_noise(shape: Shape, is_recurrent: object) -> np.ndarray:
+    """Libraries lay out recurrent weights in their own ways, so all of those get one number."""
+    return np.full(shape, 0.5) if is_recurrent else _fixed_normal(shape)
+
+
 def _fixed_mask(shape: Shape, p: float) -> np.ndarray:
     return (_fixed_normal(shape) > ndtri(p)) / (1 - p) if p < 1 else np.zeros(shape)
 
@@ -154,7 +160,8 @@ class _FixedNoise(TorchFunctionMode):
             kwargs = {key: 0.0 if key == rate[1] else value for key, value in (kwargs or {}).items()}
         result = func(*args, **kwargs or {})
         if self._inside is not None and call.name in ("normal", "randn", "randn_like"):
-            values, at = noise * result.new_tensor(_fixed_normal(tuple(result.shape))), int(call.in_place)
+            is_recurrent = (known := recognise(self._inside)) and issubclass(known[1], Recurrent)
+            values, at = noise * result.new_tensor(_weight_noise(tuple(result.shape), is_recurrent)), int(call.in_place)
             if call.name == "normal":
                 values = call.argument(at, "mean", 0.0) + call.argument(at + 1, "std", 1.0) * values
             return result.copy_(values)
@@ -176,10 +183,11 @@ class _FixedDraws(NumpyBackend):
 
     def __init__(self, with_noise: bool, still: Collection[int], jitter: float) -> None:
         self._with_noise, self._still, self._jitter = with_noise, still, jitter
-        self._draws = with_noise
+        self._draws, self._is_recurrent = with_noise, False
 
     def enter(self, layer: object) -> None:
         self._draws = self._with_noise and id(layer) not in self._still
+        self._is_recurrent = isinstance(layer, Recurrent)
 
     def constant(self, array: np.ndarray) -> Tensor:
         values = super().constant(array)
@@ -189,8 +197,9 @@ class _FixedDraws(NumpyBackend):
 
     def draw(self, parameter: Parameter) -> Tensor:
         mean = super().draw(parameter)
-        is_drawn = self._draws and isinstance(parameter, Gaussian)
-        return mean + parameter.std * _fixed_normal(mean.shape) if is_drawn else mean  # type: ignore[union-attr]
+        if not (self._draws and isinstance(parameter, Gaussian)):
+            return mean
+        return mean + parameter.std * _weight_noise(mean.shape, self._is_recurrent)
 
     def dropout(self, x: Tensor, p: float) -> Tensor:
         return x * _fixed_mask(x.shape[1:], p) if self._draws else x
