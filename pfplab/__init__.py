@@ -30,7 +30,7 @@ from pfplab.importers import from_torch, import_checkpoint
 from pfplab.models.named import load
 from pfplab.models.storage import save
 from pfplab.network import Network
-from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, predict
+from pfplab.prediction import LabelPrediction, Prediction, RegressionPrediction, SegmentationPrediction, predict
 from pfplab.propagation import propagate
 from pfplab.sampling.draws import sample
 from pfplab.sampling.mixture import Mixture
@@ -53,6 +53,7 @@ __all__ = [
     "Prediction",
     "RegressionPrediction",
     "Schedule",
+    "SegmentationPrediction",
     "StrategyWarning",
     "ablation",
     "adapt",

@@ -176,6 +176,8 @@ def _held_out(net: Network, x: Any, tool: str) -> np.ndarray | Gaussian:
         raise InputError(
             f"{tool} is for classifiers, but this network is a regressor. pfp.adapt and pfp.compare take it."
         )
+    if net.head.has_pixels:
+        raise InputError(f"{tool} does not take the task {net.head.name!r}. pfp.adapt and pfp.compare take it.")
     if not (batch := as_inputs(x, net)).shape[0]:
         raise InputError("A fit needs held-out examples, but the batch is empty.")
     return batch

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import pfplab
@@ -18,7 +19,9 @@ from pfplab.network.randomness import is_certain
 def predict(
     model: opt.ModelName,
     inputs: Annotated[str, typer.Argument(help=f"The inputs: {own.FORMATS}.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    out: Annotated[Path, typer.Option(help="The CSV file to write, or a .npz file for whole arrays and maps.")] = Path(
+        "predictions.csv"
+    ),
     architecture: opt.Architecture = None,
     normalize: opt.Preprocessing = None,
     convention: opt.Convention = None,
@@ -35,14 +38,23 @@ def predict(
     strategy: opt.Strategy = "auto",
     draws: opt.FixedDraws = None,
 ) -> None:
-    """Write each input's prediction and its uncertainty to a CSV file."""
+    """Write each input's prediction and its uncertainty to a CSV or .npz file."""
     out = own.output_path(out, model, inputs)
     net = own.with_classes(opt.open_model(model, architecture, normalize, convention, rescale, task, noise), classes)
     data = own.Reader(net, ignore, resize, divide_by, decimal, header)(inputs)
     if is_certain(net):
         warn_of_nothing_random()
     fast = pfplab.compile(net, covariance=covariance, strategy=strategy, n=draws)
-    table = fast.predict(data.x)._full_table()
+    prediction = fast.predict(data.x)
+    if out.suffix.lower() == ".npz":
+        arrays = {name: getattr(prediction, field.attribute or name) for name, field in net.head.fields.items()}
+        with atomic_write(out) as temporary, temporary.open("wb") as file:
+            np.savez(file, **arrays)
+        typer.echo(f"Wrote {', '.join(arrays)} for {len(prediction):,} inputs to {out}")
+        return
+    if net.head.has_pixels:
+        typer.echo("Note: the table has means over the pixels. For the maps, give --out predictions.npz.", err=True)
+    table = prediction._full_table()
     table.insert(0, "input", range(len(table)) if data.names is None else data.names)
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].map(as_text)

@@ -39,16 +39,16 @@ class CompiledDraws(ABC):
     """
 
     def __init__(self, net: Network) -> None:
-        self._net, self._step = net, min(draws_at_once(net), _MOST_DRAWS_AT_ONCE)
+        self.net, self.step = net, min(draws_at_once(net), _MOST_DRAWS_AT_ONCE)
         self._kept: dict[tuple[int, str, int], list[np.ndarray]] = {}
 
     def fill(
         self, noise: Noise, inputs: Inputs, out: np.ndarray, progress: bool = False, fixed: bool = False, first: int = 0
     ) -> None:
         """Write the draws from `first` on into `out`, which is contiguous. A `fixed` input serves all draws."""
-        n, entries = len(out), 0 if fixed else out.shape[1] * math.prod(self._net.input_shape)
+        n, entries = len(out), 0 if fixed else out.shape[1] * math.prod(self.net.input_shape)
         kept, drew = {}, False
-        for draws in draw_ranges(n, min(self._step, rows_at_once(entries, 4 * FITS_MEMORY)), progress, first):
+        for draws in draw_ranges(n, min(self.step, rows_at_once(entries, 4 * FITS_MEMORY)), progress, first):
             key = noise.seed, noise.method, draws.start
             drawn = [array[: len(draws)] for array in self._kept.get(key, ())]
             if not drawn or len(drawn[0]) < len(draws):
@@ -76,7 +76,7 @@ class DrawnWeights(CompiledDraws):
         self._kernel = Kernel(program, threads)
 
     def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
-        _, weights = lower_forward(SamplingTracer(_OPTIONS.dtype, noise, draws), self._net, _OPTIONS)
+        _, weights = lower_forward(SamplingTracer(_OPTIONS.dtype, noise, draws), self.net, _OPTIONS)
         return [weights if len(weights) == len(draws) else weights.repeat(len(draws), axis=0)]
 
     def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None:
@@ -99,7 +99,7 @@ class DrawnNoise(CompiledDraws):
 
     def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None:
         count, size = out.shape[:2]
-        step = min(size, max(1, self._step // count))
+        step = min(size, max(1, self.step // count))
         noise = drawn if step == 1 else [np.concatenate([array] * step) for array in drawn]
         by_example = np.broadcast_to(x, (count, *x.shape[1:])).swapaxes(0, 1)
         for examples in chunks(size, step):

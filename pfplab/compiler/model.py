@@ -25,7 +25,8 @@ from pfplab.prediction.drawn import DrawnGaussian
 from pfplab.propagation import head_of_pass
 from pfplab.results.timing import Timer, timer_of
 
-# A kernel for `predict` holds the draws once more. Beyond these bytes, that is much memory for no noticeable gain.
+# A kernel for `predict` holds the draws once more. Beyond these bytes, that is much memory for no noticeable gain
+# (unless it averages them for each of many pixels).
 _LARGE_DRAWS = 1 << 25
 
 
@@ -99,10 +100,10 @@ class CompiledModel:
         head, drawn = net.head, [choice.takes_draws(g) for g in (False, True)]
         self._heads: list[Any] = [head if drawn[g] else head_of_pass(net, covariance, g) for g in (False, True)]
         self._predicts_in_kernel = [
-            isinstance(head, DecisionHead) and (is_drawn or head.shape[0] <= head.most_compiled) for is_drawn in drawn
+            isinstance(head, DecisionHead) and (is_drawn or head.compiles_from_pass) for is_drawn in drawn
         ]
         self._run, self._result = self._pass(False, False).run, self._result_for(False)
-        if self.strategy != "pass" and self._program.weight_bytes > _LARGE_DRAWS:
+        if self.strategy != "pass" and self._program.weight_bytes > _LARGE_DRAWS and not head.has_pixels:
             self._predicts_in_kernel = [False, False]
 
     def __call__(self, x: Any) -> Gaussian:

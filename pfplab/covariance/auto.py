@@ -31,6 +31,9 @@ _CHEAP, _AFFORDABLE = (0.15, 2e5), (32, 1e6)
 # A sweep suffices if its variances are within this factor of the whole sweep's, and loses much beyond that one.
 _ENOUGH, _MUCH = 1.06, 1.43
 
+# A sweep's memory grows with the square of the outputs, so an image or a sequence of more entries is never swept.
+_MOST_PIXELS = 1024
+
 
 @dataclass(frozen=True)
 class Reach:
@@ -104,6 +107,8 @@ def _choose(net: Network, uncertain: bool) -> Reach:
     costs = np.maximum(costs - (costs[count - 1] if is_matrix(structures[-1]) else 0), 0)
     cheap, most = (max(share * of_pass, least) for share, least in (_CHEAP, _AFFORDABLE))
     affordable = [i for i in range(count + 1) if costs[i] <= most] if outputs**2 <= most else [count]
+    if len(net.output_shape) > 1 and outputs > _MOST_PIXELS:
+        affordable = [count]
     if uncertain and affordable[0] == 0:
         return Reach(0, 1.0)
 

@@ -1,5 +1,6 @@
 """From the labels in a file to the numbers of a network's classes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,18 +23,22 @@ class Outputs:
 
     One column of labels chooses among the `classes`. `class_count` is None for a regressor, and 0 where unknown.
     A task with a column for each output takes `width` columns, which may be named `columns`.
+    One that `has_pixels` takes arrays as they are.
     """
 
     classes: Names | None = None
     class_count: int | None = 0
     columns: Names | None = None
     width: int = 1
+    has_pixels: bool = False
 
     @classmethod
     def of(cls, net: Network | None, classes: Sequence[str] | None) -> "Outputs":
         if net is None:
             return cls() if classes is None else cls(as_names(classes, len(classes), "classes"), len(classes))
         head = with_class_names(net, classes).head
+        if head.has_pixels:
+            return cls(None, None, None, math.prod(head.shape[not head.is_continuous :]), has_pixels=True)
         if not head.has_columns:
             return cls(head.names, head.name_count or max(head.shape[0], 2))
         columns = head.names and tuple(name.strip() for name in head.names)  # as a table's cells are
@@ -57,7 +62,7 @@ def with_class_names(net: Network, classes: Sequence[str] | None) -> Network:
 
 def with_labels(data: Data, y: np.ndarray, outputs: Outputs, source: PathLike, are_folders: bool = False) -> Data:
     """`data` with the targets `y`, or with the number of each label's class."""
-    if y.ndim not in (1, 2) or len(y) != len(data.x):
+    if not y.ndim or (y.ndim > 2 and not outputs.has_pixels) or len(y) != len(data.x):
         remedy = " If their first line is a header, make it a word." * (y.shape[:1] == (len(data.x) + 1,))
         raise InputError(f"There are {len(data.x):,} inputs, but the labels in {source} have shape {y.shape}.{remedy}")
     y = y.ravel() if y.size == len(y) else y

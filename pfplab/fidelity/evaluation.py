@@ -1,5 +1,6 @@
 """One method's results on one data set: an `Evaluation` of probabilities, or the prediction of real values itself."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,14 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from pfplab.chunks import FITS_CACHE, chunks, chunks_within
+from pfplab.chunks import FITS_CACHE, chunks, chunks_within, rows_at_once
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.fidelity.evidence import exceeds_rounding
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.fidelity.reference import Reference, group_edges, half_weights
 from pfplab.moments import Accumulator
 from pfplab.prediction import predict
 from pfplab.prediction.dispatch import head_to_predict
 from pfplab.prediction.probabilities import Probabilities
+from pfplab.prediction.rows import per_example
 from pfplab.results.progress import busy
 
 #: The draws of this many examples are kept for plots.
@@ -62,8 +65,8 @@ class Evaluation:
 
     @property
     def information(self) -> np.ndarray:
-        """Each example's mutual information."""
-        return self.prediction.mutual_information
+        """Each example's mutual information: for segmentation, the mean over its pixels."""
+        return per_example(self.prediction.mutual_information)
 
     @cached_property
     def half_information(self) -> np.ndarray:
@@ -101,16 +104,17 @@ def prediction_of(found: Any) -> Any:
 
 
 def evaluate_sampler(
-    sampler: Callable[[Batch], np.ndarray], x: Batch, logits_per_example: int, progress: bool = False
+    sampler: Callable[[PixelSample, Batch], np.ndarray], x: Batch, pixels: PixelSample, n: int, progress: bool = False
 ) -> Any:
     """Evaluate a seeded sampler block by block, so that the draws of a large data set are never held at once."""
-
-    def scored(block: Batch, keep: bool) -> Any:
-        draws = sampler(block)
+    head, blocks = pixels.head, []
+    step = rows_at_once(n * math.prod(head.shape), _BLOCK_ENTRIES)
+    step = step if head.has_pixels else max(step, KEPT_EXAMPLES)
+    for rows in chunks(x.shape[0], x.shape[0] if head.is_continuous else step):  # real values keep their draws anyway
+        draws = sampler(pixels[rows], x[rows])
         with busy("Scoring", progress):
-            return evaluate(draws, keep)
-
-    return join_blocks([scored(block, keep=i == 0) for i, block in enumerate(blocks_of(x, logits_per_example))])
+            blocks.append(evaluate(draws, keep=not (rows.start or head.has_pixels)))
+    return join_blocks(blocks)
 
 
 def join_blocks(blocks: Sequence[Any]) -> Any:

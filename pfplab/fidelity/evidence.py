@@ -42,8 +42,13 @@ class Misses(NamedTuple):
     """
 
     predictions: int = 1
-    seen: int = 0
-    clear: int = 0
+    seen: float = 0
+    clear: float = 0
+
+    def among(self, examples: int) -> "Misses":
+        """The same shares of at most so many predictions. The pixels of one example do not err independently."""
+        share = min(examples / self.predictions, 1)
+        return Misses(min(examples, self.predictions), share * self.seen, share * self.clear)
 
     def are_few(self) -> bool | None:
         """Whether their share is at most `MOST_MISSES`, or None if chance could decide it."""

@@ -44,12 +44,9 @@ class Reference:
         draws = head.decision_logits(draws)
         if not isinstance(draws, np.ndarray) or len(draws) < 2 or not draws.size:
             raise InputError("A reference needs at least 2 draws of at least one example, as pfp.sample gives them.")
-        draws = as_outcomes(draws, batch_axes=2)
-        n, examples, classes = draws.shape
-        subsets = [_subsets(n, count) for count in draw_counts(n)]
-        return cls.join(
-            [_reduce(draws[:, rows], subsets) for rows in chunks_within(examples, n * classes, FITS_MEMORY)]
-        )
+        subsets = [_subsets(len(draws), count) for count in draw_counts(len(draws))]
+        parts = (draws[:, rows] for rows in chunks_within(draws.shape[1], draws[:, 0].size, FITS_MEMORY))
+        return cls.join([_reduce(as_outcomes(part, batch_axes=2), subsets) for part in parts])
 
     @classmethod
     def join(cls, parts: Sequence["Reference"]) -> "Reference":

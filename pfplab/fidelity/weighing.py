@@ -15,8 +15,6 @@ from pfplab.prediction.real_values import RealValues
 
 #: An interval is far off if it is too wide or too narrow by more than this factor.
 FAR = 2
-# Each interval takes a search, so only so many evenly spaced examples are examined.
-_MOST_INTERVALS = 100
 
 
 def weigh(passed: Any, sampled: Any, n: int) -> Evidence:
@@ -34,7 +32,7 @@ def _weigh_classes(passed: Evaluation, sampled: Evaluation, n: int) -> Evidence:
 
 
 def count_flips(passed: Evaluation, sampled: Evaluation) -> Misses:
-    """Where the two predict different classes. Each of several labels is a decision of its own."""
+    """Where the two predict different classes. Each label or pixel is a decision of its own."""
     predictions = (each.prediction for each in (passed, sampled, *sampled.groups))
     ours, theirs, *groups = (getattr(each, "decisions", each).probs for each in predictions)
     rows = np.flatnonzero(ours.argmax(axis=1) != theirs.argmax(axis=1))
@@ -42,20 +40,23 @@ def count_flips(passed: Evaluation, sampled: Evaluation) -> Misses:
     leads = np.array([group[rows, theirs] - group[rows, ours] for group in groups])
     # All examples get the same draws, so one unlucky run flips many together. Hence the high level.
     noise = stdtrit(len(groups) - 1, 0.999) * leads.std(axis=0, ddof=1) / math.sqrt(len(groups))
-    return Misses(len(groups[0]), len(rows), int(np.sum(leads.mean(axis=0) > noise + ROUNDING)))
+    flips = Misses(len(groups[0]), len(rows), int(np.sum(leads.mean(axis=0) > noise + ROUNDING)))
+    return flips.among(len(sampled)) if sampled.prediction.entropy.ndim > 1 else flips
 
 
 def _weigh_targets(passed: RealValues, sampled: RealValues, n: int) -> Evidence:
     """For a regressor: the distance of the means, the epistemic deviation and the width of the intervals."""
-    half_means, half_stds = _halves(sampled)
-    ours, theirs, counts = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var), draw_counts(n)
-    whole, halves = (np.mean(np.abs(passed.mean - mean) / sampled.std, -1) for mean in (sampled.mean, half_means))
+    (half_means, half_stds), by_target, counts = _halves(sampled), sampled._by_target, draw_counts(n)
+    ours, theirs = np.sqrt(passed.epistemic_var), np.sqrt(sampled.epistemic_var)
+    gaps = (np.abs(passed.mean - mean) / sampled.std for mean in (sampled.mean, half_means))
+    whole, halves = (by_target(each).mean(axis=-1) for each in gaps)
     # The mean of m draws is nearly normal, so it is off by √(2/πm) epistemic deviations on average.
-    curve = np.outer(np.sqrt(2 / math.pi / counts), np.mean(theirs / sampled.std, axis=1))
+    curve = np.outer(np.sqrt(2 / math.pi / counts), by_target(theirs / sampled.std).mean(axis=1))
     distances = Distances(whole[None], halves[:, :, None], counts, curve)
 
     # Targets have their own units, and a good one must not hide a bad one: the worst is judged.
-    varies = exceeds_rounding(theirs, np.abs(sampled.mean)).any(axis=0)
+    varies = by_target(exceeds_rounding(theirs, np.abs(sampled.mean))).any(axis=0)
+    ours, theirs, half_stds = map(by_target, (ours, theirs, half_stds))
     with np.errstate(divide="ignore", invalid="ignore"):
         worst = np.where(varies, np.abs(np.log(ours.mean(axis=0) / theirs.mean(axis=0))), -1).argmax()
     information = ours[:, worst], theirs[:, worst], half_stds[..., worst]
@@ -67,17 +68,18 @@ def count_far_intervals(passed: RealValues, sampled: RealValues, n: int) -> Miss
 
     A median hides a tail of such examples. The 50% interval shows a sharp peak, which decides the NLL.
     """
-    rows = slice(None, None, math.ceil(len(passed) / _MOST_INTERVALS))
-    ours, theirs = passed[rows], sampled[rows]
+    ours, theirs = passed._rows(), sampled._rows()
     widths = ([np.ptp(each.interval(level), axis=0) for each in (ours, theirs)] for level in (0.5, 0.95))
     gaps = np.max([_log_gaps(a, b, theirs.mean) for a, b in widths], axis=0) - math.log(FAR)
     # A quantile of heavy tails is several times as noisy as that of a normal.
-    return Misses(len(gaps), *(int(np.sum(gaps > noise, axis=0).max()) for noise in (0, 8 / math.sqrt(n))))
+    counts = (int(np.sum(gaps > noise, axis=0).max()) for noise in (0, 8 / math.sqrt(n)))
+    return Misses(len(gaps), *counts).among(len(sampled))
 
 
 def _interval_factor(passed: RealValues, sampled: RealValues) -> float:
     """How far the 95% intervals' widths differ on the median example, for the worst target."""
-    return float(np.exp(np.median(_log_gaps(passed._some_widths, sampled._some_widths, sampled.mean), axis=0).max()))
+    gaps = _log_gaps(passed._some_widths, sampled._some_widths, sampled._by_target(np.abs(sampled.mean)))
+    return float(np.exp(np.median(gaps, axis=0).max()))
 
 
 def _log_gaps(ours: np.ndarray, theirs: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from pfplab.importers.outputs.noise import ALEATORIC, Formula, choose_noise, wit
 from pfplab.importers.report import NOTHING_RANDOM, finish_import
 from pfplab.importers.tasks import (
     as_logits_of_classes,
+    as_logits_of_pixels,
     check_task,
     likelihood_warnings,
     task_for,
@@ -54,9 +55,9 @@ def from_torch(
     dropout : bool, optional
         True keeps dropout on, as Monte-Carlo dropout: that in training mode, or all if none is. False reads the whole
         module in eval mode. By default, only parts in training mode inside a module in eval mode stay in it.
-    task : {"classes", "binary", "multilabel", "regression"}, optional
+    task : {"classes", "binary", "multilabel", "segmentation", "regression"}, optional
         What the outputs predict. By default, the task of a Laplace fit. Otherwise a final Sigmoid gives labels, and any
-        other vector classes.
+        other vector classes. "segmentation" takes an output of shape (classes, *space), and "regression" any shape.
     noise : float, array_like, or {"std", "var", "log_std", "log_var"}, optional
         For regression. A number is the standard deviation of each target about the model. A word says what the
         module's second result is, or the second half of its outputs: a standard deviation, a variance, or the
@@ -130,14 +131,17 @@ def convert(
 
 def _with_task(traced: "Trace", posterior: Posterior, task: str | None, noise: Any) -> Network:
     """The traced network with its head."""
-    if traced.ends_in_log_softmax and task not in (None, "classes"):
+    has_log_softmax = traced.log_softmax_axis is not None
+    if has_log_softmax and task not in (None, "classes", "segmentation"):
         raise InputError(f"task={task!r} does not fit a module that ends in log_softmax, which gives classes.")
     is_heteroscedastic = task == "regression" and posterior.likelihood == HETEROSCEDASTIC
     if is_heteroscedastic and (noise is None or (isinstance(noise, str) and noise == ALEATORIC)):
         noise = "var"
     noise, on_noise = choose_noise(traced.noise, noise, posterior.noise)
-    if traced.ends_in_log_softmax and sum(length > 1 for length in traced.net.output_shape) == 1:
-        net, on_task = as_logits_of_classes(traced.net), list[str]()
+    if has_log_softmax and task == "segmentation":
+        net, on_task = as_logits_of_pixels(traced.net, traced.log_softmax_axis), list[str]()
+    elif has_log_softmax and sum(length > 1 for length in traced.net.output_shape) == 1:
+        net, on_task = as_logits_of_classes(traced.net), []
     elif task is None and traced.has_normal_likelihood:
         net, on_task = without_prediction(traced.net, "Its likelihood is a Normal, so give task='regression'.")
     else:

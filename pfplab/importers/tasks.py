@@ -9,11 +9,12 @@ from pfplab.checks import as_array, as_choice
 from pfplab.errors import InputError
 from pfplab.importers.libraries.laplace import HETEROSCEDASTIC
 from pfplab.importers.outputs.bounds import are_nonnegative
-from pfplab.importers.outputs.noise import ALEATORIC, MEANINGS, may_hold_noise, with_noise_head
+from pfplab.importers.outputs.noise import ALEATORIC, MEANINGS, keeps_shape, may_hold_noise, with_noise_head
 from pfplab.importers.outputs.probabilities import gives_probabilities, with_sigmoid_last
 from pfplab.layers import (
     AvgPool1d,
     AvgPool2d,
+    Dense,
     Flatten,
     GaussianHead,
     GlobalAvgPool2d,
@@ -22,6 +23,8 @@ from pfplab.layers import (
     MaxPool2d,
     Normalize,
     Reduce,
+    Reshape,
+    SegmentationHead,
     Sigmoid,
     Softmax,
     ValuesHead,
@@ -31,6 +34,8 @@ from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.network import Network
 from pfplab.prediction.head import NO_LOGITS
 from pfplab.prediction.tasks import TASKS
+from pfplab.prediction.tasks.regression import as_noise
+from pfplab.prediction.tasks.segmentation import gives_class_probabilities
 
 #: The words that `noise` takes, where the model computes its own.
 NOISE_MEANINGS = (*MEANINGS, ALEATORIC)
@@ -62,7 +67,7 @@ def check_task(task: Any, noise: Any) -> None:
         raise InputError("noise is that of a regressor's targets. Give task='regression' too, or leave it out.")
     if isinstance(noise, str):
         as_choice(noise, NOISE_MEANINGS, "A noise that is no number")
-    elif (values := as_array(noise, "noise")).ndim > 1 or not (values > 0).all():
+    elif not (as_array(noise, "noise") > 0).all():
         raise InputError("noise must be a positive standard deviation, or one for each target.")
 
 
@@ -80,6 +85,8 @@ def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Networ
         return net, _assumed(net)
     if misfit := TASKS[task].misfit(net.output_shape):
         raise InputError(f"task={task!r} {misfit}")
+    if task == "segmentation":
+        return _for_segmentation(net)
     if not TASKS[task].is_continuous:
         net = net if _ends_in_sigmoid(net) else with_sigmoid_last(net)
         if reason := _why_no_logits(net):
@@ -123,6 +130,42 @@ def as_logits_of_classes(net: Network) -> Network:
     return net.with_layers([*net.layers, Normalize(shift, 1.0)])
 
 
+def as_logits_of_pixels(net: Network, axis: Any) -> Network:
+    """The outputs that a log_softmax over `axis` followed, with an identity that hides a final activation."""
+    shape = net.output_shape
+    if len(shape) < 2 or shape[0] < 2 or axis % (len(shape) + 1) != 1:
+        raise InputError(
+            "task='segmentation' takes a log_softmax over axis 1 of (batch, classes, *space), with two or more "
+            f"classes, but this one is over axis {axis} of an output of shape {shape}."
+        )
+    return net.with_layers([*net.layers, *[Reshape(shape)] * isinstance(net.layers[-1], Softmax), SegmentationHead()])
+
+
+def _for_segmentation(net: Network) -> tuple[Network, list[str]]:
+    if net.head.name == "segmentation":
+        return net, []
+    net = with_sigmoid_last(net)
+    (channels, *space), last = (shape := net.output_shape), net.layers[-1] if net.layers else None
+    if isinstance(last, Dense) or (shape == net.input_shape[1:] and len(shape) > 1):
+        reason = (
+            f"Its output has shape {shape}, whose first axis seems to hold positions and not classes. Let it return "
+            "(batch, classes, *space): use movedim(-1, 1) if the classes come last, or unsqueeze(1) for one logit."
+        )
+    elif gives_class_probabilities(last, shape):
+        reason = ""
+    elif isinstance(last, Softmax):
+        reason = "Its softmax must be over axis 1, the classes, and take two or more of them."
+    elif isinstance(last, Sigmoid):
+        reason = f"It ends in a sigmoid of {channels} channels, but a pixel has one class. Import each mask on its own."
+    else:
+        reason = _why_no_logits(net)
+    if reason:
+        raise InputError(f"task='segmentation' does not fit the model. {reason}")
+    classes = "the logit of class 1 against class 0" if channels == 1 else f"{channels} classes"
+    note = f"The output is read as {classes} for each of {' × '.join(map(str, space))} pixels."
+    return net.with_layers([*net.layers, SegmentationHead()]), [note]
+
+
 def _flattened(net: Network) -> Network:
     return net if len(net.output_shape) == 1 else net.with_layers([*net.layers, Flatten()])
 
@@ -138,20 +181,21 @@ def _is_assumed(net: Network) -> bool:
 
 def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]:
     kind, (_, last) = TASKS[task], before_reshaping(net.layers)
-    is_marked = _flattened(net).head.is_stated and not isinstance(last, Sigmoid)
+    is_marked = (net.head.is_stated or _flattened(net).head.is_stated) and not isinstance(last, Sigmoid)
     has_head = is_marked or isinstance(last, Softmax | GaussianHead)
     if isinstance(noise, str) and not has_head:
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."
         return with_noise_head(net, meaning), [note]
-    net = _flattened(net)
+    net = net if has_head or (kind.is_continuous and keeps_shape(net.output_shape)) else _flattened(net)
+    net = _flattened(net) if net.head.name is None and has_head else net
     if isinstance(net.head, kind) and noise is None:
         return net, []
     if isinstance(last, GaussianHead) and task == "regression":
         if last.log_var is None and isinstance(noise, str) and noise == ALEATORIC:
             return net, []
         if last.log_var is not None and not isinstance(noise, str):
-            head = dataclasses.replace(last, log_var=2 * np.log(as_array(noise, "noise").astype(float) / last.std))
+            head = dataclasses.replace(last, log_var=2 * np.log(_for_each_entry(noise, net) / last.std))
             return net.map_layers(lambda _, old: head if old is last else old), []
     if has_head or (isinstance(last, Sigmoid) and not kind.is_continuous):
         given, ending = f"task={task!r}" if noise is None else "noise", type(last).__name__
@@ -166,7 +210,7 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
 
 def _constant_noise_head(net: Network, noise: Any) -> tuple[Layer, list[str]]:
     if noise is not None:
-        return GaussianHead(2 * np.log(as_array(noise, "noise").astype(float))), []
+        return GaussianHead(2 * np.log(_for_each_entry(noise, net))), []
     if may_hold_noise(net):
         raise InputError(
             "The second half of its outputs cannot be negative, so it may be the noise of the first. If it is, give "
@@ -176,6 +220,14 @@ def _constant_noise_head(net: Network, noise: Any) -> tuple[Layer, list[str]]:
         "No noise is known, so intervals hold the model's uncertainty alone. "
         "noise= gives the standard deviation of the targets about the model."
     ]
+
+
+def _for_each_entry(noise: Any, net: Network) -> np.ndarray:
+    """A constant `noise` as `GaussianHead` takes it: one number, or one for each entry of the output."""
+    values = as_array(noise, "noise").astype(float)
+    if values.size == 1 and values.ndim < 2:
+        return values
+    return np.broadcast_to(as_noise(values, net.output_shape), net.output_shape).ravel()
 
 
 def _assumed(net: Network) -> list[str]:

@@ -24,7 +24,7 @@ from pfplab.layers.containers.product import MatMul, Product
 from pfplab.layers.conv_transpose import ConvTranspose1d, ConvTranspose2d
 from pfplab.layers.dropout import Dropout, Dropout1d, Dropout2d
 from pfplab.layers.embedding import Embedding
-from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, ValuesHead
+from pfplab.layers.head import BernoulliHead, GaussianHead, HeteroscedasticHead, SegmentationHead, ValuesHead
 from pfplab.layers.linear import Conv1d, Conv2d, Dense
 from pfplab.layers.norms.batch_norm import BatchNorm
 from pfplab.layers.norms.fixed import Normalize, Scale
@@ -89,6 +89,7 @@ __all__ = [
     "Reshape",
     "Residual",
     "Scale",
+    "SegmentationHead",
     "SiLU",
     "Sigmoid",
     "Sign",

@@ -1,5 +1,6 @@
 """Last layers that give a network its task."""
 
+import math
 from typing import Any, ClassVar
 
 from pfplab.backend import Backend, Moments, Tensor
@@ -20,12 +21,13 @@ class GaussianHead(Layer):
 
     The output is ``mean + std·f``, in the targets' units and without the noise. As a network's last
     layer, its results remember the noise, and `pfplab.predict` gives a `RegressionPrediction`.
+    The input may be an image or a sequence. Then k counts all entries of the output, in row-major order.
 
     Parameters
     ----------
     log_var : float or array_like of shape (k,), optional
         Constant noise: s, the logarithm of the standardised noise VARIANCE, which training fits. The
-        input is then f. Without it the head is aleatoric: its input holds k values of f, then k of s.
+        input is then f. Without it the head is aleatoric: the first half of its channels is f, and the second s.
     mean, std : float or array_like of shape (k,)
         The statistics with which the targets were standardised.
     """
@@ -50,15 +52,15 @@ class GaussianHead(Layer):
             raise InputError(f"GaussianHead's std must be positive, but holds {self.std.min():g}.")
 
     def output_shape(self, shape: Shape) -> Shape:
-        if len(shape) != 1:
-            raise InputError("it takes a vector")
+        if not shape:
+            raise InputError("it takes examples with at least one axis")
         if self.log_var is None and shape[0] % 2:
             raise InputError("without log_var it takes a mean and a log variance for each target")
-        targets = shape[0] // 2 if self.log_var is None else shape[0]
+        result = (shape[0] // 2, *shape[1:]) if self.log_var is None else shape
         for values in (self.mean, self.std, *self.parameters().values()):
-            if values.shape not in ((), (1,), (targets,)):
+            if values.shape not in ((), (1,), (targets := math.prod(result),)):
                 raise InputError(f"it has values for {values.shape[0]} targets, but the input gives {targets}")
-        return (targets,)
+        return result
 
     @property
     def lacks_noise(self) -> bool:
@@ -67,22 +69,31 @@ class GaussianHead(Layer):
 
     def split(self, ops: Backend, x: Moments) -> tuple[Moments, Moments]:
         """The moments of f and of s, standardised and of shape (batch, k), from those of the input."""
+        x = Moments(_flat(ops, x.mean), None if x.var is None else _flat(ops, x.var))
         if self.log_var is not None:
-            return Moments(x.mean, x.var), Moments(0 * x.mean + ops.read(self.log_var).mean)
+            return x, Moments(0 * x.mean + ops.read(self.log_var).mean)
         k = x.mean.shape[1] // 2
         f, s = (Moments(x.mean[:, at], None if x.var is None else x.var[:, at]) for at in (slice(k), slice(k, 2 * k)))
         return f, s
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
-        f = x[:, : x.shape[1] // 2] if self.log_var is None else x
-        return f * ops.align(ops.constant(self.std), f) + ops.align(ops.constant(self.mean), f)
+        return self._in_units(ops, x, self.std, self.mean)
 
     def moments(self, ops: Backend, x: Moments) -> Moments:
-        mean, var = self.forward(ops, x.mean), self.split(ops, x)[0].var
-        return Moments(mean, None if var is None else var * ops.align(ops.constant(self.std * self.std), var))
+        var = None if x.var is None else self._in_units(ops, x.var, self.std * self.std)
+        return Moments(self.forward(ops, x.mean), var)
 
     def structure(self, shape: Shape) -> Structure:
-        return LinearMap(lambda ops, x: self.split(ops, Moments(x))[0].mean * ops.constant(self.std))
+        return LinearMap(lambda ops, x: self._in_units(ops, x, self.std))
+
+    def _in_units(self, ops: Backend, x: Tensor, factor: Any, offset: Any = None) -> Tensor:
+        """The entries of `x` that belong to f, times a `factor` and plus any `offset` for each."""
+        f = x[:, : x.shape[1] // 2] if self.log_var is None else x
+
+        def for_each_entry(values: Any) -> Tensor:
+            return ops.align(ops.constant(values.reshape(f.shape[1:]) if values.size > 1 else values), f)
+
+        return f * for_each_entry(factor) if offset is None else f * for_each_entry(factor) + for_each_entry(offset)
 
 
 class HeteroscedasticHead(GaussianHead):
@@ -110,10 +121,10 @@ class HeteroscedasticHead(GaussianHead):
         self._set(link=as_link(self.link))
 
     def output_shape(self, shape: Shape) -> Shape:
-        targets = super().output_shape(shape)
-        if any(c.shape not in ((), (1,), targets) for _, *constants in self.link for c in constants):
-            raise InputError(f"each constant of its link must be one number, or one for each of {targets[0]} targets")
-        return targets
+        targets = math.prod(result := super().output_shape(shape))
+        if any(c.shape not in ((), (1,), (targets,)) for _, *constants in self.link for c in constants):
+            raise InputError(f"each constant of its link must be one number, or one for each of {targets} targets")
+        return result
 
 
 class BernoulliHead(Identity):
@@ -128,6 +139,19 @@ class BernoulliHead(Identity):
         return shape
 
 
+class SegmentationHead(Identity):
+    """Makes the channels of each pixel the logits of its classes, and leaves them as they are.
+
+    As a network's last layer it makes the task "segmentation". It takes shape (classes, *space), where one channel
+    is the logit of class 1 against class 0. It may follow a `Softmax` over the channels, or a `Sigmoid` of one.
+    """
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) < 2:
+            raise InputError("it takes shape (classes, *space), such as (classes, height, width)")
+        return shape
+
+
 class ValuesHead(Reshaping):
     """Says that the outputs are no logits, and leaves them as they are. The network has moments, but no prediction.
 
@@ -136,3 +160,7 @@ class ValuesHead(Reshaping):
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape
+
+
+def _flat(ops: Backend, x: Tensor) -> Tensor:
+    return x if len(x.shape) == 2 else ops.reshape(x, (x.shape[0], math.prod(x.shape[1:])))

@@ -1,6 +1,7 @@
 """Scores of class probabilities and of regressors. Wherever `probs` is asked for, a `Prediction` serves too.
 
-So does a `LabelPrediction`, each of whose labels then counts as an example of two classes.
+So does a `LabelPrediction`, each of whose labels then counts as an example of two classes, and a
+`SegmentationPrediction`, each of whose pixels counts as one.
 """
 
 from pfplab.metrics.classes import (
@@ -13,6 +14,7 @@ from pfplab.metrics.classes import (
     brier,
     ece,
     fpr_at_95,
+    mean_iou,
     nll,
     reliability,
     risk_coverage,
@@ -35,6 +37,7 @@ __all__ = [
     "ece",
     "fpr_at_95",
     "interval_calibration",
+    "mean_iou",
     "nll",
     "reliability",
     "risk_coverage",

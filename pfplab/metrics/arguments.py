@@ -1,5 +1,6 @@
 """What scores and plots take. They know a prediction by its methods, so that they need not import its class."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,14 @@ def predicts_targets(prediction: Any) -> bool:
 
 
 def as_targets(y: Any, shape: tuple[int, ...], names: Names | None) -> np.ndarray:
-    """`y` with the `shape` (batch, targets), and its columns in the order of `names`. One target needs no axis."""
+    """`y` with the `shape` of a batch, and its columns in the order of `names`.
+
+    Axes of length 1 may be left out, and an image or a sequence may be flattened.
+    """
     y = as_array(targets_by_name(y, names), "The array of targets").astype(np.float64)
-    y = y.reshape(-1, 1) if y.ndim < 2 and shape[1] == 1 else y
+    y = y.reshape(-1, 1) if y.ndim < 2 and shape[1:] == (1,) else y
+    if y.shape in ((shape[0], math.prod(shape[1:])), (shape[0], *(length for length in shape[1:] if length > 1))):
+        return y.reshape(shape)
     if y.shape != shape:
         raise InputError(f"The targets must have shape {shape}, a row for each example, but have shape {y.shape}.")
     return y

@@ -9,6 +9,8 @@ from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_prediction, predicts_targets
 from pfplab.names import class_numbers
 
+#: The label of a pixel that no score and no loss counts, as in PyTorch.
+IGNORED = -100
 # Admits probabilities that were rounded or kept in half precision, but not logits.
 _SUM_TOLERANCE = 1e-2
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24}
@@ -42,6 +44,19 @@ def accuracy(probs: Any, y: Any) -> float:
     probs, y = _decisions(probs, y)
     probs = _as_probs(probs)
     return float(np.mean(probs.argmax(axis=1) == as_labels(y, *probs.shape)))
+
+
+def mean_iou(probs: Any, y: Any) -> float:
+    """The intersection over union of each class's predicted and true pixels, averaged over the classes.
+
+    The pixels of all examples are pooled. A class that is neither predicted nor in `y` is left out.
+    """
+    probs, y = _decisions(probs, y)
+    probs = _as_probs(probs)
+    predicted, y = probs.argmax(axis=1), as_labels(y, *probs.shape)
+    both, *each = (np.bincount(labels, minlength=probs.shape[1]) for labels in (y[predicted == y], predicted, y))
+    union = sum(each) - both
+    return float(np.mean(both[union > 0] / union[union > 0]))
 
 
 def nll(probs: Any, y: Any) -> float:
@@ -100,7 +115,8 @@ def risk_coverage(probs: Any, y: Any, uncertainty: Any = None) -> RiskCoverage:
     Among tied examples, the risk is the mean over all their orders.
     """
     if hasattr(probs, "decisions") and np.ndim(uncertainty) > 1:
-        uncertainty = np.ravel(uncertainty)
+        uncertainty, labelled = np.ravel(uncertainty), probs._decision_labels(y) != IGNORED
+        uncertainty = uncertainty[labelled] if len(uncertainty) == len(labelled) else uncertainty
     probs, y = _decisions(probs, y)
     probs = _as_probs(probs)
     wrong = probs.argmax(axis=1) != as_labels(y, *probs.shape)
@@ -169,7 +185,10 @@ def as_labels(y: Any, examples: int, classes: int, remedy: str = "") -> np.ndarr
 def _decisions(probs: Any, y: Any) -> tuple[Any, Any]:
     """`probs`, and `y` as class numbers. A prediction with several decisions for each example has a row for each."""
     if hasattr(probs, "decisions"):
-        return probs.decisions, probs._decision_labels(y)
+        labelled = (y := probs._decision_labels(y)) != IGNORED
+        if y.size and not labelled.any():
+            raise InputError("Every pixel has the label to ignore, so there is nothing to score.")
+        return (probs.decisions, y) if labelled.all() else (probs.decisions[labelled], y[labelled])
     return probs, class_numbers(y, getattr(probs, "class_names", None))
 
 

@@ -23,7 +23,7 @@ class IntervalCalibration(NamedTuple):
 def rmse(prediction: Any, y: Any) -> float:
     """The root mean squared error of the prediction, in the targets' units: each target's, then their mean."""
     errors = as_prediction(prediction).mean - prediction._targets(y)
-    return float(np.sqrt(np.mean(errors**2, axis=0)).mean())
+    return float(np.sqrt(prediction._by_target(errors**2).mean(axis=0)).mean())
 
 
 def crps(prediction: Any, y: Any) -> float:

@@ -69,7 +69,7 @@ class Network:
 
     @property
     def head(self) -> Head:
-        """The task. Its ``name`` is "classes", "binary", "multilabel", "regression" or None, by the last layer."""
+        """The task. Its ``name`` is one that `from_torch` takes as ``task``, or None. The last layer decides."""
         head, names = head_for(self.layers, self.shapes), self.target_names or self.class_names
         return dataclasses.replace(head, names=names) if names else head
 

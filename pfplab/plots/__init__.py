@@ -4,6 +4,7 @@ from pfplab.plots.agreement import information
 from pfplab.plots.calibration import bin_counts, probabilities, reliability
 from pfplab.plots.detection import risk_coverage, roc
 from pfplab.plots.distributions import logits, uncertainty
+from pfplab.plots.pixels import maps
 from pfplab.plots.regression import fit, interval_calibration
 from pfplab.plots.rules import error_map, rule_histogram
 from pfplab.plots.theme import color, figure, style
@@ -18,6 +19,7 @@ __all__ = [
     "information",
     "interval_calibration",
     "logits",
+    "maps",
     "probabilities",
     "reliability",
     "risk_coverage",

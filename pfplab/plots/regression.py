@@ -45,7 +45,9 @@ def fit(
     method : str
         Sets the colour.
     """
-    size, targets = as_prediction(prediction).mean.shape
+    if as_prediction(prediction).mean.ndim > 2:
+        raise InputError("plots.fit draws a vector of targets. For images or sequences, use plots.maps.")
+    size, targets = prediction.mean.shape
     names = prediction.target_names
     target = as_target(target, targets, names)
     mean = prediction.mean[:, target]

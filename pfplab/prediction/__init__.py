@@ -5,5 +5,6 @@ from pfplab.prediction.dispatch import predict
 from pfplab.prediction.normal_mixture import RegressionPrediction
 from pfplab.prediction.probabilities import Prediction
 from pfplab.prediction.tasks.labels import LabelPrediction
+from pfplab.prediction.tasks.segmentation import SegmentationPrediction
 
-__all__ = ["LabelPrediction", "Prediction", "RegressionPrediction", "predict", "sobol_points"]
+__all__ = ["LabelPrediction", "Prediction", "RegressionPrediction", "SegmentationPrediction", "predict", "sobol_points"]

@@ -12,6 +12,7 @@ from pfplab.backend.points import permuted_offsets, sobol_points
 from pfplab.checks import Shape, as_array
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
+from pfplab.metrics.classes import IGNORED
 from pfplab.names import class_numbers, column_names, targets_by_name
 from pfplab.prediction.averaging import average_logits
 from pfplab.prediction.expected_softmax import average_gaussian, average_points
@@ -59,7 +60,7 @@ class DecisionHead(TaskHead):
             return ""
         return (
             f"does not fit an output of shape {shape}. That would be one softmax over all positions. "
-            'A class for each position, task="segmentation", is not supported. '
+            'For a class at each position, give task="segmentation". '
             "For one class for each example, end the model in pooling or a dense layer."
         )
 
@@ -98,7 +99,8 @@ class DecisionHead(TaskHead):
             if isinstance(outputs, Gaussian) and getattr(outputs, "_logits", None) is None:
                 raise InputError("These probabilities have lost their logits. Predict from the result as it is.")
             outputs = self._before_activation(outputs)
-        return result._points(_checked(outputs)) if is_mixture else _checked(outputs)
+        outputs = _checked(outputs, self.shape if self.has_pixels else ())
+        return result._points(outputs) if is_mixture else outputs
 
     def kernel_outputs(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
         """The arrays of a `SoftmaxAverage` for compiled code, with the axes of the decisions after the batch."""
@@ -141,6 +143,11 @@ class DecisionHead(TaskHead):
         import torch  # only training needs it
 
         logits, decisions, y = _as_rows(ops, self.decisions(ops, outputs)), math.prod(y.shape[1:]), y.reshape(-1)
+        if self.has_pixels and not (labelled := y != IGNORED).all():
+            if not labelled.any():
+                return 0 * logits.mean.sum(), logits.mean.new_zeros(())
+            logits = Moments(*(None if each is None else each[labelled] for each in vars(logits).values()))
+            decisions, y = decisions * labelled.double().mean().item(), y[labelled]
         mean, var, cov = logits.mean, logits.var, logits.cov
         accuracy = (mean.argmax(1) == y).double().mean()
         if var is None:
@@ -182,22 +189,28 @@ def _as_rows(ops: Backend, logits: Moments | Gaussian) -> Moments:
     return Moments(*(None if x is None else ops.reshape(x, (math.prod(leading), *[classes] * n)) for x, n in parts))
 
 
-def _checked(logits: Any) -> Gaussian | np.ndarray:
-    """A Gaussian or draws with a batch axis."""
+def _checked(logits: Any, image: Shape) -> Gaussian | np.ndarray:
+    """A Gaussian or draws with a batch axis, of vectors or of any pixels from an `image` of logits."""
+    rank, axes = len(image) or 1, ", ".join(map(str, ["batch", *(image or ["classes"])]))
+
+    def fits(shape: Shape) -> bool:
+        return len(shape) == 1 + rank and (not image or shape[1] == image[0])
+
+    for_pixels = "" if image else " For a class at each pixel, give task='segmentation'."
     if isinstance(logits, Gaussian):
-        logits = logits[None] if len(logits.shape) == 1 else logits
+        logits = logits[None] if len(logits.shape) == rank else logits
         as_array(logits.mean, "The mean")  # the arrays may have been edited since the Gaussian was made
         as_array(logits.var, "The variance")
-        if len(logits.shape) != 2:
-            raise InputError(
-                f"The logits must have shape (batch, classes), but have shape {logits.shape}. "
-                "End the network with Dense or Flatten."
-            )
+        if not fits(logits.shape):
+            remedy = "" if image else f" End the network with Dense or Flatten.{for_pixels}"
+            raise InputError(f"The logits must have shape ({axes}), but have shape {logits.shape}.{remedy}")
         return logits
     logits = as_array(logits, "The array of draws")
-    if logits.ndim != 3 or not len(logits):
+    if not (fits(logits.shape[1:]) and len(logits)):
         raise InputError(
-            f"Draws must have shape (n, batch, classes) with n at least 1, but have shape {logits.shape}. "
+            f"Draws must have shape (n, {axes}) with n at least 1, but have shape {logits.shape}. "
             "Write logits[None] for one draw of a batch, or draws[:, None] for draws of one example."
+            + for_pixels
+            * (logits.ndim > 3)
         )
     return logits

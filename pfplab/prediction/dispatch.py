@@ -28,6 +28,7 @@ def predict(
         compiled model keeps its draws or its random scale, and those are used.
         If the network ends in `Softmax`, its results remember their logits, and those are used. Draws
         that have forgotten them, but are not negative and sum to one, count as probabilities with a warning.
+        For segmentation, and for regression of images or sequences, k stands for all axes of an example.
         A plain array or `Gaussian` counts as logits of classes unless `noise` or `task` is given.
     points : int
         How many Sobol points a Gaussian gets: a power of two from 256. A warning says when that is too few.
@@ -37,18 +38,19 @@ def predict(
     noise : float or array_like of shape (k,), optional
         Reads the outputs of a network without `GaussianHead` as targets, with this standard deviation of their noise.
         After a final `Sigmoid`, those are the values between 0 and 1.
-    task : {"classes", "binary", "multilabel", "regression"}, optional
+    task : {"classes", "binary", "multilabel", "segmentation", "regression"}, optional
         What plain values are. A network's result knows its own task.
 
     Returns
     -------
-    Prediction, LabelPrediction or RegressionPrediction
+    Prediction, LabelPrediction, SegmentationPrediction or RegressionPrediction
         The first for classes, and with two of them for a binary task. The second for several labels.
         An example's row does not depend on the rest of the batch.
     """
     head = head_to_predict(logits, task, noise)
     if isinstance(logits, DrawnGaussian):
-        logits = logits.unedited_draws()[:, None] if len(logits.shape) == 1 else logits.unedited_draws()
+        is_one_example = len(logits.shape) == (len(head.shape) or 1)
+        logits = logits.unedited_draws()[:, None] if is_one_example else logits.unedited_draws()
         if link != "sobol" and isinstance(head, DecisionHead):  # a closed form takes the moments of the logits
             moments, plain = DrawnGaussian(np.asarray(head.logits(logits))), Head(names=getattr(logits, "_names", None))
             head, logits = replace(head, activation=None), plain.gaussian(moments.mean, moments.var, moments.cov)

@@ -51,8 +51,8 @@ class DrawnGaussian(Gaussian):
         return getattr(self.draws, "_head", None)
 
     def __getitem__(self, index: Any) -> Gaussian:
-        """Parts of a batch of vectors keep their draws, and so their task."""
-        if len(self.shape) != 2 and isinstance(index, tuple):
+        """Parts keep their draws, and so their task, unless NumPy would move the draws' axis."""
+        if len(self.shape) != 2 and isinstance(index, tuple) and not all(isinstance(at, slice) for at in index[1:]):
             return super().__getitem__(index)
         return DrawnGaussian(self.unedited_draws()[:, *(index if isinstance(index, tuple) else (index,))])
 

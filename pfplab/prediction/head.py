@@ -77,9 +77,19 @@ class Head:
         return self.name is not None
 
     @property
+    def has_pixels(self) -> bool:
+        """Whether the task predicts at each position of an image, a sequence or a volume. All count as pixels."""
+        return self.name is not None and len(self.shape) > 1
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of `shape` that holds the classes, labels or targets. Any others hold the pixels."""
+        return 0
+
+    @property
     def name_count(self) -> int:
         """How many classes, labels or targets there are."""
-        return self.shape[0] if self.name else 0
+        return self.shape[self.channel_axis] if self.name else 0
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
         """The moments of the network's result on any backend, from those of its body."""
@@ -113,6 +123,10 @@ class Head:
     def _for_result(self, shape: Shape) -> "Head":
         """The head of a result that indexing or joining has given this `shape`."""
         return self
+
+    def _for_entries(self, entries: np.ndarray) -> "Head":
+        """The head for some pixels of each example, whose flat indices are `entries`: (batch, channels, pixels)."""
+        return replace(self, shape=entries.shape[1:])
 
     @cached_property
     def _carried(self) -> Any:
@@ -162,6 +176,11 @@ class TaskHead(Head, ABC):
     @abstractmethod
     def export_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
         """The prediction as the `fields` of an export, on any backend."""
+
+    @property
+    def compiles_from_pass(self) -> bool:
+        """Whether the outputs are at most `most_compiled`."""
+        return math.prod(self.shape) <= self.most_compiled
 
     @property
     def caveats(self) -> list[str]:

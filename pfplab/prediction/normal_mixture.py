@@ -71,6 +71,7 @@ class RegressionPrediction(RealValues):
     """The distribution of a regressor's targets, in their units. `pfplab.predict` makes one.
 
     Intervals and scores use the whole distribution of each target, which need not be normal. Indexing selects examples.
+    If the network's output is an image or a sequence, all arrays have its shape after the batch.
 
     Attributes
     ----------
@@ -117,18 +118,18 @@ class RegressionPrediction(RealValues):
         return f_mean, f_var, noise
 
     def _apply(self, function: Callable[..., np.ndarray], argument: np.ndarray, noise: bool = True) -> np.ndarray:
-        """A method of `Normals` for every example and target. `argument` and the result are (batch, targets)."""
+        """A method of `Normals` for every example and target. `argument` and the result have the shape of `mean`."""
         s_var, out = self._predictive[3], np.empty(argument.shape)
         grid = GRID if noise and s_var.any() else np.zeros(1)
-        for target in range(argument.shape[1]):
-            for rows in chunks_within(len(out), len(s_var) * len(grid), 2 * FITS_CACHE):
-                with np.errstate(over="ignore", under="ignore", divide="ignore"):
-                    out[rows, target] = function(self._normals(rows, target, grid, noise), argument[rows, target])
+        for some in chunks_within(out.size, len(s_var) * len(grid), 2 * FITS_CACHE):
+            at = np.unravel_index(np.arange(some.start, some.stop), out.shape)
+            with np.errstate(over="ignore", under="ignore", divide="ignore"):
+                out[at] = function(self._normals(at, grid, noise), argument[at])
         return out
 
-    def _normals(self, rows: slice, target: int, grid: np.ndarray, noise: bool) -> Normals:
-        """Given s, the target is normal."""
-        f_mean, f_var, s_mean, s_var, cov, which = (array[:, rows, target].T[:, :, None] for array in self._predictive)
+    def _normals(self, at: Any, grid: np.ndarray, noise: bool) -> Normals:
+        """The mixtures of the entries `at`. Given s, the target is normal."""
+        f_mean, f_var, s_mean, s_var, cov, which = (array[:, *at].T[:, :, None] for array in self._predictive)
         s_std = np.sqrt(s_var)
         slope = np.divide(cov, s_std, out=np.zeros(cov.shape), where=noise and s_std > 0)
         log_var = apply_link(NumpyBackend(), self._link, s_mean + s_std * grid, which) if noise else -np.inf

@@ -96,7 +96,7 @@ class HeadDraws(np.ndarray):
         return self._derived(super().__array_function__(func, types, args, kwargs))
 
     def _derived(self, value: Any) -> Any:
-        are_draws = type(value) is np.ndarray and value.ndim == 3 and value.dtype.kind == "f"
+        are_draws = type(value) is np.ndarray and value.ndim == 2 + len(self._head.shape) and value.dtype.kind == "f"
         if not (are_draws and self._head.is_stated):
             return value
         draws = self.of(value, self._head)
@@ -139,7 +139,11 @@ def in_float64(x: Gaussian | Moments) -> Moments:
 
 
 def _selected_names(result: HeadGaussian | HeadDraws, index: Any) -> Names | None:
-    """The names of the columns that `index` leaves."""
+    """The names of the columns that `index` leaves. Those of channels stay only with whole examples."""
+    if result._names and result._head.has_pixels:
+        leading = len(result.shape) - len(result._head.shape)
+        parts = index if isinstance(index, tuple) else (index,)
+        return result._names if len(parts) <= leading and not any(part is ... for part in parts) else None
     if not (names := result._names) or result.shape[-1:] != (len(names),):  # such as the two classes of one logit
         return names
     columns = np.broadcast_to(np.arange(len(names), dtype=np.min_scalar_type(len(names))), result.shape)[index]

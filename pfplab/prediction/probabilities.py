@@ -14,7 +14,7 @@ from pfplab import metrics
 from pfplab.checks import as_int
 from pfplab.errors import InputError
 from pfplab.names import Names, as_positions
-from pfplab.prediction.rows import Metric, Rows
+from pfplab.prediction.rows import Metric, Rows, per_example
 from pfplab.results.lazy import Axes, pd
 
 UNCERTAINTIES = ("entropy", "aleatoric", "mutual_information")
@@ -49,7 +49,7 @@ class Probabilities(Rows):
     @property
     def table(self) -> "pd.DataFrame":
         """One row for each example. Its class or its labels are given by name, where those are known."""
-        return pd.DataFrame(self._answers() | {name: getattr(self, name) for name in UNCERTAINTIES})
+        return pd.DataFrame(self._answers() | {name: per_example(getattr(self, name)) for name in UNCERTAINTIES})
 
     def plot(self, index: int = 0, *, ax: "Axes | None" = None) -> Any:
         """Draw one example's probabilities. Returns `ax`, or without one a new figure."""

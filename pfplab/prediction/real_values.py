@@ -1,5 +1,6 @@
 """What the tasks that predict real values share: a distribution for each example and target."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -9,25 +10,26 @@ import numpy as np
 
 from pfplab import metrics
 from pfplab.backend.points import POINTS
-from pfplab.checks import as_array
+from pfplab.checks import Shape, as_array
 from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
-from pfplab.metrics.arguments import as_targets
+from pfplab.metrics.arguments import as_target, as_targets
 from pfplab.names import Names
 from pfplab.prediction.head import TaskHead
 from pfplab.prediction.outputs import names_of
 from pfplab.prediction.rows import Metric, Rows
-from pfplab.prediction.view import RegressionView
+from pfplab.prediction.view import PixelRegressionView, RegressionView
 from pfplab.results.lazy import Axes, pd
 
-_MOST_WIDTHS = 100
+# Each interval takes a search, so a comparison examines only so many rows.
+_MOST_INTERVALS = 100
 
 
 class RealValues(Rows):
     """A mixture of n equally likely components. Scores, plots and the verdict need only its abstract methods.
 
     `predictive` holds arrays of shape (n, batch, targets), first the mean and the variance of the network's result.
-    A pass has n = 1, and draws have no variance.
+    A pass has n = 1, and draws have no variance. For images or sequences, "targets" stands for all axes of an example.
     """
 
     _axis = 1
@@ -48,7 +50,7 @@ class RealValues(Rows):
             self._means, variances, self.aleatoric_var = self._moments()
             self.mean, self._own_var = self._means.mean(axis=0), variances.mean(axis=0)
             self.epistemic_var = self._own_var + self._means.var(axis=0)
-            wrong = ~np.isfinite(self.mean + self.var).all(axis=1)
+            wrong = ~np.isfinite(self.mean + self.var).all(axis=tuple(range(1, self.mean.ndim)))
         if wrong.any():
             raise InputError(
                 f"The variance of example {wrong.argmax()} overflowed float64. "
@@ -89,37 +91,74 @@ class RealValues(Rows):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """One row for each example. With several targets, each column's name ends in the target's name or number."""
+        """One row for each example. With several targets, each column's name ends in the target's name or number.
+
+        For images or sequences it holds means over the pixels, and no intervals.
+        """
         columns = {"mean": self.mean, "std": self.std}
         columns |= {"epistemic_std": np.sqrt(self.epistemic_var), "aleatoric_std": np.sqrt(self.aleatoric_var)}
-        columns |= dict(zip(("low_95", "high_95"), self.interval(0.95), strict=True))
-        targets = self.mean.shape[1]
+        if self.mean.ndim == 2:
+            columns |= dict(zip(("low_95", "high_95"), self.interval(0.95), strict=True))
+        columns, targets = {name: self._by_target(values) for name, values in columns.items()}, self._target_count
         suffixes = [f"_{k}" if targets > 1 else "" for k in self.target_names or range(targets)]
         return pd.DataFrame({n + end: v[:, k] for k, end in enumerate(suffixes) for n, v in columns.items()})
 
     def plot(
         self, x: Any = None, y: Any = None, *, level: float = 0.95, target: int | str = 0, ax: "Axes | None" = None
     ) -> Any:
-        """Draw the mean with both intervals, as `plots.fit` does. Returns `ax`, or without one a new figure."""
+        """Draw the mean with both intervals, as `plots.fit` does. Returns `ax`, or without one a new figure.
+
+        For images or sequences it draws the first example's mean and both deviations as maps. Select another first.
+        """
         from pfplab import plots
         from pfplab.plots.panels import axes_for
+        from pfplab.plots.pixels import prediction_maps
 
+        if self.mean.ndim > 2:
+            target = as_target(target, self._target_count, self.target_names)
+            return prediction_maps(self, PixelRegressionView.map_titles, 0, target, ax)
         axes, drawn = axes_for(ax)
         plots.fit(self, x, y, level=level, target=target, ax=axes[0])
         return drawn
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(examples={len(self)}, targets={self.mean.shape[1]})"
+        return f"{type(self).__name__}(examples={len(self)}, targets={' × '.join(map(str, self.mean.shape[1:]))})"
 
     def _formatted(self) -> "pd.DataFrame":
         """The first rows only, since each interval takes a search."""
         return self._take(slice(10)).table
 
+    @property
+    def _target_count(self) -> int:
+        return min(self.mean.shape[1:])
+
+    def _by_target(self, values: np.ndarray) -> np.ndarray:
+        """`values` that end in the axes of `mean`, as (..., batch, targets): averaged over any pixels."""
+        shape = self.mean.shape[1:]
+        pixel_axes = tuple(axis - len(shape) for axis in range(len(shape)) if axis != target_axis(shape))
+        return values.mean(axis=pixel_axes) if pixel_axes else values
+
+    def _rows(self, most: int = _MOST_INTERVALS) -> Self:
+        """A prediction of vectors from at most so many evenly spaced examples, or random pixels of them."""
+        if self.mean.ndim == 2:
+            return self._take(slice(None, None, -(-len(self) // most)))
+        axis = 1 + target_axis(self.mean.shape[1:])
+        shape = np.moveaxis(self.mean, axis, -1).shape[:-1]
+        rows = np.random.default_rng(0).choice(math.prod(shape), min(most, math.prod(shape)), replace=False)
+        at: Any = np.unravel_index(rows, shape)
+        return self._like(np.moveaxis(array, 1 + axis, -1)[:, *at] for array in self._predictive)
+
     @cached_property
     def _some_widths(self) -> np.ndarray:
-        """The widths of the 95% intervals of evenly spaced examples: enough for a median, as each takes a search."""
-        low, high = self._take(slice(None, None, -(-len(self) // _MOST_WIDTHS))).interval(0.95)
+        """The widths of the 95% intervals of some `_rows`: enough for a median."""
+        low, high = self._rows().interval(0.95)
         return high - low
+
+    def _maps(self, index: int, target: int = 0) -> tuple[np.ndarray, ...]:
+        """One example's answer, and its aleatoric and epistemic uncertainty."""
+        axis = target_axis(self.mean.shape[1:])
+        mean, noise, doubt = (x[index].take(target, axis) for x in (self.mean, self.aleatoric_var, self.epistemic_var))
+        return mean, np.sqrt(noise), np.sqrt(doubt)
 
     def _arrays(self) -> Iterable[np.ndarray]:
         return self._predictive
@@ -143,7 +182,15 @@ class RealValues(Rows):
 class RealHead(TaskHead):
     """A task that predicts `RealValues`."""
 
-    is_continuous, has_columns, view = True, True, RegressionView
+    is_continuous, has_columns = True, True
+
+    @property
+    def view(self) -> type[RegressionView]:  # type: ignore[override]
+        return PixelRegressionView if self.has_pixels else RegressionView
+
+    @property
+    def channel_axis(self) -> int:
+        return target_axis(self.shape)
 
     @property
     @abstractmethod
@@ -154,25 +201,33 @@ class RealHead(TaskHead):
         if (points, link) != (POINTS, "sobol"):
             raise InputError("points and link are for classifiers. Leave them out for a regressor.")
         source = getattr(result, "_stacked", result)  # the components of a Mixture
+        rank = len(self.shape) or 1
         if isinstance(source, Gaussian):
             mean, var = as_array(source.mean, "The mean"), as_array(source.var, "The variance")
-            shape = (1, *np.atleast_2d(mean).shape) if source is result else (result._n, *result.shape)
+            batch = mean.shape if mean.ndim > rank else (1, *mean.shape)
+            shape = (1, *batch) if source is result else (result._n, *result.shape)
         else:
             mean, var = as_array(source, "The array of draws"), np.zeros(())
             shape = mean.shape
-        if len(shape) != 3 or not shape[0] or not mean.ndim:
+        if len(shape) < 3 or (self.shape and len(shape) != 2 + rank) or not shape[0]:
+            axes = ", ".join(map(str, self.shape)) if rank > 1 else "targets"
             raise InputError(
-                "A regressor's Gaussian has shape (batch, targets) and its draws (n, batch, targets), "
+                f"A regressor's Gaussian has shape (batch, {axes}) and its draws (n, batch, {axes}), "
                 f"but this has shape {mean.shape}. Select with slices, which keep their axis."
             )
-        arrays, options = self._noise_of(source, noise, shape[2])
+        arrays, options = self._noise_of(source, noise, shape[2:])
         arrays = np.array(mean, np.float64), np.array(var, np.float64), *arrays
         predictive = (np.broadcast_to(each, mean.shape).reshape(shape) for each in arrays)
-        return self.prediction(predictive, names_of(source, shape[2]), **options)
+        return self.prediction(predictive, names_of(source, min(shape[2:])), **options)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
         return as_targets(y, (examples, *self.shape), self.names)
 
-    def _noise_of(self, result: Any, noise: Any, targets: int) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+    def _noise_of(self, result: Any, noise: Any, shape: Shape) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
         """Further arrays and arguments of the `prediction`, for a noise that the result's values do not determine."""
         return (), {}
+
+
+def target_axis(shape: Shape) -> int:
+    """The axis of an output that holds its targets: the shortest, as in (3, height, width) or in (steps, 2)."""
+    return shape.index(min(shape))

@@ -85,3 +85,8 @@ class Rows(TabularResult):
         whole = np.empty((), object)
         whole.fill(self)
         return whole
+
+
+def per_example(values: np.ndarray) -> np.ndarray:
+    """The mean over all axes but the batch."""
+    return values.mean(axis=tuple(range(1, values.ndim))) if values.ndim > 1 else values

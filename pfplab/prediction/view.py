@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 
 from pfplab.errors import InputError
+from pfplab.metrics.classes import IGNORED
+from pfplab.prediction.rows import per_example
 from pfplab.results.answers import Answer, Titles, rounded
+
+_MOST_WRONG_PIXELS = 0.1
 
 
 class TaskView:
@@ -27,13 +31,15 @@ class TaskView:
     #: Whether the outputs have their own units, so that only the one at `target` is shown.
     is_one_at_a_time = False
     wrong_button, row_title = "Misclassified", "Class"
+    #: For outputs with pixels: of the prediction's `_maps`.
+    map_titles: tuple[str, ...] = ()
 
     def __init__(self, head: Any, names: Any) -> None:
         count = head.name_count
         if names is not None and (isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count):
             raise InputError(f"classes must list a name for each of the network's {count} {self.things}.")
         self.names = [str(name) for name in (range(count) if names is None else names)]
-        self.row_names = self.of_outputs(self.names, head.shape[0])
+        self.row_names = self.of_outputs(self.names, head.shape[head.channel_axis])
 
     @staticmethod
     def of_outputs(names: Sequence[str], outputs: int) -> list[str]:
@@ -71,6 +77,32 @@ class TaskView:
         return f"{self.names[p.labels[0]]} ({p.probs[0].max():.1%})"
 
 
+class SegmentationView(TaskView):
+    """Maps of one example, and means over the pixels of many."""
+
+    titles = TaskView.titles._replace(uncertainty="Mean uncertainty (nats)")
+    quantity, wrong, wrong_button = "Mean mutual information (nats)", "over 10% of pixels wrong", "Wrong pixels"
+    map_titles = "Predicted class", "Aleatoric (nats)", "Mutual information (nats)"
+
+    def answer(self, p: Any, rows: np.ndarray) -> Answer:
+        aleatoric, information = p.aleatoric[0].mean(), p.mutual_information[0].mean()
+        shares = np.bincount(np.ravel(p.labels[0])) / p.labels[0].size
+        words = ", ".join(f"{self.names[k]} ({shares[k]:.0%})" for k in np.argsort(-shares)[:3] if shares[k])
+        return Answer(words, np.zeros((0, 2)), aleatoric, information, f"{aleatoric:.2g} + {information:.2g}")
+
+    def truth(self, y: Any, target: int) -> str:
+        return ", ".join(self.names[k] for k in np.unique(y) if k != IGNORED)
+
+    def information(self, p: Any, target: int) -> np.ndarray:
+        return per_example(p.mutual_information)
+
+    def uncertainty(self, p: Any, target: int) -> np.ndarray:
+        return per_example(p.entropy)
+
+    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
+        return per_example((p.labels != y) & (y != IGNORED)) - _MOST_WRONG_PIXELS
+
+
 class RegressionView(TaskView):
     """One target at a time, since each has its own units."""
 
@@ -102,3 +134,28 @@ class RegressionView(TaskView):
 
     def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
         return np.abs(p.cdf(y)[:, target] - 0.5) - 0.95 / 2
+
+
+class PixelRegressionView(RegressionView):
+    """Maps of one example's target, and means over the pixels of many."""
+
+    titles = RegressionView.titles._replace(uncertainty="Mean variance")
+    quantity, wrong = "Mean epistemic deviation", "over 10% outside the 95% interval"
+    map_titles = "Mean", "Aleatoric std", "Epistemic std"
+
+    def answer(self, p: Any, rows: np.ndarray) -> Answer:
+        mean, noise, doubt = (p._by_target(x)[0, rows[0]] for x in (p.mean, p.aleatoric_var, p.epistemic_var))
+        words = f"{mean:.4g} ± {rounded((noise + doubt) ** 0.5)} (std) on average"
+        return Answer(words, np.zeros((0, 2)), noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
+
+    def truth(self, y: Any, target: int) -> str:
+        return f"{y.take(target, y.shape.index(min(y.shape))).mean():.4g} on average"
+
+    def information(self, p: Any, target: int) -> np.ndarray:
+        return p._by_target(np.sqrt(p.epistemic_var))[:, target]
+
+    def uncertainty(self, p: Any, target: int) -> np.ndarray:
+        return p._by_target(p.std)[:, target]
+
+    def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
+        return p._by_target(np.abs(p.cdf(y) - 0.5) > 0.95 / 2)[:, target] - _MOST_WRONG_PIXELS

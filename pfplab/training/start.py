@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import optimize
 
 from pfplab.backend import NumpyBackend, Parameter
-from pfplab.chunks import chunks
+from pfplab.chunks import FITS_MEMORY, chunks, rows_at_once
 from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import mean_of, varies
 from pfplab.errors import InputError
@@ -31,6 +31,8 @@ def with_names_of(net: Network, x: Any, y: Any) -> Network:
     """`net` with the names that it lacks from the columns of `x`, and from the columns or the labels of `y`."""
     if net.feature_names is None and hasattr(x, "columns"):
         net = net.with_names(features=column_names(x))
+    if net.head.has_pixels:
+        return net
     columns = column_names(y.to_frame() if isinstance(y, pd.Series) else y)
     is_one_an_output = len(columns or ()) == net.output_shape[0]
     if (head := net.head).is_continuous:
@@ -44,7 +46,7 @@ def with_names_of(net: Network, x: Any, y: Any) -> Network:
 
 def check_class_order(net: Network, x: np.ndarray | Gaussian, y: Any) -> None:
     """Refuse class names that were sorted from the labels, if `net` was trained with the classes in another order."""
-    if not net.class_names or net.head.has_columns or is_trained(net, x, y):
+    if not net.class_names or net.head.has_columns or net.head.has_pixels or is_trained(net, x, y):
         return
     outputs, targets = _outputs_and_targets(net, x, y)
     _, order = optimize.linear_sum_assignment(np.nan_to_num(outputs.T @ targets), maximize=True)
@@ -124,7 +126,9 @@ def _errors(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray,
 
 def _outputs_and_targets(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """For some examples, the means or probabilities that the mean weights give, and what they should be."""
-    head, some = task_head(net, "Training"), slice(None, None, -(-x.shape[0] // _MOST_EXAMPLES))
+    head = task_head(net, "Training")
+    most = min(_MOST_EXAMPLES, rows_at_once(math.prod(head.shape), FITS_MEMORY)) if head.has_pixels else _MOST_EXAMPLES
+    some = slice(None, None, -(-x.shape[0] // most))
     inputs, targets = mean_of(x)[some], head.loss_targets(y, x.shape[0])[some]
     with np.errstate(all="ignore"):  # training itself names a layer that overflows
         parts = (inputs[rows].astype(np.float64) for rows in chunks(len(inputs), chunk_rows(net)))

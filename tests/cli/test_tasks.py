@@ -48,3 +48,17 @@ def test_regression_with_its_noise(run):
     expected = pfp.predict(out, noise=0.5).table
     assert pd.read_csv("predictions.csv")[expected.columns].to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-4)
     assert "Cannot read --noise" in run("predict", "net", "inputs.csv", "--task", "regression", "--noise", "x").err
+
+
+@pytest.mark.long
+def test_segmentation_reads_masks_and_writes_maps(run):
+    x = np.random.default_rng(0).normal(size=(12, 1, 4, 5))
+    pfp.save(net := pfp.Network([pfp.layers.Conv2d(pfp.Gaussian(np.ones((1, 1, 1, 1)), 0.1))], x.shape[1:]), "net")
+    np.savez("data.npz", x=x, y=x[:, 0] > 0)
+    done = run("compare", "net", "data.npz", "--target", "y", "--task", "segmentation", "--no-latency")
+    assert "Mean IoU" in done.out and "maps.png" in done.out
+    for out in ("maps.npz", "table.csv"):
+        assert run("predict", "net", "data.npz:x", "--task", "segmentation", "--out", out).code == 0
+    expected = pfp.predict(pfp.propagate(net, x), task="segmentation")
+    np.testing.assert_allclose(np.load("maps.npz")["probs"], expected.probs, atol=1e-2)
+    np.testing.assert_allclose(pd.read_csv("table.csv")["share_1"], (x > 0).mean((1, 2, 3)))

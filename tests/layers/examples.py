@@ -144,6 +144,12 @@ EXAMPLES = {
         layers.HeteroscedasticHead(std=3, link=[("softplus",), ("add", [1, 2]), ("log",)]), (4,), lambda x: 3 * x[:, :2]
     ),
     "scale-channels": Example(layers.Scale([2, 0, -0.5]), (3, 2), lambda x: x * double([[2], [0], [-0.5]])),
+    "image-head": Example(
+        layers.GaussianHead(mean=np.arange(6.0), std=3),
+        (2, 2, 3),
+        lambda x: 3 * x[:, :1] + double(np.arange(6.0).reshape(2, 3)),
+    ),
+    "segmentation-head": Example(layers.SegmentationHead(), (2, 3), lambda x: x),
     "values-head": Example(layers.ValuesHead(), (4,), lambda x: x),
     "bernoulli-head": Example(layers.BernoulliHead(), (4,), lambda x: x),
     "permute": Example(layers.Permute((0, 3, 1, 2)), (2, 4, 3), lambda x: x.permute(0, 3, 1, 2)),

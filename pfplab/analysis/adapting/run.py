@@ -22,6 +22,7 @@ from pfplab.covariance.auto import reach_of
 from pfplab.covariance.work import is_affordable, operations
 from pfplab.errors import InputError, warn_user
 from pfplab.fidelity.measure import Yardstick
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores
 from pfplab.network.rewrites import dropout_last
@@ -35,6 +36,8 @@ _MOST_SCORING, _SCORING_WORK = 8, 2e12
 _FEWEST_TRIES, _MOST_TRIES, _SEARCH_WORK = 3, 24, 4e10
 _FEWEST_SCORING, _MOST_ENTRIES = 1024, 1 << 25
 _LARGEST_DRAW = 1e17
+# Each candidate is scored several times, so on fewer pixels than in a comparison: in all, and of each example.
+_PIXELS, _FEWEST_PIXELS = 1 << 12, 16
 
 
 def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool = True) -> Network:
@@ -81,18 +84,21 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     sets = {"examples": x, **perturbed_copies(net, x, seed)}
     inputs, plain_work = np.concatenate(list(sets.values())), max(1, operations(body))
     work = plain_work * len(inputs)
-    affordable = min(int(_SCORING_WORK / work), rows_at_once(len(inputs) * body.output_shape[0], _MOST_ENTRIES))
+    pixels = PixelSample.of(head, len(inputs), count := max(_PIXELS // len(inputs), _FEWEST_PIXELS), seed)
+    entries = len(inputs) * math.prod(pixels.shape_of(body.output_shape))
+    affordable = min(int(_SCORING_WORK / work), rows_at_once(entries, _MOST_ENTRIES))
     wanted = max(_MOST_SCORING * n, _FEWEST_SCORING)  # or the draws' own noise would hide that a pass is worse
-    draws = long_run(body, inputs, max(n, min(affordable, wanted)), seed, progress)
+    draws = long_run(body, inputs, pixels, max(n, min(affordable, wanted)), seed, progress)
     if not np.abs(draws).max() < _LARGEST_DRAW:
         raise InputError("The draws' variances overflow float32. Check the scale of x and of the parameters.")
-    scorer = Scorer(body, head, sets, draws)
+    scorer = Scorer(body, pixels, sets, draws)
     if not scorer.yardsticks[0].varies:
         raise InputError("All draws of the network agree on x, so there is no uncertainty to fit the pass to.")
 
     further = perturbed_copies(net, x, seed, others=True)
-    further_draws = long_run(body, np.concatenate(list(further.values())), len(draws), seed, progress)
-    held_out = Scorer(body, head, further, further_draws)
+    copied = np.concatenate(list(further.values()))
+    of_copies = PixelSample.of(head, len(copied), count, seed + 1)
+    held_out = Scorer(body, of_copies, further, long_run(body, copied, of_copies, len(draws), seed, progress))
 
     ordered = Network(dropout_last(body.layers), body.input_shape)
     places, starts, reordered = places_of(ordered), short_starts(ordered), ordered.layers != body.layers
@@ -129,6 +135,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
             f"Fitted on {len(x):,} examples and {len(inputs) - len(x):,} copies with {n:,} draws (seed {seed})."
         )
     notes.append(f"Scored against {len(draws):,} other draws, each example with a fit on the other half of them.")
+    notes += [f"The scores are from {pixels.note}."] * bool(pixels.note)
     if math.isnan(scores["after"].information_ratio):
         notes.append("The network is so sure of the examples that their information cannot be measured. Give more.")
     notes.append(f"Information over sampling's on perturbed copies: {copies}.")

@@ -1,5 +1,6 @@
 """How close a candidate comes to sampling, on examples that it was not fitted on."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -8,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from pfplab.backend.points import POINTS
 from pfplab.compiler.choosing.long_run import run_draws
 from pfplab.covariance.work import operations
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.fidelity.measure import TRUSTED, Agreement, Bar, Yardstick
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation
 from pfplab.prediction.drawn import DrawnGaussian
-from pfplab.prediction.head import Head
 from pfplab.propagation import propagate
 from pfplab.strategies.fixed import FixedDraws
 
@@ -25,6 +27,8 @@ _ON_EXAMPLES = Bar(worth=36, ratio=(0.75, 1.33), interval=1.15, error=0.25)
 _ON_COPIES = _ON_EXAMPLES._replace(worth=0, error=math.inf)
 # Where a few rare draws dominate the mutual information, the margin grows with its noise, up to this factor.
 _WIDEST_MARGIN = 1.2
+# The work of a prediction for each logit and point. With a softmax for each pixel, it can exceed that of the layers.
+_SOFTMAX_WORK = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,7 @@ class CandidateScore:
 
 
 class Scorer:
-    """Scores candidates for the body `net` against its `draws` on several `sets` of inputs.
+    """Scores candidates for the body `net` against its `draws` on several `sets` of inputs, at some `pixels`.
 
     The first set is the user's. It counts as much as all the others together.
 
@@ -61,18 +65,19 @@ class Scorer:
     yardsticks : list of Yardstick
     """
 
-    def __init__(self, net: Network, head: Head, sets: Mapping[str, np.ndarray], draws: np.ndarray) -> None:
-        self._net, self._head, self._names, self._n = net, head, list(sets), len(draws)
+    def __init__(self, net: Network, pixels: PixelSample, sets: Mapping[str, np.ndarray], draws: np.ndarray) -> None:
+        self._net, self._pixels, self._names, self._n = net, pixels, list(sets), len(draws)
         self.x, edges = np.concatenate(list(sets.values())), np.cumsum([0, *map(len, sets.values())])
         self._rows = list(itertools.starmap(slice, itertools.pairwise(edges)))
-        self.yardsticks = [Yardstick(head.draws(draws[:, rows])) for rows in self._rows]
+        self._heads = [(pixels[rows].head, rows) for rows in self._rows]
+        self.yardsticks = [Yardstick(head.draws(draws[:, rows])) for head, rows in self._heads]
         self.weights = np.array([1, *[1 / (len(sets) - 1)] * (len(sets) - 1)]) / 2
 
     def score(self, fit_on: Callable[[range], Adaptation]) -> CandidateScore:
         """Score the even examples with the fit on the odd ones, and the other way round."""
         even, odd = (range(first, len(self.x), 2) for first in (0, 1))
         fits = fit_on(odd), fit_on(even)
-        halves = [self._run(fit, self.x[rows]) for fit, rows in zip(fits, (even, odd), strict=True)]
+        halves = [self._run(fit, rows) for fit, rows in zip(fits, (even, odd), strict=True)]
         order = np.argsort([*even, *odd])
 
         def joined(name: str, axis: int = 0) -> Any:
@@ -85,7 +90,7 @@ class Scorer:
 
     def score_as_is(self, fit: Adaptation) -> CandidateScore:
         """Score one fit on all examples."""
-        return self._scored(self._run(fit, self.x), fit)
+        return self._scored(self._run(fit, slice(None)), fit)
 
     def with_error(self, score: CandidateScore) -> CandidateScore:
         """`score` with the error of its `results`, over all sets."""
@@ -96,10 +101,9 @@ class Scorer:
         """The network's result for each set."""
         outputs, factor = score.outputs, score.factor
         if isinstance(outputs, DrawnGaussian):
-            return [DrawnGaussian(self._head.draws(outputs.draws[:, rows])) for rows in self._rows]
-        head = replace(self._head, scale_share=score.share)
-        parts = (outputs[rows] for rows in self._rows)
-        return [head.gaussian(x.mean, factor * x.var, None if x.cov is None else factor * x.cov) for x in parts]
+            return [DrawnGaussian(head.draws(outputs.draws[:, rows])) for head, rows in self._heads]
+        parts = ((replace(head, scale_share=score.share), outputs[rows]) for head, rows in self._heads)
+        return [head.gaussian(x.mean, factor * x.var, None if x.cov is None else factor * x.cov) for head, x in parts]
 
     def measure(self, score: CandidateScore) -> list[Agreement]:
         """The agreement of the `results` on each set."""
@@ -121,12 +125,13 @@ class Scorer:
         faults = zip(self._names, (_faults(TRUSTED._replace(worth=0), each) for each in found), strict=True)
         return [f"on further {name} copies {each[0]}" for name, each in faults if each]
 
-    def _run(self, fit: Adaptation, x: np.ndarray) -> Gaussian:
+    def _run(self, fit: Adaptation, rows: range | slice) -> Gaussian:
+        x, pixels = self.x[rows], self._pixels[rows]
         if fit.strategy == "pass":
-            out = propagate(with_adaptation(self._net, fit), x)
+            out = pixels.moments(functools.partial(propagate, with_adaptation(self._net, fit)), x)
             return unchecked(out.mean, out.var, out.cov)
         draws = self._draws(fit)
-        return DrawnGaussian(draws(x) if fit.strategy == "hybrid" else run_draws(draws, x))
+        return DrawnGaussian(pixels.draws(draws, x, fit.n) if fit.strategy == "hybrid" else run_draws(draws, x, pixels))
 
     def _draws(self, fit: Adaptation) -> FixedDraws:
         return FixedDraws(self._net, fit.n, fit.seed, fit if fit.strategy == "hybrid" else None)
@@ -137,6 +142,8 @@ class Scorer:
         else:
             once, each = self._draws(fit).work
             work = once + fit.n * each
+        if (head := self._pixels.whole).has_pixels and not head.is_continuous:
+            work += _SOFTMAX_WORK * math.prod(head.shape) * (POINTS if fit.strategy == "pass" else fit.n)
         return self.with_error(CandidateScore(outputs, math.nan, work, once=once))
 
 

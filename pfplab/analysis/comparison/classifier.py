@@ -20,7 +20,7 @@ class Comparison(SideBySide[Evaluation]):
     """The result of `compare` for a classifier. `familiar` and `unfamiliar` map each method to its `Evaluation`."""
 
     _last_rows, _ratio_label = scores.ROWS, "Mutual information / sampled"
-    _kinds = ("logits", "reliability", "uncertainty", "information", "speed")
+    _kinds = ("logits", "maps", "reliability", "uncertainty", "information", "speed")
     _quantity = "mutual information"
     _needs_y: ClassVar = {"reliability": "A reliability diagram needs labels."}
 
@@ -49,7 +49,8 @@ class Comparison(SideBySide[Evaluation]):
 
         Parameters
         ----------
-        kind : {"logits", "reliability", "uncertainty", "information", "speed"}, optional
+        kind : {"logits", "maps", "reliability", "uncertainty", "information", "speed"}, optional
+            Segmentation has "maps" in place of "logits".
         index : int
             The example whose logits are drawn, one of the first 100 of each data set.
         ax : Axes, optional
@@ -65,6 +66,10 @@ class Comparison(SideBySide[Evaluation]):
             "information": [partial(panels.agreement, sets)],
         }
         return self._plot(kind, by_kind, ax)
+
+    @property
+    def _has_pixels(self) -> bool:
+        return len(self.familiar[PFP].logits.shape) > 2
 
     def _own_scores(self, method: str) -> dict[str, float]:
         return scores.own_scores(self._of(method), self.y)

@@ -19,6 +19,8 @@ from pfplab.prediction.real_values import RealValues
 Evaluations = Mapping[str, Evaluation]
 Predictions = Mapping[str, RealValues]
 
+_MOST_DOTS = 500
+
 
 def draw(chosen: list[Callable[[Axes], None]], ax: Axes | None) -> Any:
     """Draw the first panel on `ax`, or without one all of them in a new figure."""
@@ -55,6 +57,11 @@ def logits(name: str, results: Evaluations, index: int, ax: Axes) -> None:
     plots.logits(logits.mean[index], logits.var[index], draws, ax=ax, classes=shown)
     ax.set_ylabel(view.row_title)
     ax.set_title(f"Logits of {name} example {index}", parse_math=False)
+
+
+def maps(name: str, by_method: Mapping[str, np.ndarray], n: int, quantity: str, target: int, ax: Axes) -> None:
+    plots.maps({method: values[target] for method, values in by_method.items()}, ax=ax)
+    ax.set_title(f"{quantity.capitalize()} of {name} example 0\nSampling has {n:,} draws", parse_math=False)
 
 
 def reliability(name: str, results: Evaluations, y: Any, ax: Axes) -> None:
@@ -96,6 +103,8 @@ def calibration(results: Predictions, y: Any, ax: Axes) -> None:
 
 
 def deviations(names: tuple[str, str], familiar: Predictions, unfamiliar: Predictions, target: int, ax: Axes) -> None:
+    if familiar[PFP].mean.ndim > 2:
+        familiar, unfamiliar = ({m: p._rows(_MOST_DOTS) for m, p in each.items()} for each in (familiar, unfamiliar))
     series = [(f"Epistemic, {names[0]}", familiar, "epistemic_var")]
     series += [("Aleatoric", familiar, "aleatoric_var")]
     series += [(f"Epistemic, {names[1]}", unfamiliar, "epistemic_var")] if unfamiliar else []

@@ -49,7 +49,7 @@ class RegressionComparison(SideBySide[RealValues], _FirstFields):
     """
 
     _last_rows, _ratio_label = _ROWS, "Epistemic std over sampled (mean)"
-    _kinds = ("fit", "calibration", "uncertainty", "speed")
+    _kinds = ("fit", "maps", "calibration", "uncertainty", "speed")
     _quantity = "epistemic deviation"
     _needs_y: ClassVar = {"calibration": "Interval calibration needs the targets."}
 
@@ -58,22 +58,27 @@ class RegressionComparison(SideBySide[RealValues], _FirstFields):
 
         Parameters
         ----------
-        kind : {"fit", "calibration", "uncertainty", "speed"}, optional
+        kind : {"fit", "maps", "calibration", "uncertainty", "speed"}, optional
+            Images and sequences have "maps" in place of "fit".
         target : int or str
-            The number or the name of the target that "fit" and "uncertainty" show.
+            The number or the name of the target that "fit", "maps" and "uncertainty" show.
         ax : Axes, optional
             Where to draw one kind.
         """
         from pfplab.analysis.comparison import panels
 
         passed = self.familiar[PFP]
-        target = as_target(target, passed.mean.shape[1], passed.target_names)
+        target = as_target(target, passed._target_count, passed.target_names)
         by_kind: dict[str, list[Callable]] = {
             "fit": [partial(panels.fit, self.names[0], passed, self.x, self.y, target, features=self.feature_names)],
             "calibration": [partial(panels.calibration, self.familiar, self.y)],
             "uncertainty": [partial(panels.deviations, self.names, self.familiar, self.unfamiliar, target)],
         }
-        return self._plot(kind, by_kind, ax)
+        return self._plot(kind, by_kind, ax, target)
+
+    @property
+    def _has_pixels(self) -> bool:
+        return self.familiar[PFP].mean.ndim > 2
 
     def _agreement(self) -> dict[str, float]:
         passed, sampled = self.familiar[PFP], self.familiar[SAMPLING]
@@ -92,7 +97,8 @@ class RegressionComparison(SideBySide[RealValues], _FirstFields):
         distances = np.hypot(passed.mean - sampled.mean, ours - theirs) / sampled.std
         columns = {"distance": distances, "mean_pfp": passed.mean, "mean_sampling": sampled.mean}
         columns |= {"epistemic_std_pfp": ours, "epistemic_std_sampling": theirs}
-        rows, target = np.arange(len(passed)), distances.argmax(axis=1)
+        columns = {name: passed._by_target(values) for name, values in columns.items()}
+        rows, target = np.arange(len(passed)), columns["distance"].argmax(axis=1)
         named = np.array(passed.target_names)[target] if passed.target_names else target
         return {name: values[rows, target] for name, values in columns.items()} | {"target": named}
 
@@ -104,7 +110,9 @@ class RegressionComparison(SideBySide[RealValues], _FirstFields):
         if self.unfamiliar:
             other = self.unfamiliar[method].epistemic_var
             scores["epistemic_std_unfamiliar"] = np.sqrt(other).mean()
-            targets = zip(found.epistemic_var.T, other.T, strict=True)
+            targets = zip(
+                found._by_target(found.epistemic_var).T, self.unfamiliar[method]._by_target(other).T, strict=True
+            )
             scores["auroc"] = float(np.mean([metrics.auroc(familiar=a, unfamiliar=b) for a, b in targets]))
         return scores
 

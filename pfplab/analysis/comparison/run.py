@@ -1,7 +1,6 @@
 """Run a network by the compiled pass and by compiled sampling."""
 
 import functools
-import math
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from pfplab.analysis.comparison.advice import Advice, tried_remedy
 from pfplab.analysis.comparison.caveats import caveats
 from pfplab.analysis.comparison.classifier import Comparison
 from pfplab.analysis.comparison.latency import measure_latency
+from pfplab.analysis.comparison.maps import first_example_maps
 from pfplab.analysis.comparison.regressor import RegressionComparison
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.analysis.comparison.width import judge_width
@@ -24,12 +24,16 @@ from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch, evaluate, evaluate_sampler, join_blocks
 from pfplab.fidelity.evidence import Evidence
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.names import Names, by_name, column_names
 from pfplab.network import Network, as_inputs
 from pfplab.network.scale import warn_about_scale
 from pfplab.network.tasks import giving_logits, task_head
 from pfplab.results.progress import busy
 from pfplab.sampling.executors import as_executor
+
+# What is kept of a classifier's draws: a few arrays for each group of them.
+_ARRAYS_OF_GROUPS = 80
 
 
 def compare(
@@ -46,6 +50,7 @@ def compare(
     executor: Executor | None = None,
     progress: bool = True,
     latency: bool = True,
+    pixels: int | None = None,
 ) -> Comparison | RegressionComparison:
     """Run a network of any task by the compiled pass and by compiled sampling, and score both.
 
@@ -75,6 +80,9 @@ def compare(
         Show the progress of each phase that takes more than a second.
     latency : bool
         Time both methods on one example, for up to about three seconds. Without it the result has no speed-up.
+    pixels : int, optional
+        For outputs that are images or sequences: how many random pixels of each example are scored. The default
+        shares 16,384 among the examples, or 8,192 for a regressor. Time and memory grow with it.
 
     Returns
     -------
@@ -87,45 +95,61 @@ def compare(
     given, net, n, seed = net, giving_logits(net), as_int(n, "n", minimum=2), as_int(seed, "seed", minimum=0)
     covariance, threads = as_mode(covariance), as_int(threads, "threads")
     names, executor, latency = _as_names(names), as_executor(executor), as_flag(latency, "latency")
-    check_size((n, *head.shape), "One example's array of draws")
+    pixels = None if pixels is None else as_int(pixels, "pixels")
+    if pixels and not head.has_pixels:
+        raise InputError("pixels is for outputs that are images or sequences, but this one is a vector. Leave it out.")
     features, x = net.feature_names or column_names(x), as_data(x, net, "x")
     unfamiliar = None if unfamiliar is None else as_data(unfamiliar, net, "unfamiliar", features)
     warn_about_scale(net, x, "x")
     if unfamiliar is not None:
         warn_about_scale(net, unfamiliar, "unfamiliar")
     y = None if y is None else head.targets(y, x.shape[0])
+    batches = [batch for batch in (x, unfamiliar) if batch is not None]
+    samples = [PixelSample.of(net.head, batch.shape[0], pixels, seed) for batch in batches]
+    for sample, batch in zip(samples, batches, strict=True):
+        kept = batch.shape[0] * (n if head.is_continuous else _ARRAYS_OF_GROUPS)
+        check_size((n, *sample.head.shape), "One example's array of draws")
+        if head.has_pixels:
+            check_size((kept, *sample.head.shape), "The results", remedy="Lower pixels, or give fewer examples.")
 
     with busy("Compiling", progress):
+        part = samples[0].part_to_run(net)
         model = compiler.compile(net, covariance=covariance, threads=threads, strategy="pass")
+        passing = model if part is net else compiler.compile(part, covariance, threads, strategy="pass")
         sampler = compiler.compile_sampler(net, threads=threads)
         warnings = caveats(net.report, model, [x, unfamiliar], timed=latency)
     uncertain = isinstance(x, Gaussian)
     choice = Choice(reason="the input is a Gaussian") if uncertain else automatic(given)
     advice = Advice(describe_mode(covariance, net.body, uncertain), compiled=f"pfp.compile(net) would use {choice}.")
-    long_run = functools.partial(sampler, n=n, seed=seed, progress=progress, executor=executor)
-    logits = 1 if head.is_continuous else n * math.prod(head.shape)  # real values keep their draws, so need no blocks
+    long_run = functools.partial(sampler._at, n=n, seed=seed, progress=progress, executor=executor)
 
-    def both_on(batch: Batch) -> dict[str, Any]:
-        with busy("Propagating", progress):
-            passed = evaluate(model(batch))
-        return {PFP: passed, SAMPLING: evaluate_sampler(long_run, batch, logits, progress)}
+    def evaluated(compiled: Any) -> list[Any]:
+        draws = compiled._choice.n
+        return [evaluate(some.result(compiled, batch, draws)) for some, batch in zip(samples, batches, strict=True)]
 
-    found = both_on(x), {} if unfamiliar is None else both_on(unfamiliar)
+    with busy("Propagating", progress):
+        passed = evaluated(passing)
+    sampled = [evaluate_sampler(long_run, *each, n, progress) for each in zip(batches, samples, strict=True)]
+    found = [{PFP: ours, SAMPLING: theirs} for ours, theirs in zip(passed, sampled, strict=True)] + [{}]
     if y is not None:
         with busy("Scoring", progress):
-            fault, caveat = judge_width(net, found[0][SAMPLING], x, y, n)
+            y = samples[0].targets(y)
+            fault, caveat = judge_width(net, sampled[0], x, y, n, samples[0])
         advice, warnings = advice._replace(width=fault), warnings + (caveat,) * bool(caveat)
-    settings = {"n": n, "seed": seed, "covariance": covariance, "threads": threads, "names": names}
-    untimed = _untimed(net, x, *found, y=y, **settings, warnings=warnings, advice=advice, feature_names=features)
+    settings: dict[str, Any] = {"n": n, "seed": seed, "covariance": covariance, "threads": threads, "names": names}
+    if head.has_pixels:
+        with busy("Drawing the maps", progress):
+            maps = [first_example_maps(model, sampler, batch, n, seed) for batch in batches]
+        settings |= {"maps": dict(zip(names, maps, strict=False)), "pixels": [each.note for each in samples]}
+    untimed = _untimed(net, x, *found[:2], y=y, **settings, warnings=warnings, advice=advice, feature_names=features)
     if untimed.verdict.trusted is False and not advice.width:
 
         def weigh(repaired: Any) -> list[Evidence]:
-            batches = (batch for batch in (x, unfamiliar) if batch is not None)
-            return untimed._evidence_on([evaluate(repaired(batch)) for batch in batches])
+            return untimed._evidence_on(evaluated(repaired))
 
         with busy("Trying repairs", progress):
             can_adapt = not (uncertain or net.adaptation)
-            remedy = tried_remedy(net, covariance, threads, weigh, can_adapt)
+            remedy = tried_remedy(part, covariance, threads, weigh, can_adapt)
         untimed = replace(untimed, advice=advice._replace(remedy=remedy))
     if not latency:
         return untimed
@@ -135,11 +159,18 @@ def compare(
 
 
 def compare_blocks(
-    net: Network, x: np.ndarray, blocks: dict[str, list[Any]], n: int, seed: int, covariance: str, name: str
+    net: Network,
+    x: np.ndarray,
+    blocks: dict[str, list[Any]],
+    n: int,
+    seed: int,
+    covariance: str,
+    name: str,
+    pixels: str,
 ) -> Comparison | RegressionComparison:
     """An untimed comparison on `x`, from what `evaluate` gave for each method on its consecutive parts."""
     found = {method: join_blocks(parts) for method, parts in blocks.items()}
-    settings = {"n": n, "seed": seed, "covariance": covariance, "threads": 1, "names": (name, "")}
+    settings = {"n": n, "seed": seed, "covariance": covariance, "threads": 1, "names": (name, ""), "pixels": [pixels]}
     advice = Advice(describe_mode(covariance, net.body))
     return _untimed(net, x, found, {}, y=None, **settings, advice=advice, feature_names=net.feature_names)
 

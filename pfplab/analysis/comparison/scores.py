@@ -8,7 +8,7 @@ import numpy as np
 from pfplab import metrics
 from pfplab.fidelity.evaluation import Evaluation
 from pfplab.fidelity.evidence import information_ratio, noise_of
-from pfplab.prediction.rows import Metric
+from pfplab.prediction.rows import Metric, per_example
 
 _RESAMPLES = 400
 _UNCERTAINTIES = {
@@ -82,4 +82,4 @@ def paired_intervals(
 
 
 def _uncertainty(result: Evaluation, name: str) -> np.ndarray:
-    return result.logits.var.mean(axis=1) if name == "logit_variance" else getattr(result.prediction, name)
+    return per_example(result.logits.var if name == "logit_variance" else getattr(result.prediction, name))

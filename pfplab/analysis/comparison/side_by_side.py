@@ -1,10 +1,10 @@
 """What all comparisons share: their fields, verdict, table, notes and choice of plots."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,13 @@ PFP, SAMPLING = "PFP", "Sampling"
 
 #: What `evaluate` keeps of one method's results on one data set.
 Found = TypeVar("Found")
+
+
+class Maps(NamedTuple):
+    """One example's epistemic uncertainty by each method, as (targets or 1, *space), where sampling has `n` draws."""
+
+    by_method: dict[str, np.ndarray]
+    n: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +58,10 @@ class SideBySide(TabularResult, Generic[Found]):
         The most draws that were timed. The time of more is scaled up from theirs.
     feature_names : tuple of str or None
         Those of the network, or else the columns of `x`.
+    pixels : list of str
+        Which pixels of each data set were scored, or "" for all. If not all, the results and `y` hold only those.
+    maps : dict of str to Maps
+        For outputs with pixels: the first example of each data set, whole.
     """
 
     familiar: dict[str, Found]
@@ -67,6 +78,8 @@ class SideBySide(TabularResult, Generic[Found]):
     advice: Advice | None = None
     timed_draws: int | None = None
     feature_names: Names | None = None
+    pixels: Sequence[str] = ()
+    maps: dict[str, Maps] = field(default_factory=dict)
 
     #: The rows of `table` that follow the prediction's own scores, and the label of the information's ratio.
     _last_rows: ClassVar[dict[str, Metric]]
@@ -146,7 +159,15 @@ class SideBySide(TabularResult, Generic[Found]):
     def _refusals(self) -> dict[str, str]:
         """Why each of the plots that the inputs do not allow cannot be drawn."""
         found = {kind: f"{reason} Pass y to compare." for kind, reason in self._needs_y.items() if self.y is None}
+        if self._has_pixels:
+            found |= dict.fromkeys(("logits", "fit"), "That plot is for outputs that are vectors. Choose 'maps'.")
+        if not self.maps:
+            found["maps"] = "Only compare draws maps, and only of outputs that are images or sequences."
         return found if self.latency else found | {"speed": "The latency was not timed. Pass latency=True to compare."}
+
+    @property
+    @abstractmethod
+    def _has_pixels(self) -> bool: ...
 
     @property
     def _advice(self) -> Advice:
@@ -177,13 +198,15 @@ class SideBySide(TabularResult, Generic[Found]):
         """A method's results on each data set."""
         return [results[method] for results in (self.familiar, self.unfamiliar) if results]
 
-    def _plot(self, kind: str | None, panels: dict[str, list[Callable]], ax: "Axes | None") -> Any:
-        """Draw the `panels` of one kind, or of all. Those of "speed" are added here."""
-        from pfplab.analysis.comparison.panels import draw, speed
+    def _plot(self, kind: str | None, panels: dict[str, list[Callable]], ax: "Axes | None", target: int = 0) -> Any:
+        """Draw the `panels` of one kind, or of all. Those of "maps" and "speed" are added here."""
+        from pfplab.analysis.comparison.panels import draw, maps, speed
         from pfplab.plots.panels import chosen_kinds
 
         if refusal := self._refusals.get(str(kind)):
             raise InputError(refusal)
+        of_maps: Any = [partial(maps, name, *found, self._quantity, target) for name, found in self.maps.items()]
+        panels = panels | {"maps": of_maps}
         if self.latency:
             panels = panels | {"speed": [partial(speed, self._equal_seconds(), *self._speed_up())]}
         return draw([panel for name in chosen_kinds(kind, self.kinds, ax) for panel in panels[name]], ax)
@@ -237,8 +260,14 @@ class SideBySide(TabularResult, Generic[Found]):
         ]
 
     def _main_notes(self) -> list[str]:
-        notes = *(f"Warning: {warning}" for warning in self.warnings), self._advice.compiled, self._speed_note()
-        return [note for note in notes if note]
+        warnings = (f"Warning: {warning}" for warning in self.warnings)
+        return [note for note in (*warnings, self._pixel_note(), self._advice.compiled, self._speed_note()) if note]
+
+    def _pixel_note(self) -> str:
+        if not (sampled := " and ".join(dict.fromkeys(filter(None, self.pixels)))):
+            return ""
+        blur = ", which blurs the detection of unfamiliar examples" * bool(self.unfamiliar)
+        return f"The scores are from {sampled}{blur}. pixels= takes more."
 
     def _speed_note(self) -> str:
         if not self.latency:

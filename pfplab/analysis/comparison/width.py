@@ -10,11 +10,13 @@ from pfplab.chunks import chunks
 from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
 from pfplab.fidelity.evaluation import Batch, Evaluation, prediction_of
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.layers import Dropout
+from pfplab.metrics.classes import IGNORED
 from pfplab.network import Network, chunk_rows, run_forward
 from pfplab.prediction import predict
 
-_MOST_EXAMPLES = 256
+_MOST_EXAMPLES, _MOST_IMAGES = 256, 32
 # The average of fewer draws may predict badly by its own noise.
 _FEWEST_DRAWS = 32
 # Sampling is far worse if it keeps less than this share of the mean network's accuracy, or if its CRPS or Brier score
@@ -31,12 +33,13 @@ class Width(NamedTuple):
     caveat: str = ""
 
 
-def judge_width(net: Network, sampled: Any, x: Batch, y: np.ndarray, n: int) -> Width:
+def judge_width(net: Network, sampled: Any, x: Batch, y: np.ndarray, n: int, pixels: PixelSample) -> Width:
     """Whether the `sampled` average of `n` draws fits `y` far worse than the mean network does."""
     if n < _FEWEST_DRAWS or (isinstance(x, Gaussian) and x.var.any()):  # an input's noise is no fault of the posterior
         return Width()
-    rows = slice(None, None, math.ceil(len(y) / _MOST_EXAMPLES))
-    mean, drawn, y = predict(_mean_network(net, mean_of(x)[rows])), prediction_of(sampled)[rows], y[rows]
+    rows = slice(None, None, math.ceil(len(y) / (_MOST_IMAGES if net.head.has_pixels else _MOST_EXAMPLES)))
+    mean = predict(_mean_network(net, mean_of(x)[rows], pixels[rows]))
+    drawn, y = prediction_of(sampled)[rows], y[rows]
     has_dropout = any(isinstance(layer, Dropout) and layer.p for _, layer in net.walk())
     remedy = (
         "Narrow it with net.rescale, or fit it anew; for a Laplace fit, with a higher prior_precision or on the last "
@@ -50,15 +53,16 @@ def judge_width(net: Network, sampled: Any, x: Batch, y: np.ndarray, n: int) -> 
     return Width()
 
 
-def _mean_network(net: Network, x: np.ndarray) -> np.ndarray:
+def _mean_network(net: Network, x: np.ndarray, pixels: PixelSample) -> np.ndarray:
     """The results with mean weights and no dropout, as one draw."""
     ops, body = NumpyBackend(), net.body
-    parts = [run_forward(ops, body.layers, ops.constant(x[rows])) for rows in chunks(len(x), chunk_rows(body))]
-    return net.head.draws(np.concatenate(parts)[None])
+    spans = chunks(len(x), chunk_rows(body))
+    parts = [pixels[rows].take(run_forward(ops, body.layers, ops.constant(x[rows]))) for rows in spans]
+    return pixels.head.draws(np.concatenate(parts)[None])
 
 
 def _lost_accuracy(mean: Any, sampled: Any, y: np.ndarray) -> str:
-    own, drawn = ((each.labels == y).reshape(len(y), -1).mean(axis=1) for each in (mean, sampled))
+    own, drawn = (_of_labelled(each.labels == y, y) for each in (mean, sampled))
     if drawn.mean() < _KEPT_ACCURACY * own.mean() and _is_positive(own - drawn):
         return f"is {drawn.mean():.0%} accurate, and the mean network {own.mean():.0%}"
     return ""
@@ -74,13 +78,21 @@ def _lost_confidence(mean: Any, sampled: Any, y: np.ndarray) -> str:
 def _brier_scores(probs: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each example's."""
     errors = probs - (np.arange(probs.shape[1]) == y.reshape(-1, 1))
-    return np.square(errors).sum(axis=1).reshape(len(y), -1).mean(axis=1)
+    return _of_labelled(np.square(errors).sum(axis=1), y)
+
+
+def _of_labelled(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The mean score of each example that has labels, over its decisions that have one."""
+    counts = (labelled := (y != IGNORED).reshape(len(y), -1)).sum(axis=1)
+    return (scores.reshape(labelled.shape) * labelled).sum(axis=1)[counts > 0] / counts[counts > 0]
 
 
 def _lost_crps(mean: Any, sampled: Any, y: np.ndarray) -> str:
     """CRPS also grows with needlessly wide intervals. Targets have their own units, so each is judged alone."""
-    targets = mean.target_names or range(y.shape[1])
-    for target, own, drawn, spread in zip(targets, mean.crps(y).T, sampled.crps(y).T, y.std(axis=0), strict=True):
+    targets = mean.target_names or range(mean._target_count)
+    spreads = np.sqrt(mean._by_target(np.square(y - y.mean(axis=0))).mean(axis=0))
+    scores = (each._by_target(each.crps(y)).T for each in (mean, sampled))
+    for target, own, drawn, spread in zip(targets, *scores, spreads, strict=True):
         if _is_far_worse(drawn, own, spread):
             which = f" on target {target}" * (len(targets) > 1)
             return f"has a CRPS of {drawn.mean():.3g}{which}, and the mean network of {own.mean():.3g}"

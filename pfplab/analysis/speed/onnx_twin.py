@@ -21,6 +21,7 @@ from pfplab.network import Network
 _INT64 = 7  # in onnx.TensorProto
 _PLAIN = {
     layers.BernoulliHead: "Identity",
+    layers.SegmentationHead: "Identity",
     layers.ValuesHead: "Identity",
     layers.Flatten: "Flatten",
     layers.GELU: "Gelu",
@@ -135,8 +136,10 @@ class _Graph:
             case layers.Reduce():
                 return self._reduce(layer, x, shape)
             case layers.GaussianHead():
-                targets = self.add("Gather", x, np.arange(layer.output_shape(shape)[0]), axis=1)
-                return self.add("Add", self.add("Mul", targets, layer.std), layer.mean)
+                after = layer.output_shape(shape)
+                std, mean = (each.reshape(after) if each.size > 1 else each for each in (layer.std, layer.mean))
+                targets = self.add("Gather", x, np.arange(after[0]), axis=1)
+                return self.add("Add", self.add("Mul", targets, std), mean)
             case layers.Permute():
                 return self.add("Transpose", x, perm=layer.dims)
             case layers.Slice():

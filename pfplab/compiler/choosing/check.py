@@ -5,7 +5,9 @@ far stricter than the verdict's, and hold for each of several kinds of synthetic
 so that the answer is the same on a busy machine.
 """
 
+import functools
 import json
+import math
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -13,19 +15,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pfplab.chunks import chunks
 from pfplab.compiler.choosing.long_run import long_run
 from pfplab.covariance import default_fit
 from pfplab.covariance.work import operations
 from pfplab.errors import UnavailableError
 from pfplab.fidelity.measure import Bar, Yardstick
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.files.cache import atomic_write, cache_dir, source_digest
 from pfplab.layers import AttentionSoftmax, Elementwise
 from pfplab.layers.recurrent.base import Recurrent
 from pfplab.network import Network, layer_inputs, with_adaptation
 from pfplab.network.memory import digest
-from pfplab.network.randomness import has_dropout
+from pfplab.network.randomness import has_dropout, is_random
 from pfplab.network.synthetic import EXTREME_KINDS, synthetic_inputs
-from pfplab.network.tasks import giving_logits
+from pfplab.network.tasks import giving_logits, task_head
 from pfplab.prediction import predict
 from pfplab.propagation import head_of_pass, propagate
 from pfplab.results.progress import busy
@@ -33,6 +37,8 @@ from pfplab.strategies.exact import is_exact
 from pfplab.strategies.fixed import DRAWS, FixedDraws
 
 _INPUTS, _DRAWS = 16, 512
+# Where an output has at least `_PIXELS` pixels, that many are measured, and fewer inputs of each kind serve.
+_IMAGES, _PIXELS = 4, 256
 _CLEARLY = Bar(worth=60, ratio=(0.8, 1.25), interval=1.08, error=0.1)
 # Less margin is needed on inputs of an extreme scale, and where the logits vary by less than `_MILD_NOISE`.
 _FAIRLY, _MILD_NOISE = _CLEARLY._replace(worth=45, interval=1.1, error=0.15), 0.25
@@ -59,8 +65,12 @@ class PassCheck(NamedTuple):
 
 def check_pass(net: Network) -> PassCheck:
     """The check of a network that has a task and is not adapted. It is cached on disk."""
-    if is_exact(net.body):
+    head = task_head(net, "The check")
+    # Even with exact variances, the pass lacks the covariance between the outputs of one pixel.
+    if is_exact(net.body) and not (head.has_pixels and is_random(net)):
         return PassCheck(True, "the pass is exact")
+    if head.has_pixels and not head.compiles_from_pass:
+        return PassCheck(False, f"for over {head.most_compiled:,} logits only draws have a compiled prediction")
     path = cache_dir("choices") / f"{digest(net, source_digest(*_DECIDING_CODE))[:32]}.json"
     with suppress(OSError, ValueError, TypeError):
         return PassCheck(**json.loads(path.read_bytes()))
@@ -89,7 +99,8 @@ def _check(net: Network) -> PassCheck:
 
 
 def _measure(net: Network) -> PassCheck:
-    kinds, too_large = synthetic_inputs(net, _INPUTS), PassCheck(False, "the pass cannot be checked within a minute")
+    count = _IMAGES if math.prod(net.head.shape) >= _PIXELS * net.head.name_count else _INPUTS
+    kinds, too_large = synthetic_inputs(net, count), PassCheck(False, "the pass cannot be checked within a minute")
     x, (once, each) = np.concatenate(list(kinds.values())), FixedDraws(net.body, DRAWS, 0).work
     if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_MINUTE) > 1:
         return too_large
@@ -97,16 +108,18 @@ def _measure(net: Network) -> PassCheck:
     if minutes + len(x) * operations(net.body, "auto") / _NUMPY_MINUTE > 1:
         return too_large
 
-    results = {name: propagate(net, inputs) for name, inputs in kinds.items()}
+    pixels, rows = PixelSample.of(net.head, len(x), _PIXELS), dict(zip(kinds, chunks(len(x), count), strict=True))
+    run = functools.partial(propagate, pixels.part_to_run(net))
+    results = {name: pixels[at].result(run, x[at]) for name, at in rows.items()}
     widest = max(np.median(result.std) for result in results.values())
     if has_dropout(net) and not net.head.is_continuous and widest > _WIDEST_DROPOUT:
         return PassCheck(False, "dropout makes the logits vary too widely for the pass to be checked without data")
 
-    draws, scores = np.split(long_run(net.body, x, _DRAWS, seed=0), len(kinds), axis=1), []
+    draws, scores = long_run(net.body, x, pixels, _DRAWS, seed=0), []
     is_mild = not net.head.is_continuous and widest < _MILD_NOISE
     is_deep = _activations(net.body) > _FEW_ACTIVATIONS
-    for (name, result), some in zip(results.items(), draws, strict=True):
-        scores.append(Yardstick(net.head.draws(some)).measure(result))
+    for name, result in results.items():
+        scores.append(Yardstick(pixels[rows[name]].head.draws(draws[:, rows[name]])).measure(result))
         bar = _FAIRLY if is_mild or name in EXTREME_KINDS else _CLEARLY
         if faults := (bar._replace(ratio=_RATIO_IF_DEEP) if is_deep else bar).faults(scores[-1]):
             return PassCheck(False, f"the pass was checked on {name}, where {' and '.join(faults)}")

@@ -40,7 +40,7 @@ def _of_pass(net: Network, covariance: str, options: Options) -> dict[str, Unit]
     head, body = head_of_pass(net, covariance), net.body
     finish = (lambda ops, x: named_moments(ops, head.moments(ops, x))) if _ends_in_sigmoid(head) else None
     units = {"pass": Unit(*lower_moments(body, covariance, options, finish=finish))}
-    if not isinstance(head, TaskHead) or head.shape[0] > head.most_compiled:
+    if not isinstance(head, TaskHead) or not head.compiles_from_pass:
         return units
     predict = as_last_step(head.export_fields)
     if _ends_in_sigmoid(head):

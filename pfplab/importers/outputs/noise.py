@@ -18,6 +18,7 @@ from pfplab.layers.base import ForwardOnly, shapes_through
 from pfplab.layers.links import Link, apply_link
 from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.layers.subclassing import is_built_in
+from pfplab.names import listed
 from pfplab.network import Network
 
 #: Says that the second half of one output tensor is the logarithm of the noise variance.
@@ -86,7 +87,7 @@ def choose_noise(own: OwnNoise | None, given: Any, fitted: Any) -> tuple[Any, li
     if meaning in ("std", "var") and (own.constant <= 0).any():
         raise InputError(f"Its noise is {own.constant.min():.3g}, so it is no {called}. {_ASK_FOR_MEANING}")
     std = np.exp(apply_link(NumpyBackend(), steps, own.constant.astype(float)) / 2)
-    shown = ", ".join(f"{value:.6g}" for value in std)
+    shown = listed(f"{value:.6g}" for value in std)
     return std, [f"The noise is the module's own {called}: a standard deviation of {shown}."]
 
 
@@ -96,10 +97,17 @@ def with_noise_head(net: Network, meaning: str) -> Network:
     shape = shapes_through(before, net.input_shape)[-1]
     _check_sign(are_nonnegative(net.with_layers([*before, *noise])), meaning)
     kept, link = _split_off_link(noise, shape)
-    if link or len(net.output_shape) != 1:
+    if keeps_shape(shapes_through(mean, shape)[-1]):
+        net = net.with_layers([*before, Concat((tuple(mean), tuple(kept)))])
+    elif link or len(net.output_shape) != 1:
         net = net.with_layers([*before, Concat(tuple(_flat(part, shape) for part in (mean, kept)))])
     link += MEANINGS[meaning][1]
     return net.with_layers([*net.layers, HeteroscedasticHead(link=link) if link else GaussianHead()])
+
+
+def keeps_shape(shape: Shape) -> bool:
+    """Whether a regressor's output is an image or a sequence. One value, or an image of one pixel, becomes a vector."""
+    return len(shape) > 1 and math.prod(shape) > 1 and (len(shape) == 2 or math.prod(shape[1:]) > 1)
 
 
 def may_hold_noise(net: Network) -> bool:
@@ -110,7 +118,7 @@ def may_hold_noise(net: Network) -> bool:
 
 def with_noise_at_the_mean(net: Network) -> Network:
     """A regressor that computes its noise outputs from the mean weights, and only its means from random ones."""
-    (*body, head), (targets,) = net.layers, net.output_shape
+    (*body, head), (targets, *_) = net.layers, net.output_shape
     fixed = net.map_parameters(lambda _, __, parameter: mean_of(parameter)).layers[:-1]
     halves = (*body, layers.Slice(np.s_[:, :targets])), (*fixed, layers.Slice(np.s_[:, targets:]))
     return net.with_layers([Concat(halves), head])
@@ -122,7 +130,9 @@ def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[La
     for at, layer in reversed(list(enumerate(net.layers))):
         if isinstance(layer, Concat) and len(layer.parts) == 2:
             mean, noise = layer.parts
-            if shapes_through(mean, net.shapes[at])[-1] == shapes_through(noise, net.shapes[at])[-1]:
+            half, other = (shapes_through(part, net.shapes[at])[-1] for part in (mean, noise))
+            if half == other:
+                after += [Flatten()] if len(net.output_shape) == 1 and len(half) > 1 else []
                 return net.layers[:at], (*mean, *after), (*noise, *after)
         if not isinstance(layer, Reshaping):
             if (steps := _as_steps(layer)) is None or not _has_single_constants(steps):
@@ -131,11 +141,15 @@ def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[La
     size, lengths = math.prod(net.output_shape), [length for length in net.output_shape if length > 1]
     if size % 2:
         raise InputError(f"noise names a second output for each target, but the number of outputs, {size}, is odd.")
-    if lengths[0] % 2 or 2 in lengths[1:]:
+    is_steps_by_targets = len(net.output_shape) == len(lengths) == 2 and lengths[0] > lengths[1]
+    if lengths[0] % 2 or 2 in lengths[1:] or is_steps_by_targets:
         raise InputError(
             f"Its output has shape {net.output_shape}, which does not show where the noise is. "
             "Let it return the pair (mean, noise)."
         )
+    if keeps_shape(net.output_shape):
+        axes, middle = [slice(None)] * (1 + net.output_shape.index(lengths[0])), lengths[0] // 2
+        return net.layers, (layers.Slice((*axes, slice(middle))),), (layers.Slice((*axes, slice(middle, None))),)
     first, second = (Flatten(), layers.Slice(np.s_[:, : size // 2])), (Flatten(), layers.Slice(np.s_[:, size // 2 :]))
     return net.layers, first, second
 

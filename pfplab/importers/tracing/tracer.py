@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from pfplab.importers.tracing.results import choose_outputs, own_noise, scale_no
 from pfplab.importers.tracing.rewriting import simplify
 from pfplab.importers.tracing.steps import NO_LAYER, NOISY, NOT_REAL
 from pfplab.importers.tracing.verification import check_dropout, verify
-from pfplab.layers import Concat, Dropout, Flatten
+from pfplab.layers import Concat, Dropout, Flatten, Layer, Reshape
 from pfplab.names import listed
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout
@@ -42,7 +43,8 @@ class Trace(NamedTuple):
     omits_dropout: bool
     #: A regressor's second result. If it depends on the input, it is the second half of the network's outputs.
     noise: OwnNoise | None
-    ends_in_log_softmax: bool
+    #: That of a final log_softmax, which the network lacks.
+    log_softmax_axis: int | None
     #: Whether it is a Pyro model that observes its output through a Normal.
     has_normal_likelihood: bool
 
@@ -148,25 +150,33 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
         {name: posterior.parameters[name] if name in random else value for name, value in own.items()} | constants,
         omits_dropout,
         own_noise(recorder, outputs, unused) if regression else None,
-        softmax is not None,
+        softmax.axis if softmax else None,
         any(each.of_normal and recorder.tape.depends_on_input(each.tensor) for each in recorder.results),
     )
 
 
 def _last_node(recorder: Recorder, outputs: list[int]) -> TorchOp:
-    """The node of the output. A mean and its noise end in one vector, with the means first."""
+    """The node of the output. A mean and its noise end side by side on axis 1, with the means first."""
     tensors = [recorder.results[at].tensor for at in outputs]
     ends = [node for tensor in tensors if (node := recorder.tape.producer(tensor))]
     if len(ends) == 1:
         return ends[0]
-    targets, noises = (tensor[0].numel() for tensor in tensors)
-    if noises not in (1, targets):
-        raise InputError("Its mean has shape {}, but its noise {}.".format(*(tuple(t.shape) for t in tensors)))
-    mean, noise = (() if tensor.ndim == 2 else (Flatten(),) for tensor in tensors)
-    shared = (Concat(((),) * targets),) * (noises < targets)  # one noise for all targets
-    pair = TorchOp("its results", tuple(ends), has_input=True)
-    pair.join = lambda branches: Concat(((*branches[0], *mean), (*branches[1], *noise, *shared)))
+    pair, to_mean = TorchOp("its results", tuple(ends), has_input=True), _spread(*(tuple(t.shape) for t in tensors))
+    to_vector = (Flatten(),) * (tensors[0].ndim == 1)
+    pair.join = lambda branches: Concat(((*branches[0], *to_vector), (*branches[1], *to_mean)))
     return pair
+
+
+def _spread(mean: Shape, noise: Shape) -> tuple[Layer, ...]:
+    """The layers that give a batch of `noise` the shape of its `mean`, where targets or pixels may share it."""
+    shape, own = mean[1:] or (1,), noise[1:]
+    if math.prod(own) == math.prod(shape):
+        return (Reshape(shape),) * (own != shape)
+    aligned = (1,) * len(shape) if math.prod(own) == 1 else own
+    if len(aligned) != len(shape) or any(a not in (1, b) for a, b in zip(aligned, shape, strict=True)):
+        raise InputError(f"Its mean has shape {mean}, but its noise {noise}.")
+    copies = (Concat(((),) * b, axis) for axis, (a, b) in enumerate(zip(aligned, shape, strict=True), 1) if a < b)
+    return (*[Reshape(aligned)] * (own != aligned), *copies)
 
 
 def _final_log_softmax(node: TorchOp) -> TorchOp | None:

@@ -51,8 +51,11 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
     try:
         with around_forwards(module, fixed.around), RealIndices(strict=True), fixed:
             results = run_module(module, torch.tensor(x), seed=1)
-        rows = (by_example(as_numpy(results[at].tensor), len(x), recorder.result_strides[at] or 1) for at in outputs)
-        parts = np.broadcast_arrays(*rows)
+        parts: Any = [as_numpy(results[at].tensor) for at in outputs]
+        if len(x) < parts[-1].size < parts[0].size:  # channels or pixels share a noise
+            parts = np.broadcast_arrays(*parts)
+        strides = (recorder.result_strides[at] or 1 for at in outputs)
+        parts = np.broadcast_arrays(*(by_example(part, len(x), s) for part, s in zip(parts, strides, strict=True)))
     except InputError:
         raise
     except (RuntimeError, ValueError, IndexError) as error:

@@ -51,13 +51,6 @@ class OutputPanels:
         look: dict[str, Any] = {"ha": "right", "va": "center", "linespacing": 0.9}
         size = 8 if max(map(len, names)) <= _NAME_CHARACTERS else 6
         self._names = [canvas.text(left - 5, y, size=size, **look) for y in heights]
-        places = {PFP: (275, 35), SAMPLING: (665, 35), PINNED: (665, 16)}
-        self._words = {m: canvas.text(*places[m], color=COLORS[m], weight="bold", size=9) for m in COLORS}
-        self._caption = canvas.text(275, 16, size=9)
-        self._uncertainty = _Bars(canvas, _TOP, titles.uncertainty)
-        canvas.text(_SIDE, _TOP + 88, titles.parts, color=FAINT, size=7)
-        self._times = _Bars(canvas, _TOP + 118, "Time")
-        canvas.text(_SIDE, _TOP + 206, "One thread, weights drawn before", color=FAINT, size=7)
 
     def show_outputs(self, names: Sequence[str], passes: Mapping[str, Gaussian], draws: np.ndarray) -> None:
         """The Gaussians of shape (rows,) of one or two passes, over draws of shape (n, rows)."""
@@ -75,20 +68,34 @@ class OutputPanels:
         for label, name in zip(self._names, names, strict=True):
             label.set_text(wrapped(name, 25, lines=2))
 
-    def show_answers(
-        self, caption: str, answers: Mapping[str, Answer], limits: tuple[float, float], truth: float | None
-    ) -> None:
-        """Each method's answer, with bars between `limits`. A line marks any `truth` on their axis."""
-        self._caption.set_text(wrapped(caption, 54 if PINNED in answers else 105))
+    def show_predictions(self, answers: Mapping[str, Answer], limits: tuple[float, float], truth: float | None) -> None:
+        """Each method's bars, between `limits`. A line marks any `truth` on their axis."""
         self._prediction.set_xlim(limits)
         self._truth.set_data(*([[truth], [0.45]] if truth is not None else [[], []]))
         height = 0.8 / len(answers) / (1 if len(self._names) > 2 else 2)
         for place, (method, bars) in enumerate(self._bars.items()):
-            answer, bottom = answers.get(method), 0.45 + height * (len(answers) / 2 - place - 1)
-            words = wrapped(f"{method}: {answer.words}", 70) if answer else ""
-            self._words[method].set(text=words, size=9 * 48 / max(len(words), 48))
-            ends = enumerate(answer.bars) if answer else ()
+            bottom = 0.45 + height * (len(answers) / 2 - place - 1)
+            ends = enumerate(answers[method].bars) if method in answers else ()
             bars.set_verts([_bar(start, stop, bottom - row, 0.92 * height) for row, (start, stop) in ends])
+
+
+class AnswerPanels:
+    """What every task shows: each method's answer in words, its uncertainty and its time."""
+
+    def __init__(self, canvas: Canvas, titles: Titles) -> None:
+        places = {PFP: (275, 35), SAMPLING: (665, 35), PINNED: (665, 16)}
+        self._words = {m: canvas.text(*places[m], color=COLORS[m], weight="bold", size=9) for m in COLORS}
+        self._caption = canvas.text(275, 16, size=9)
+        self._uncertainty = _Bars(canvas, _TOP, titles.uncertainty)
+        canvas.text(_SIDE, _TOP + 88, titles.parts, color=FAINT, size=7)
+        self._times = _Bars(canvas, _TOP + 118, "Time")
+        canvas.text(_SIDE, _TOP + 206, "One thread, weights drawn before", color=FAINT, size=7)
+
+    def show(self, caption: str, answers: Mapping[str, Answer]) -> None:
+        self._caption.set_text(wrapped(caption, 54 if PINNED in answers else 105))
+        for method, text in self._words.items():
+            words = wrapped(f"{method}: {answers[method].words}", 70) if method in answers else ""
+            text.set(text=words, size=9 * 48 / max(len(words), 48))
         self._uncertainty.show({m: (f"{m}: {a.parts}", a.aleatoric, a.epistemic) for m, a in answers.items()})
 
     def show_times(self, seconds: Mapping[str, float], draws: int) -> None:

@@ -8,10 +8,11 @@ from pfplab.prediction.real_values import RealHead
 from pfplab.prediction.tasks.classes import ClassesHead
 from pfplab.prediction.tasks.labels import BinaryHead, LabelsHead
 from pfplab.prediction.tasks.regression import RegressionHead
+from pfplab.prediction.tasks.segmentation import PixelClassesHead
 
 #: Each task's head, by its name. Later ones are asked first, since "classes" takes any vector that no other claims.
 TASKS: dict[str, type[TaskHead]] = {
-    str(head.name): head for head in (ClassesHead, BinaryHead, LabelsHead, RegressionHead)
+    str(head.name): head for head in (ClassesHead, BinaryHead, LabelsHead, PixelClassesHead, RegressionHead)
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from pfplab.prediction.fields import ROUNDING, TOLERANCE, Field, largest
 from pfplab.prediction.head import Head
 from pfplab.prediction.normal_mixture import RegressionPrediction
 from pfplab.prediction.outputs import HeadDraws, HeadGaussian, head_of, in_float64, task_of
-from pfplab.prediction.real_values import RealHead
+from pfplab.prediction.real_values import RealHead, target_axis
 
 # Far out on the grid, the precision of a noise could overflow float32.
 _LARGEST_EXPONENT = 60.0
@@ -36,6 +36,7 @@ class RegressionHead(RealHead):
     """The network's last `layer` holds the targets' units and any constant noise.
 
     Results are the noise-free targets, in float64 since their offset may dwarf their spread. They keep their noise.
+    An image or a sequence is computed as a vector. With `entries`, the outputs are only those of each example.
     """
 
     name, metric, prediction = "regression", "rmse", RegressionPrediction
@@ -50,52 +51,66 @@ class RegressionHead(RealHead):
     }
 
     layer: GaussianHead = field(default_factory=GaussianHead)
+    entries: np.ndarray | None = None
 
     @classmethod
     def find(cls, layers: tuple[Layer, ...], shapes: list[Shape]) -> Head | None:
         return cls(layers[:-1], shapes[-1], layers[-1]) if layers and isinstance(layers[-1], GaussianHead) else None
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
-        (k,), std, var, cov = self.shape, ops.constant(self._std), outputs.var, outputs.cov
+        k, std, cov = self._size, self._at(self._std), outputs.cov
+
+        def in_units(x: Tensor, factor: np.ndarray, offset: np.ndarray | None = None) -> Tensor:
+            leading = tuple(x.shape[: len(x.shape) - len(self.shape)])
+            f = ops.reshape(x, (*leading, math.prod(x.shape[len(leading) :])))[..., :k] * ops.constant(factor)
+            return ops.reshape(f if offset is None else f + ops.constant(offset), (*leading, *self.shape))
+
         return Moments(
-            outputs.mean[..., :k] * std + ops.constant(self.layer.mean),
-            None if var is None else var[:, :k] * ops.constant(self._std**2),
-            None if cov is None else cov[:, :k, :k] * ops.constant(np.outer(self._std, self._std)),
+            in_units(outputs.mean, std, self._at(self.layer.mean)),
+            None if outputs.var is None else in_units(outputs.var, std**2),
+            None if cov is None else cov[:, :k, :k] * ops.constant(np.outer(std, std)),
         )
 
     def gaussian(self, mean: np.ndarray, var: np.ndarray, cov: np.ndarray | None = None) -> Gaussian:
-        (k,), outputs = self.shape, in_float64(Moments(mean, var, cov))
+        k, outputs = self._size, in_float64(Moments(mean, var, cov))
         noise = np.zeros((len(mean), k), _NOISE)
-        noise["s_mean"], noise["target"] = self._noise_output(outputs.mean), np.arange(k)
+        noise["s_mean"], noise["target"] = (
+            self._noise_output(outputs.mean),
+            np.arange(k) if self.entries is None else self.entries,
+        )
         if self.layer.log_var is None:
-            noise["s_var"] = var[:, k:]
+            noise["s_var"] = var.reshape(len(var), 2 * k)[:, k:]
             noise["cov"] = 0 if cov is None else np.einsum("bii->bi", cov[:, :k, k:]) * self._std
+        noise = noise.reshape(len(mean), *self.shape)
         return HeadGaussian(self._carried, self.names, None, noise, **vars(self.moments(NumpyBackend(), outputs)))
 
     def draws(self, values: np.ndarray) -> np.ndarray:
         """They keep the logarithm of their noise variance."""
         ops, values = NumpyBackend(), np.asarray(values, np.float64)
         targets = self.moments(ops, Moments(values)).mean
-        log_var = apply_link(ops, self._link, self._noise_output(values))
-        return HeadDraws.of(targets, self._carried, self.names, noise=np.broadcast_to(log_var, targets.shape))
+        log_var = apply_link(ops, self._link, self._noise_output(values), ... if self.entries is None else self.entries)
+        log_var = np.broadcast_to(log_var, (*targets.shape[:2], self._size)).reshape(targets.shape)
+        return HeadDraws.of(targets, self._carried, self.names, noise=log_var)
 
     def export_fields(self, ops: Backend, outputs: Moments | Tensor) -> dict[str, Tensor]:
         link, squares = self.layer.link, ops.constant(self._std**2)
         if isinstance(outputs, Moments):
-            f, noise = Moments(outputs.mean, outputs.var), mean_variance(ops, link, self.layer.split(ops, outputs)[1])
+            f, s = self.layer.split(ops, outputs)
+            noise = mean_variance(ops, link, s)
         else:
             values, s = self.layer.split(ops, Moments(outputs[0]))
             f = drawn_moments(ops, values.mean[None])
             noise = ops.sum(mean_variance(ops, link, s), (0,))[None] / outputs.shape[1]
-        out = self.moments(ops, f)
-        return {"target": out.mean, "epistemic_var": out.var, "aleatoric_var": noise * squares}
+        out = replace(self, shape=(self._size,)).moments(ops, f)
+        found = {"target": out.mean, "epistemic_var": out.var, "aleatoric_var": noise * squares}
+        return {name: ops.reshape(each, (noise.shape[0], *self.shape)) for name, each in found.items()}
 
     def export_summary(self, predicts: bool) -> str:
-        mean, std = np.ravel(self.layer.mean).tolist(), np.ravel(self.layer.std).tolist()
+        mean, std = self._listed(self.layer.mean), self._listed(self.layer.std)
         parts = (
             "The first half of them is f, and the second half is s."
             if self.layer.log_var is None
-            else f"They are f, and s = {np.ravel(self.layer.log_var).tolist()}."
+            else f"They are f, and s = {self._listed(self.layer.log_var)}."
         )
         if self.layer.link:
             steps = ", ".join(" ".join([name, *(str(c.tolist()) for c in more)]) for name, *more in self.layer.link)
@@ -145,28 +160,47 @@ class RegressionHead(RealHead):
 
     def loss_targets(self, y: Any, examples: int) -> np.ndarray:
         """The targets, standardised before float32 can round them."""
-        return ((self.targets(y, examples) - self.layer.mean) / self.layer.std).astype(np.float32)
+        targets = self.targets(y, examples).reshape(examples, self._size)
+        return ((targets - self.layer.mean) / self.layer.std).astype(np.float32)
 
     def epoch_score(self, mean_score: float) -> float:
         return math.sqrt(mean_score)
 
     def fitted_and_observed(self, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return outputs[:, : self.shape[0]], y
+        return outputs[:, : self.shape[0]].reshape(y.shape), y
 
     def starting_layer(self, squared_errors: Callable[[], np.ndarray]) -> Layer | None:
         """Unknown noise starts at the mean squared error, as steps cannot bridge a gap of units."""
         if not self.layer.lacks_noise:
             return None
         error = squared_errors()
+        if self.has_pixels:  # the pixels of a target share its noise
+            axes = tuple(axis for axis in range(len(self.shape)) if axis != self.channel_axis)
+            pooled = error.reshape(self.shape).mean(axes, keepdims=True)
+            error = pooled.ravel() if pooled.size == 1 else np.broadcast_to(pooled, self.shape).ravel()
         return self.layer.with_fields({"log_var": np.log(np.where(np.isfinite(error) & (error > 0), error, 1))})
 
-    def _noise_of(self, result: Any, noise: Any, targets: int) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+    def _noise_of(self, result: Any, noise: Any, shape: Shape) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
         """With `noise`, the result is that of a network without `GaussianHead`, or draws that have lost their own."""
         _check_noise(result, is_given=noise is not None)
-        kept = result._noise if noise is None else 2 * np.log(_as_noise(noise, targets))
+        kept = result._noise if noise is None else 2 * np.log(as_noise(noise, shape))
         if kept.dtype == _NOISE:
             return tuple(kept[name].copy() for name in kept.dtype.names), {"link": self._link}
         return (np.array(kept, np.float64), np.zeros(()), np.zeros(()), np.zeros((), np.intp)), {}
+
+    def _for_entries(self, entries: np.ndarray) -> Head:
+        return replace(self, shape=entries.shape[1:], entries=entries.reshape(len(entries), -1))
+
+    def _at(self, constant: np.ndarray) -> np.ndarray:
+        """One of the layer's constants at the `entries`."""
+        return constant if self.entries is None or constant.size == 1 else constant[self.entries]
+
+    def _listed(self, constant: np.ndarray) -> Any:
+        return "one number for each entry" if self.has_pixels and constant.size > 1 else constant.ravel().tolist()
+
+    @cached_property
+    def _size(self) -> int:
+        return math.prod(self.shape)
 
     @cached_property
     def _std(self) -> np.ndarray:
@@ -178,8 +212,11 @@ class RegressionHead(RealHead):
         return self.layer.link and (*self.layer.link, ("add", 2 * np.log(self._std)))
 
     def _noise_output(self, outputs: np.ndarray) -> np.ndarray:
-        s = outputs[..., self.shape[0] :] if self.layer.log_var is None else self.layer.log_var
-        return s if self.layer.link else s + 2 * np.log(self._std)
+        if self.layer.log_var is None:
+            s = outputs.reshape(*outputs.shape[: outputs.ndim - len(self.shape)], 2 * self._size)[..., self._size :]
+        else:
+            s = self._at(self.layer.log_var)
+        return s if self.layer.link else s + 2 * np.log(self._at(self._std))
 
 
 def _check_noise(result: Any, is_given: bool) -> None:
@@ -199,8 +236,17 @@ def _check_noise(result: Any, is_given: bool) -> None:
         )
 
 
-def _as_noise(noise: Any, targets: int) -> np.ndarray:
-    noise = as_array(noise, "noise").astype(np.float64)
-    if noise.shape not in ((), (1,), (targets,)) or (noise <= 0).any():
-        raise InputError(f"noise must be a positive standard deviation, or one for each of the {targets} targets.")
+def as_noise(noise: Any, shape: Shape) -> np.ndarray:
+    """The argument `noise` as an array that broadcasts against an output of this `shape`.
+
+    It is one number, one for each target, one for each entry in row-major order, or any array that broadcasts.
+    """
+    noise, axis = as_array(noise, "noise").astype(np.float64), target_axis(shape)
+    if noise.shape == (math.prod(shape),):
+        noise = noise.reshape(shape)
+    elif noise.shape == (shape[axis],):
+        noise = noise.reshape(-1, *[1] * (len(shape) - 1 - axis))
+    fits = noise.ndim <= len(shape) and all(a in (1, b) for a, b in zip(noise.shape[::-1], shape[::-1], strict=False))
+    if not fits or (noise <= 0).any():
+        raise InputError(f"noise must be a positive standard deviation, or one for each of the {shape[axis]} targets.")
     return noise

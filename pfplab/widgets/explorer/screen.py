@@ -11,10 +11,12 @@ from pfplab.fidelity.measure import TRUSTED
 from pfplab.plots.dashboard.canvas import FAINT, HEIGHT, Canvas, wrapped
 from pfplab.plots.dashboard.example import InputPanel
 from pfplab.plots.dashboard.maps import LayerMaps
-from pfplab.plots.dashboard.outputs import PINNED, OutputPanels
+from pfplab.plots.dashboard.outputs import PINNED, AnswerPanels, OutputPanels
 from pfplab.plots.dashboard.overview import OverviewPanel
+from pfplab.plots.dashboard.pixels import PixelPanels
 from pfplab.plots.theme import MAX_SHOWN, PFP, SAMPLING, shown_classes
 from pfplab.prediction.view import TaskView
+from pfplab.results.answers import Answer
 from pfplab.widgets.explorer.experiment import Experiment, Readout, Settings
 from pfplab.widgets.explorer.survey import Survey
 
@@ -27,7 +29,12 @@ class Screen:
         self.overview = OverviewPanel(self.canvas, view.quantity, TRUSTED.ratio)
         self._input = InputPanel(self.canvas, experiment.inputs.kind)
         rows = 1 if view.is_one_at_a_time else min(len(view.row_names), MAX_SHOWN)
-        self._outputs = OutputPanels(self.canvas, view.titles, view.row_names, rows)
+        self._outputs: Any = (
+            PixelPanels(self.canvas, view.map_titles, len(view.names))
+            if experiment.net.head.has_pixels
+            else OutputPanels(self.canvas, view.titles, view.row_names, rows)
+        )
+        self._answers = AnswerPanels(self.canvas, view.titles)
         self._maps = LayerMaps(self.canvas)
         self._settings = self.canvas.text(8, HEIGHT - 30, color=FAINT, size=7.5, va="top")
         self._surveyed: Any = None
@@ -36,21 +43,17 @@ class Screen:
         view, edit = self._view, s.edit
         self._show_input(result.x, edit.column if edit.shift else None)
         predictions = {PFP: result.one_pass, SAMPLING: result.sampled} | ({PINNED: result.pinned} if s.pinned else {})
-        weights = map(view.weights, predictions.values())
-        rows = np.array([target]) if view.is_one_at_a_time else shown_classes(np.max([*weights], axis=0))
-        passes = {PFP: result.logits, PINNED: result.pinned_logits}
-        shown = {
-            name: unchecked(g.mean.ravel()[rows], g.var.ravel()[rows]) for name, g in passes.items() if g is not None
-        }
-        draws = np.asarray(result.draws).reshape(s.draws, -1)[:, rows]
-        self._outputs.show_outputs([view.row_names[k] for k in rows], shown, draws)
-        answers = {method: view.answer(prediction, rows) for method, prediction in predictions.items()}
         y = None if edit.source.y is None else edit.source.y[edit.index]
+        if self._experiment.net.head.has_pixels:
+            self._outputs.show({method: each._maps(0, target) for method, each in predictions.items()})
+            answers = {method: view.answer(each, np.array([target])) for method, each in predictions.items()}
+        else:
+            answers = self._show_vector(result, predictions, y, target)
         example = edit.source.name + f", number {edit.index}" * (len(edit.source.x) > 1)
         changes = edit.describe(self._experiment.inputs)
         truth = "" if y is None else f". True{' before the changes' * bool(changes)}: {view.truth(y, target)}"
-        self._outputs.show_answers(example + truth, answers, *view.scale(list(answers.values()), y, target))
-        self._outputs.show_times(dict(zip(predictions, result.seconds, strict=True)), s.draws)
+        self._answers.show(example + truth, answers)
+        self._answers.show_times(dict(zip(predictions, result.seconds, strict=True)), s.draws)
         self._maps.show(layer_name, self._experiment.layer_mode(s), result.layer[0], result.layer_sampled[0], s.draws)
         methods = {PFP: s.method, PINNED: s.pinned}
         words = [f"{name}: {self._experiment.describe(method)}." for name, method in methods.items() if method]
@@ -68,8 +71,8 @@ class Screen:
                 if each.comparison:
                     pairs[method] = np.array([view.information(predicted(each, m), target) for m in (SAMPLING, PFP)])
             count = pairs[PFP].shape[1] if PFP in pairs else 0
-            if count and survey.source.y is not None:
-                wrong = view.wrongness(predicted(survey, PFP), survey.source.y[:count], target) > 0
+            if count and survey.y is not None:
+                wrong = view.wrongness(predicted(survey, PFP), survey.y, target) > 0
             verdict = survey.comparison.verdict if count else None
             words = "Comparing the pass with sampling…" if verdict is None else split_verdict(survey)[0]
             total = len(survey.source.x)
@@ -77,6 +80,20 @@ class Screen:
             trusted = None if verdict is None else verdict.trusted
             self.overview.show(f"{heading}, {survey.n:,} draws", words, trusted, pairs, wrong, view.wrong)
         self.overview.mark(s.edit.index if s.edit.source is survey.source else None)
+
+    def _show_vector(self, result: Readout, predictions: dict[str, Any], y: Any, target: int) -> dict[str, Answer]:
+        """Draw the outputs and the prediction, and return each method's answer."""
+        view, passes = self._view, {PFP: result.logits, PINNED: result.pinned_logits}
+        weights = map(view.weights, predictions.values())
+        rows = np.array([target]) if view.is_one_at_a_time else shown_classes(np.max([*weights], axis=0))
+        shown = {
+            name: unchecked(g.mean.ravel()[rows], g.var.ravel()[rows]) for name, g in passes.items() if g is not None
+        }
+        draws = np.asarray(result.draws).reshape(len(result.draws), -1)[:, rows]
+        self._outputs.show_outputs([view.row_names[k] for k in rows], shown, draws)
+        answers = {method: view.answer(prediction, rows) for method, prediction in predictions.items()}
+        self._outputs.show_predictions(answers, *view.scale(list(answers.values()), y, target))
+        return answers
 
     def _show_input(self, x: np.ndarray, changed_column: int | None) -> None:
         inputs = self._experiment.inputs
@@ -106,8 +123,8 @@ def ranked(survey: Survey, kind: str, view: TaskView, target: int) -> list[int]:
     """The compared examples that are most "disagreeing", "uncertain" or "wrong", the worst first."""
     if kind == "disagreeing":
         return survey.comparison.examples.index.tolist()
-    prediction, y = predicted(survey, PFP), survey.source.y
+    prediction, y = predicted(survey, PFP), survey.y
     if kind == "uncertain":
         return np.argsort(-view.uncertainty(prediction, target), kind="stable").tolist()
-    wrongness = np.zeros(0) if y is None else view.wrongness(prediction, y[: len(prediction)], target)
+    wrongness = np.zeros(0) if y is None else view.wrongness(prediction, y, target)
     return np.argsort(-wrongness, kind="stable")[: np.count_nonzero(wrongness > 0)].tolist()

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from pfplab import compiler
 from pfplab.analysis.comparison.run import compare_blocks
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.chunks import chunks
 from pfplab.datasets import ScaleWarning
 from pfplab.errors import PfpError
 from pfplab.fidelity.evaluation import evaluate
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.widgets.explorer.experiment import Experiment, Method, Settings
 from pfplab.widgets.explorer.inputs import ExampleSet
 
 #: A verdict needs more draws than one example's picture does.
 FEWEST_DRAWS = 256
 
-_BLOCK = 32
+_BLOCK, _MOST_IMAGES = 32, 128
 _MOST_OUTPUTS = 1 << 26  # of all draws of all examples
 
 
@@ -34,6 +36,8 @@ class Survey:
         Of the first examples. It is replaced as they grow fourfold, and at the end.
     done, total : int
         In examples.
+    pixels : PixelSample
+        Those that are compared, if the outputs have any.
     notes : list of str
         Warnings, or the error that ended it.
     """
@@ -42,10 +46,19 @@ class Survey:
         self, experiment: Experiment, source: ExampleSet, method: Method, scale: float, n: int, sampled: dict[int, Any]
     ) -> None:
         self.source, self.n, self.done, self.is_finished = source, n, 0, False
-        self.total = min(len(source.x), max(_BLOCK, _MOST_OUTPUTS // (n * math.prod(experiment.body.output_shape))))
+        self.pixels = PixelSample.of(experiment.net.head, min(len(source.x), _MOST_IMAGES), seed=experiment.seed)
+        outputs = math.prod(self.pixels.shape_of(experiment.body.output_shape))
+        most = max(_BLOCK, _MOST_OUTPUTS // (n * outputs))
+        self.total = min(len(source.x), min(most, _MOST_IMAGES) if experiment.net.head.has_pixels else most)
         self.comparison: Any = None
         self.notes: list[str] = []
         self._steps = self._run(experiment, method, scale, sampled)
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """The labels or targets of the examples in the `comparison`, at its pixels."""
+        count, y = len(self.comparison.familiar[PFP]), self.source.y
+        return None if y is None else self.pixels[:count].targets(y[:count])
 
     def advance(self, seconds: float = math.inf) -> None:
         """Work for about so long, or to the end."""
@@ -59,26 +72,28 @@ class Survey:
         self.notes = self.notes or [str(warning.message) for warning in caught[:1]]
 
     def _run(self, experiment: Experiment, method: Method, scale: float, sampled: dict[int, Any]) -> Iterator[None]:
-        fast, head = experiment.compiled(method), experiment.net.head
+        fast = experiment.compiled(method)
+        part = self.pixels.part_to_run(fast.net)
+        passing = fast if part is fast.net else compiler.compile(part, method.covariance, strategy="pass")
         sampler = experiment.sampler(scale, self.n, experiment.last)
         blocks: dict[str, list[Any]] = {PFP: [], SAMPLING: []}
         shown = _BLOCK
         for block, rows in enumerate(chunks(self.total, _BLOCK)):
-            x = self.source.x[: self.total][rows]
+            x, pixels = self.source.x[: self.total][rows], self.pixels[rows]
             if block not in sampled:
                 draws = []
-                for example in x:
-                    draws.append(sampler(example))
+                for at, example in enumerate(x):
+                    draws.append(pixels[at : at + 1].take(sampler(example)))
                     yield
-                sampled[block] = evaluate(head.draws(np.concatenate(draws, axis=1)))
+                sampled[block] = evaluate(pixels.head.draws(np.concatenate(draws, axis=1)))
             blocks[SAMPLING].append(sampled[block])
-            blocks[PFP].append(evaluate(fast(x)))
+            blocks[PFP].append(evaluate(pixels.result(passing, x)))
             self.done += len(x)
             yield
             if self.done >= min(4 * shown, self.total):
                 x, shown = self.source.x[: self.done], self.done
                 found = compare_blocks(
-                    fast.net, x, blocks, self.n, experiment.seed, method.covariance, self.source.name
+                    fast.net, x, blocks, self.n, experiment.seed, method.covariance, self.source.name, self.pixels.note
                 )
                 yield
                 str(found.verdict)  # it is slow, and is kept

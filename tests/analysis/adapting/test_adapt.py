@@ -11,6 +11,7 @@ from pfplab.analysis.adapting.measuring import measure
 from pfplab.analysis.adapting.scoring import Scorer
 from pfplab.analysis.adapting.search import Search
 from pfplab.covariance.work import operations
+from pfplab.fidelity.pixels import PixelSample
 from pfplab.network.adaptation import Adaptation
 from tests.support import assert_within_tolerance, random_dense
 
@@ -172,7 +173,7 @@ def test_the_factor_restores_variance_that_a_pass_lacks_and_stays_1_otherwise():
     rng = np.random.default_rng(0)
     net, x = pfp.Network([random_dense(rng, 3, 4)], (3,)), rng.normal(size=(32, 3))
     sets = {"examples": x, **perturbed_copies(net, x, 0)}
-    scorer = Scorer(net, net.head, sets, pfp.sample(net, np.concatenate(list(sets.values())), n=2000))
+    scorer = Scorer(net, PixelSample(net.head), sets, pfp.sample(net, np.concatenate(list(sets.values())), n=2000))
     for lack in (1, 2):
         found = calibrate(scorer, scorer.score_as_is(Adaptation(0, variance_factor=1 / lack)), is_skewed=True)
         assert (found.factor, found.share) == (lack, 0)

@@ -11,6 +11,7 @@ from pfplab import layers, plots
 from pfplab.analysis import Timing
 from pfplab.analysis.comparison import latency
 from pfplab.fidelity import evaluation
+from pfplab.fidelity.pixels import PixelSample
 
 RNG = np.random.default_rng(0)
 NET = pfp.Network(
@@ -124,7 +125,7 @@ def test_the_paired_interval_matches_the_standard_error_of_the_differences(resul
 
 def test_a_half_is_what_its_draws_give():
     draws = pfp.sample(NET, X, n=32)
-    half = next(evaluation.evaluate_sampler(lambda _: draws, X, 1).halves())[0]
+    half = next(evaluation.evaluate_sampler(lambda *_: draws, X, PixelSample(NET.head), 32).halves())[0]
     own = draws.reshape(8, 2, 2, len(X), 3)[:, 0].reshape(16, len(X), 3)
     np.testing.assert_allclose(half.logits.var, own.var(0))
     np.testing.assert_allclose(half.prediction.mutual_information, pfp.predict(own).mutual_information, atol=1e-12)
@@ -133,7 +134,8 @@ def test_a_half_is_what_its_draws_give():
 def test_blocks_of_examples_change_nothing(monkeypatch):
     monkeypatch.setattr(evaluation, "_BLOCK_ENTRIES", 1)
     sizes, draws = [], pfp.sample(NET, X, n=20)
-    found = evaluation.evaluate_sampler(lambda x: sizes.append(len(x)) or pfp.sample(NET, x, n=20), X, 60)
+    whole = PixelSample(NET.head)
+    found = evaluation.evaluate_sampler(lambda _, x: sizes.append(len(x)) or pfp.sample(NET, x, n=20), X, whole, 20)
     assert sizes == [100, 100, 30]
     np.testing.assert_allclose(found.logits.var, draws.var(0, ddof=1))
     np.testing.assert_allclose(found.prediction.probs, pfp.predict(draws).probs)
