@@ -28,6 +28,7 @@ FORMS = {
     "two-channels": (lambda z: z[:, :2], "log_var", lambda z: (z[:, :1], (z[:, 1:2] / 2).exp())),
     "pair": (lambda z: (z[:, 0], F.softplus(z[:, 1])), "std", lambda z: (z[:, 0], F.softplus(z[:, 1]))),
     "shared": (lambda z: (z[:, :3], z[:, 3:].exp()), "var", lambda z: (z[:, :3], (z[:, 3:] / 2).exp())),
+    "stacked": (lambda z: torch.stack([z[:, 0], z[:, 1].exp()], -1), "std", lambda z: (z[:, 0], z[:, 1].exp())),
     "joined-last": (
         lambda z: torch.cat([steps(z[:, :2]), steps(z[:, 2:]).exp()], -1),
         "std",

@@ -130,9 +130,11 @@ def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[La
     for at, layer in reversed(list(enumerate(net.layers))):
         if isinstance(layer, Concat) and len(layer.parts) == 2:
             mean, noise = layer.parts
+            if mean and noise and mean[-1] is noise[-1] and isinstance(mean[-1], Reshaping):  # the axis of a stack
+                mean, noise = mean[:-1], noise[:-1]
             half, other = (shapes_through(part, net.shapes[at])[-1] for part in (mean, noise))
             if half == other:
-                after += [Flatten()] if len(net.output_shape) == 1 and len(half) > 1 else []
+                after += [Flatten()] if len(net.output_shape) == 1 and len(half) != 1 else []
                 return net.layers[:at], (*mean, *after), (*noise, *after)
         if not isinstance(layer, Reshaping):
             if (steps := _as_steps(layer)) is None or not _has_single_constants(steps):

@@ -7,6 +7,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.analysis.comparison.width import judge_width
 from pfplab.fidelity.evaluation import summarize
+from pfplab.fidelity.pixels import PixelSample
 
 REMARK = "The posterior is the problem, not the pass"
 RNG = np.random.default_rng(0)
@@ -16,7 +17,7 @@ X, WEIGHT = RNG.normal(size=(300, 8)), RNG.normal(size=(3, 8))
 def remark(net, x, y, n=64):
     draws = pfp.sample(net, x, n)
     sampled = pfp.predict(draws) if net.head.name == "regression" else summarize(draws)
-    return "".join(judge_width(net, sampled, x, net.head.targets(y, len(y)), n))
+    return "".join(judge_width(net, sampled, x, net.head.targets(y, len(y)), n, PixelSample(net.head)))
 
 
 def linear(var, *ending, outputs=3):

@@ -1,0 +1,62 @@
+"""A small U-Net with Monte-Carlo dropout, which segments two overlapping digits."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import pfplab as pfp
+
+INPUT_SHAPE = (1, 28, 40)
+
+_DIGITS, _TEST_EXAMPLES, _STEPS, _BATCH = (0, 1, 7), 200, 700, 16
+
+
+def block(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+class UNet(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.down1, self.down2 = block(1, 8), block(8, 16)
+        self.middle = nn.Sequential(block(16, 32), nn.Dropout2d(0.1), block(32, 32), nn.Dropout2d(0.1), block(32, 16))
+        self.up2, self.up1 = nn.Sequential(block(32, 8), nn.Dropout(0.1)), block(16, 8)
+        self.pool, self.grow, self.out = nn.MaxPool2d(2), nn.Upsample(scale_factor=2), nn.Conv2d(8, classes, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        fine = self.down1(x)
+        coarse = self.down2(self.pool(fine))
+        x = self.up2(torch.cat([coarse, self.grow(self.middle(self.pool(coarse)))], 1))
+        return self.out(self.up1(torch.cat([fine, self.grow(x)], 1)))
+
+
+def scenes(images: np.ndarray, classes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Pairs of overlapping images, and for each pixel the class of the one on top, or 0 for the background."""
+    x, y = np.zeros((count, *INPUT_SHAPE), np.float32), np.zeros((count, *INPUT_SHAPE[1:]), np.int64)
+    for scene, mask in zip(x[:, 0], y, strict=True):
+        for left in rng.permutation([rng.integers(3), rng.integers(10, 13)]):
+            image = images[which := rng.integers(len(images)), 0]
+            scene[:, left : left + 28] = np.maximum(scene[:, left : left + 28], image)
+            mask[:, left : left + 28][image > 0.3] = classes[which]
+    return x, y
+
+
+def trained() -> tuple[pfp.Network, np.ndarray, np.ndarray]:
+    """The imported network, test scenes of other digits than those of training, and scenes of Fashion-MNIST."""
+    rng, (images, labels) = np.random.default_rng(0), pfp.datasets.load("mnist", "sample")
+    kept = np.isin(labels, _DIGITS)
+    images, classes = images[kept], 1 + np.searchsorted(_DIGITS, labels[kept])
+    torch.manual_seed(0)
+    model = UNet(1 + len(_DIGITS))
+    optimiser = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=_STEPS)
+    for _ in range(_STEPS):
+        x, y = map(torch.tensor, scenes(images[150:], classes[150:], _BATCH, rng))
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimiser.step()
+        schedule.step()
+    net = pfp.from_torch(model.eval(), INPUT_SHAPE, dropout=True, task="segmentation")
+    test, _ = scenes(images[:150], classes[:150], _TEST_EXAMPLES, rng)
+    unfamiliar, _ = scenes(*pfp.datasets.load("fashion-mnist", "sample"), _TEST_EXAMPLES, rng)
+    return net, test, unfamiliar
