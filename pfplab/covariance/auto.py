@@ -35,6 +35,10 @@ _ENOUGH, _MUCH = 1.06, 1.43
 _MOST_PIXELS = 1024
 
 
+class ShortSweepWarning(UserWarning):
+    """The default pass lacks variance that only a sweep of too many outputs would find."""
+
+
 @dataclass(frozen=True)
 class Reach:
     """How far "auto" sweeps.
@@ -74,7 +78,8 @@ def warn_if_cut_short(net: Network, uncertain: bool) -> None:
         harm = "its correlated weights may then give far too much variance" if reach.cuts_features else harm
         warn_user(
             f"The network's {math.prod(net.output_shape):,} outputs are too many to sweep all of it by default, "
-            f"and {harm}. {_remedy(net)}"
+            f"and {harm}. {_remedy(net)}",
+            ShortSweepWarning,
         )
 
 

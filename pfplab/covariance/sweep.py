@@ -16,8 +16,12 @@ from pfplab.backend.tensors import total
 from pfplab.covariance import diagonal
 from pfplab.covariance.sweep_cost import checked_entries, correlated_inputs
 from pfplab.covariance.tape import Joint, record, summed_noise
+from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network
+
+# The entries of one array of sensitivities, for outputs that are no vector. A sweep holds several such arrays.
+_MOST_FOR_PIXELS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,11 @@ class Sweep:
     def working_size(self, net: Network) -> int:
         layers, shape, outputs = net.layers[self.start :], net.shapes[self.start], math.prod(net.output_shape)
         entries = checked_entries(layers, shape, outputs, "outputs")
+        if len(net.output_shape) > 1 and outputs * entries > _MOST_FOR_PIXELS:
+            raise InputError(
+                f"A sweep's memory grows with the square of the pixels, and for these {outputs:,} outputs it would be "
+                f"over {8 * outputs * entries >> 30:,} GiB. Leave out covariance, or sample."
+            )
         # Features are swept only if they are random, so their size is checked then.
         return entries * max([outputs, *correlated_inputs(layers, shape)])
 

@@ -39,12 +39,15 @@ def probabilities(probs: Mapping[str, Any], *, ax: Axes, classes: Any = None) ->
 def reliability(probs: Mapping[str, Any], y: Any, *, ax: Axes, bins: int = 10, binning: str = "equal-width") -> Axes:
     """Accuracy against confidence. ``probs[method]`` has shape (batch, k) and `y` holds the labels.
 
-    Bars are 95% Wilson intervals: a good classifier leaves few examples in the lower bins.
+    Bars are 95% Wilson intervals: a good classifier leaves few examples in the lower bins. The pixels of a
+    `SegmentationPrediction` are not independent, so it gets none.
     """
-    unit_square(ax, xlabel="Confidence (probability)", ylabel="Accuracy (fraction, 95% interval)")
+    has_bars = all(np.ndim(getattr(values, "entropy", 0)) < 2 for values in probs.values())
+    unit_square(ax, xlabel="Confidence (probability)", ylabel=f"Accuracy (fraction{', 95% interval' * has_bars})")
     for method, values in probs.items():
         curve = metrics.reliability(values, y, bins, binning=binning)
-        ax.vlines(curve.confidence, *_wilson(curve.accuracy, curve.examples), color=color(method), alpha=0.35)
+        if has_bars:
+            ax.vlines(curve.confidence, *_wilson(curve.accuracy, curve.examples), color=color(method), alpha=0.35)
         marker, ece = "s" if method == SAMPLING else "o", metrics.ece(values, y, bins, binning=binning)
         label = f"{method}, ECE {ece:.4f}"
         ax.plot(curve.confidence, curve.accuracy, marker=marker, markersize=4, color=color(method), label=label)

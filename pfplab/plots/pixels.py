@@ -69,6 +69,8 @@ def prediction_maps(prediction: Any, titles: Sequence[str], index: int, target: 
         raise InputError(f"There is no example {index}: the prediction has {len(prediction)}.")
     shown = list(zip(titles, prediction._maps(index, target), strict=True))
     axes, drawn = axes_for(ax, columns=len(shown), size=(3.6 * len(shown), 3))
+    if ax is None:
+        drawn.set_layout_engine("compressed")  # type: ignore[union-attr]
     for (title, values), each in zip(shown[-len(axes) :], axes, strict=True):
         classes = prediction.class_names or prediction.log_probs.shape[1] if values.dtype.kind == "i" else None
         maps({"": values}, ax=each, classes=classes, cmap="viridis" if title == shown[0][0] else "magma")

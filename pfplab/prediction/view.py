@@ -80,9 +80,8 @@ class TaskView:
 class SegmentationView(TaskView):
     """Maps of one example, and means over the pixels of many."""
 
-    titles = TaskView.titles._replace(uncertainty="Mean uncertainty (nats)")
     quantity, wrong, wrong_button = "Mean mutual information (nats)", "over 10% of pixels wrong", "Wrong pixels"
-    map_titles = "Predicted class", "Aleatoric (nats)", "Mutual information (nats)"
+    map_titles = "Predicted class", "Aleatoric (nats)", "Epistemic (nats)"
 
     def answer(self, p: Any, rows: np.ndarray) -> Answer:
         aleatoric, information = p.aleatoric[0].mean(), p.mutual_information[0].mean()
@@ -139,7 +138,6 @@ class RegressionView(TaskView):
 class PixelRegressionView(RegressionView):
     """Maps of one example's target, and means over the pixels of many."""
 
-    titles = RegressionView.titles._replace(uncertainty="Mean variance")
     quantity, wrong = "Mean epistemic deviation", "over 10% outside the 95% interval"
     map_titles = "Mean", "Aleatoric std", "Epistemic std"
 

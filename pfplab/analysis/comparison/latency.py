@@ -16,7 +16,7 @@ _EQUAL = "Sampling of equal quality"
 _BUDGET_SECONDS = 3.0
 # The longest timed call of the sampler. Its fixed costs are then negligible, so its time can be scaled to more draws.
 _CALL_SECONDS = 0.1
-# Beyond this, the kernel that also predicts saves a few per cent at most, and is not worth compiling.
+# Beyond this, a kernel that also predicts a vector saves a few per cent at most, and is not worth compiling.
 _SLOW_PASS_SECONDS = 0.02
 _ROUNDS, _WARM_UP_ROUNDS, _GROWTH = 5, 2, 4
 
@@ -51,7 +51,8 @@ def measure_latency(
     once = {PFP: of_pass, SAMPLING: of_draws, _EQUAL: of_draws * short / timed}
     rounds = int((end - perf_counter()) / sum(once.values())) - _WARM_UP_ROUNDS
     if rounds > 0:
-        passing = (lambda: model.predict(one)) if of_pass < _SLOW_PASS_SECONDS else run_pass
+        is_worth_compiling = of_pass < _SLOW_PASS_SECONDS or model.net.head.has_pixels
+        passing = (lambda: model.predict(one)) if is_worth_compiling else run_pass
         calls = {PFP: passing, SAMPLING: run_draws(timed), _EQUAL: run_draws(short)}
         times = time_calls(calls, rounds=min(rounds, _ROUNDS))
     else:

@@ -4,6 +4,7 @@ import functools
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
+from warnings import catch_warnings, simplefilter
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from pfplab.analysis.comparison.width import judge_width
 from pfplab.checks import as_flag, as_int, check_size
 from pfplab.compiler.choosing.choice import Choice, automatic
 from pfplab.covariance import as_mode, describe_mode
+from pfplab.covariance.auto import ShortSweepWarning
 from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
@@ -112,7 +114,9 @@ def compare(
         if head.has_pixels:
             check_size((kept, *sample.head.shape), "The results", remedy="Lower pixels, or give fewer examples.")
 
-    with busy("Compiling", progress):
+    with busy("Compiling", progress), catch_warnings():
+        if head.has_pixels:  # nearly every such network would warn of what is measured here
+            simplefilter("ignore", ShortSweepWarning)
         part = samples[0].part_to_run(net)
         model = compiler.compile(net, covariance=covariance, threads=threads, strategy="pass")
         passing = model if part is net else compiler.compile(part, covariance, threads, strategy="pass")

@@ -51,11 +51,12 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
     try:
         with around_forwards(module, fixed.around), RealIndices(strict=True), fixed:
             results = run_module(module, torch.tensor(x), seed=1)
-        parts: Any = [as_numpy(results[at].tensor) for at in outputs]
-        if len(x) < parts[-1].size < parts[0].size:  # channels or pixels share a noise
-            parts = np.broadcast_arrays(*parts)
-        strides = (recorder.result_strides[at] or 1 for at in outputs)
-        parts = np.broadcast_arrays(*(by_example(part, len(x), s) for part, s in zip(parts, strides, strict=True)))
+        strides = recorder.result_strides
+        rows: Any = [by_example(as_numpy(results[at].tensor), len(x), strides[at] or 1) for at in outputs]
+        if 1 < rows[-1].shape[1] < rows[0].shape[1]:  # channels or pixels share a noise
+            shapes = (recorder.results[at].tensor.shape[1:] for at in outputs)
+            rows = np.broadcast_arrays(*(each.reshape(-1, *shape) for each, shape in zip(rows, shapes, strict=True)))
+        parts = np.broadcast_arrays(*(each.reshape(len(x), -1) for each in rows))
     except InputError:
         raise
     except (RuntimeError, ValueError, IndexError) as error:

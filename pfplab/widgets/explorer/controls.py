@@ -33,6 +33,7 @@ def make_controls(experiment: Experiment, view: TaskView, n: int, covariance: st
     layers = [(f"{'.'.join(map(str, path))} {type(layer).__name__}", path) for path, layer in walked]
     # Start at a layer that has something to show: before the first weights, nothing varies.
     shown = (experiment.pools or [path for path, layer in walked if layer.parameters()] or [(0,)])[0]
+    shown = experiment.last if experiment.net.head.has_pixels else shown
     rules = [("as in the network", ""), *((rule, rule) for rule in MAX_RULES)]
     whole, real, choice = ipywidgets.IntSlider, ipywidgets.FloatSlider, ipywidgets.SelectionSlider
     share: dict[str, Any] = {"value": (0, 1), "max": 1, "step": 0.02}
