@@ -41,12 +41,13 @@ class Indices:
         return bool(self.mask.any())
 
     def filled(self, x: np.ndarray, seed: int = 0) -> np.ndarray:
-        """The batch `x` with random valid indices. Up to half of an example's are 0, as where a text is padded."""
+        """The batch `x` with random valid indices. An example ends in up to half zeros, as a padded text does."""
         if not self:
             return x
         random = np.random.RandomState(seed)  # its stream is frozen
         values = np.floor(self.low + random.rand(*x.shape) * (self.high + 1 - self.low))
-        padded = random.rand(*x.shape) < np.linspace(0.5, 0, len(x)).reshape(-1, *[1] * self.mask.ndim)
+        before = (np.cumsum(self.mask) - 1).reshape(self.mask.shape) / self.mask.sum()
+        padded = before >= np.linspace(0.5, 1, len(x)).reshape(-1, *[1] * self.mask.ndim)
         return np.where(self.mask, np.where(padded, 0, values).clip(self.low, self.high), x).astype(x.dtype)
 
     def check(self, batch: np.ndarray | Gaussian, names: tuple[str, ...] | None = None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from pfplab.errors import InputError
 from pfplab.importers.tracing.calls import Call
 from pfplab.importers.tracing.graph import TorchOp, ancestry
 from pfplab.importers.tracing.steps import NOT_REAL
-from pfplab.layers import Embedding, Reshape
+from pfplab.layers import Concat, Embedding, Flatten, Reshape, Slice
 from pfplab.network import Network, indices_of
 from pfplab.network.inputs import columns_of
 
@@ -61,13 +62,35 @@ class RealIndices(TorchFunctionMode):
 
 
 def connect_lookups(output: TorchOp) -> None:
-    """Allow integers on the way to each `Embedding` before `output`. Anywhere else, a cast would round."""
+    """Give each `Embedding` before `output` its indices, and make one of all that read the same random table."""
+    uses: dict[tuple[str, bytes], list[TorchOp]] = {}
     for node in ancestry(output):
         if isinstance(node.layer, Embedding) and not node.problem:
-            for before in ancestry(indices := node.inputs[0]):
+            for before in ancestry(node.inputs[0]):  # anywhere else, a cast to integers would round
                 before.problem = None if before.problem == NOT_REAL else before.problem
-            if indices.shape != node.shape[:-1]:  # one index for each example is held as a vector
-                node.inputs = (indices.then(Reshape(node.shape[:-1])),)
+            indices, shape = _own_copy(node.inputs[0]), node.shape[:-1]
+            node.inputs = (indices if indices.shape == shape else indices.then(Reshape(shape)),)
+            if "weight" in node.entries:
+                uses.setdefault((node.names["weight"], node.entries["weight"].tobytes()), []).append(node)
+    for nodes in uses.values():
+        if len(nodes) > 1:
+            _look_up_together(nodes)
+
+
+def _own_copy(node: TorchOp) -> TorchOp:
+    """A copy of the steps that cut indices from the input, so that each column is a branch of its own."""
+    return replace(node, inputs=(_own_copy(node.inputs[0]),)) if len(node.inputs) == 1 else node
+
+
+def _look_up_together(nodes: list[TorchOp]) -> None:
+    """Equal indices share their noise only within one layer."""
+    rows, dim = columns_of(tuple(node.shape[:-1] for node in nodes)), nodes[0].shape[-1]
+    indices = TorchOp(nodes[0].label, tuple(node.inputs[0] for node in nodes), has_input=True, shape=(rows[-1].stop,))
+    indices.join = lambda parts: Concat(tuple((*part, Flatten()) for part in parts))
+    together = replace(nodes[0], inputs=(indices,), shape=(*indices.shape, dim))
+    for node, own in zip(nodes, rows, strict=True):
+        node.become(together, Slice((slice(None), own)), Reshape(node.shape))
+        node.names, node.entries = {}, {}
 
 
 def refuse_computed_indices(net: Network, nodes: list[TorchOp]) -> None:

@@ -120,6 +120,17 @@ def test_the_pass_has_the_moments_of_blitzs_own_draws(features, width, tmp_path)
     )
 
 
+def test_all_uses_of_a_table_share_its_noise():
+    model = Tabular(lambda m, x: [m.one(x[:, 0]), m.one(x[:, 1:]).sum(1)], 4)
+    net, (x_num, _) = pfp.from_torch(model, SHAPES, posterior={"one.weight": 0.1}), batch()
+    x_cat = torch.tensor([[1, 1, 1], [1, 2, 1], [1, 2, 3]])
+    assert_is_the_module(net, model, x_num[:3], x_cat)
+    outputs = model(x_num[:3], x_cat).ravel()
+    slopes = [torch.autograd.grad(out, model.one.weight, retain_graph=True)[0] for out in outputs]
+    expected = 0.1 * torch.stack(slopes).square().sum((1, 2))
+    assert_allclose(pfp.propagate(net, (x_num[:3], x_cat)).var.ravel(), expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
