@@ -16,6 +16,8 @@ from pfplab.covariance.auto import reach_of
 from pfplab.network import as_inputs, indices_of
 from pfplab.network.synthetic import synthetic_inputs
 from pfplab.strategies.fixed import FixedDraws
+from pfplab.widgets.explorer.edits import Edit, apply
+from pfplab.widgets.explorer.inputs import Inputs
 from tests.support import assert_matches_draws, assert_within_tolerance, random_dense, random_gaussian
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -133,6 +135,15 @@ def test_made_and_perturbed_inputs_have_valid_indices():
     for x in (*made.values(), *perturbed_copies(net, made["standard noise"], 0).values(), examples(net, None, 5)):
         as_inputs(x, net)
     assert pfp.check_layer(text_model()[0], (3,), n=1000, progress=False).passed
+
+
+def test_the_explorers_edits_leave_indices_alone():
+    inputs = Inputs(table_model(), None, None, 0, classify=None)
+    edit = Edit(inputs.first, noise=0.5, blend=0.3, partner=inputs.first, partner_index=1)
+    x, lines = apply(inputs, edit, "given[{1}]".format)
+    assert (x == inputs.first.x[0]).tolist() == [False, False, True, True]
+    exec("\n".join(lines), found := {"np": np, "pfp": pfp, "given": inputs.first.x})
+    assert np.array_equal(found["x"], x)
 
 
 def test_training_fits_the_rows_that_it_sees():

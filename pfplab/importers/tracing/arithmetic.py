@@ -73,7 +73,7 @@ def add(x: Any, other: Any, alpha: float = 1) -> Layer | Join:
         return _shifted(x, alpha * np.asarray(other, float))
     if is_constant(x):
         return add(other, x) if alpha == 1 else _entrywise(other, x, lambda values: subtracted_from(values, -alpha))
-    if alpha == 1 and x.shape == other.shape:
+    if alpha == 1 and x.shape == other.shape and x.ndim > 1:  # one number may be held with an axis or without
         return lambda branches: _residual(*sorted(branches, key=len))
     return _broadcast(lambda branches: layers.Add(tuple(map(tuple, branches)), (1.0, alpha)), x, other)
 

@@ -12,12 +12,24 @@ from torch.overrides import TorchFunctionMode
 
 from pfplab.checks import Shape
 from pfplab.errors import InputError
-from pfplab.importers.tracing.calls import Call
+from pfplab.importers.tracing.arithmetic import VARYING_MASK
+from pfplab.importers.tracing.calls import Call, tensors_in
 from pfplab.importers.tracing.graph import TorchOp, ancestry
+from pfplab.importers.tracing.operations import MOVES
 from pfplab.importers.tracing.steps import NOT_REAL
+from pfplab.importers.tracing.tape import TorchTape
 from pfplab.layers import Concat, Embedding, Flatten, Reshape, Slice
 from pfplab.network import Network, indices_of
 from pfplab.network.inputs import columns_of
+
+# The position and the keyword of each argument that may be a mask of truth values.
+_MASKS = {
+    "masked_fill": [(1, "mask")],
+    "where": [(0, "condition")],
+    "invert": [(0, "input")],
+    "scaled_dot_product_attention": [(3, "attn_mask")],
+    "multi_head_attention_forward": [(14, "key_padding_mask"), (16, "attn_mask")],
+}
 
 
 @contextlib.contextmanager
@@ -59,6 +71,16 @@ class RealIndices(TorchFunctionMode):
                 raise InputError(f"It looks up index {args[0][valid != args[0]][0]:g} in a table of {rows} rows.")
             args = (valid, *args[1:])
         return func(*args, **kwargs or {})
+
+
+def check_takes_no_mask(call: Call, tape: TorchTape, place: str) -> None:
+    """Refuse an input that is used as a mask or as a subscript. Attention would add a mask of floats to its scores."""
+    masks = (tape.producer(call.argument(*at)) for at in _MASKS.get(call.name, ()))
+    if any(mask and mask.has_input and all(n.operation in MOVES for n in ancestry(mask)[1:]) for mask in masks):
+        raise InputError(f"Unsupported: {call.name} in {place}: {VARYING_MASK}.")
+    subscripts = tensors_in(call.args[1:]) if call.name in ("getitem", "index_select", "gather") else ()
+    if any(tape.depends_on_input(each) and each.dtype != torch.bool for each in subscripts):
+        raise InputError(f"Unsupported: {call.name} in {place}: its index depends on the input. Use F.embedding.")
 
 
 def connect_lookups(output: TorchOp) -> None:

@@ -18,6 +18,7 @@ from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.constants import Constants
 from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed, simpler_matmul
 from pfplab.importers.tracing.graph import TorchOp
+from pfplab.importers.tracing.inputs import check_takes_no_mask
 from pfplab.importers.tracing.modules import around_forwards, run_module, trial_inputs
 from pfplab.importers.tracing.operations import ZERO_STATE
 from pfplab.importers.tracing.steps import Steps
@@ -168,6 +169,7 @@ class Recorder(TorchFunctionMode):
         if self._is_opaque:
             return func(*args, **kwargs)
         call, run = Call.of(func, args, kwargs), functools.partial(func, *args, **kwargs)
+        check_takes_no_mask(call, self.tape, self._place)
         if call.name in _TAKES_SHAPE:
             return run()
         if call.name == "setitem" and (part := self._view_at(*args[:2])) is not None:

@@ -47,7 +47,7 @@ def batch():
 
 def assert_is_the_module(net, model, *inputs):
     found = pfp.sample(net.rescale(0), inputs if len(inputs) > 1 else inputs[0], n=1)[0]
-    assert_allclose(found, model.eval()(*inputs).detach(), atol=1e-5)
+    assert_allclose(found, model.eval()(*inputs).detach().reshape(len(found), -1), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +74,10 @@ def test_categories_as_people_write_them(features, width):
 class Recommender(nn.Module):
     def __init__(self):
         super().__init__()
-        self.users, self.items = nn.Embedding(7, 3), nn.Embedding(9, 3)
+        self.users, self.items, self.bias = nn.Embedding(7, 3), nn.Embedding(9, 3), nn.Embedding(7, 1)
 
     def forward(self, user, item):
-        return (self.users(user) * self.items(item - 1)).sum(1, keepdim=True)
+        return (self.users(user) * self.items(item - 1)).sum(1) + self.bias(user).squeeze()
 
 
 def test_one_number_for_each_example():
@@ -143,6 +143,8 @@ def test_all_uses_of_a_table_share_its_noise():
         (lambda: Tabular(lambda m, x: [m.one(x)], 2, nn.EmbeddingBag, padding_idx=0), "padding_idx"),
         (lambda: Tabular(lambda m, x: [F.one_hot(x[:, 0]).float()], 1), "needs num_classes"),
         (lambda: Tabular(lambda m, x: [x[:, :2] + m.one(torch.tensor(15))], 2), "index 15 in a table of 15 rows"),
+        (lambda: Tabular(lambda m, x: [m.one.weight[x[:, 0]]], 2), "index depends on the input. Use F.embedding"),
+        (lambda: Tabular(lambda m, x: [x.float().masked_fill(x, 0)], 3), "mask or condition that depends on the input"),
         (lambda: nn.Linear(2, 2), "cannot take 2 inputs"),
     ],
 )
@@ -154,3 +156,17 @@ def test_refusals_name_the_cause(make, message):
 def test_a_missing_shape_is_asked_for():
     with pytest.raises(pfp.PfpError, match=r"x_cat.*a shape for each argument"):
         pfp.from_torch(Tabular(columns, 6), (2,))
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attend = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+
+    def forward(self, x, padding):
+        return self.attend(x, src_key_padding_mask=padding).mean(1)
+
+
+def test_a_padding_mask_is_not_taken_for_numbers():
+    with pytest.raises(pfp.PfpError, match="such as a padding mask"):
+        pfp.from_torch(Padded(), [(3, 4), (3,)])
