@@ -10,6 +10,7 @@ import torch
 from torch.nn import Module
 
 from pfplab.backend import Parameter
+from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import conflicts, recognise
 from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shared_weights
