@@ -75,7 +75,7 @@ class DrawnWeights(CompiledDraws):
         program, _ = lower_forward(SamplingTracer(_OPTIONS.dtype, Noise(0), range(1)), net, _OPTIONS)
         self._kernel = Kernel(program, threads)
         # Each draw's row also holds what is not drawn, such as the table of an embedding that is drawn locally.
-        self._step = min(self._step, rows_at_once(program.weight_bytes, _KEPT_BYTES // 4))
+        self.step = min(self.step, rows_at_once(program.weight_bytes, _KEPT_BYTES // 4))
 
     def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
         _, weights = lower_forward(SamplingTracer(_OPTIONS.dtype, noise, draws), self.net, _OPTIONS)
