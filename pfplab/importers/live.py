@@ -117,6 +117,11 @@ def convert(
         net = _with_task(traced, posterior, task, noise)
     except InputError as error:
         raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
+    except RecursionError:
+        raise InputError(
+            f"Cannot import {type(module).__name__}. Its branches are nested too deeply, as by a long loop over the "
+            "steps of a sequence. Use nn.LSTM, nn.GRU or nn.RNN."
+        ) from None
     if not (posterior.conventions or is_random(net)):
         notes.insert(0, "It has no known Bayesian layer and no posterior=, so no parameter is random.")
     if traced.omits_dropout and not is_random(net):

@@ -97,7 +97,7 @@ def _of_all_examples(x: Activation, entry: Any) -> list[int | slice]:
     if not isinstance(entry, slice) or not all(part is None or is_whole(part) for part in (entry.start, entry.stop)):
         raise InputError(_PART_OF_BATCH)
     kept, block = range(x.shape[x.batch_axis or 0])[entry], x.batch * x.run
-    if kept.step != 1 or kept.start % block or kept.stop % block:
+    if kept.step != 1 or kept.start % block or kept.stop % block or (entry.stop or 0) > kept.stop:
         raise InputError(_PART_OF_BATCH)
     if x.own_axis is not None:
         return []

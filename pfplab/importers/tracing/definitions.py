@@ -18,11 +18,12 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 from pfplab.importers.tracing.calls import Call
 from pfplab.importers.tracing.einsum import einsum
 
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 #: The position and the keyword of the rate, for the functions that have a dropout inside.
 INNER_DROPOUTS = {
     "multi_head_attention_forward": (10, "dropout_p"),
     "scaled_dot_product_attention": (4, "dropout_p"),
-    **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), (5, "dropout")),
+    **dict.fromkeys(_RECURRENT, (5, "dropout")),
 }
 #: A one-hot code is a row of the identity matrix, whose size this limits.
 MOST_ONE_HOT = 4096
@@ -40,8 +41,17 @@ def decomposed(call: Call, mode: TorchFunctionMode) -> Any:
         return definition(*call.args, **call.kwargs)
 
 
-def simpler_matmul(a: Tensor, b: Tensor, a_is_fixed: bool, b_is_fixed: bool) -> Any:
-    """``a @ b`` without vectors, and with ``linear`` for one matrix that is fixed: a constant or a parameter."""
+def simpler_linear(call: Call, are_fixed: Sequence[bool]) -> Any:
+    """``linear`` as a product and a sum, unless its weight and bias `are_fixed`: constants or parameters."""
+    if all(are_fixed[1:]):
+        return NotImplemented
+    x, weight, bias = call.args[0], call.argument(1, "weight"), call.argument(2, "bias")
+    return x @ weight.t() if bias is None else x @ weight.t() + bias
+
+
+def simpler_matmul(call: Call, are_fixed: Sequence[bool]) -> Any:
+    """``a @ b`` without vectors, and with ``linear`` for one fixed matrix."""
+    (a, b, *_), (a_is_fixed, b_is_fixed, *_) = call.tensors, are_fixed
     if b.ndim == 1:
         return (a @ b[:, None]).squeeze(-1)
     if a.ndim == 1:
@@ -169,6 +179,19 @@ def _recurrent(
     return x if batch_first else x.transpose(0, 1), *finals
 
 
+def _cell(kind: str, x: Tensor, state: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Any:
+    from_input, from_state = F.linear(x, w_ih, b_ih), F.linear(state[0] if kind == "lstm" else state, w_hh, b_hh)
+    if kind == "lstm":
+        admit, forget, new, emit = (from_input + from_state).chunk(4, -1)
+        cell = forget.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
+        return emit.sigmoid() * cell.tanh(), cell
+    if kind == "gru":
+        reset, keep = (from_input + from_state).sigmoid().chunk(3, -1)[:2]
+        new = (from_input.chunk(3, -1)[2] + reset * from_state.chunk(3, -1)[2]).tanh()
+        return (1 - keep) * new + keep * state
+    return getattr(from_input + from_state, kind.removeprefix("rnn_"))()
+
+
 def _glu(x: Tensor, dim: int = -1) -> Tensor:
     value, gate = x.chunk(2, dim)
     return value * gate.sigmoid()
@@ -235,7 +258,8 @@ def _one_hot(x: Tensor, num_classes: int = -1) -> Any:
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _scaled_dot_product_attention,
     "multi_head_attention_forward": _multi_head_attention,
-    **{kind: functools.partial(_recurrent, kind) for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
+    **{kind: functools.partial(_recurrent, kind) for kind in _RECURRENT},
+    **{f"{kind}_cell": functools.partial(_cell, kind) for kind in _RECURRENT},
     "einsum": einsum,
     "embedding_bag": _embedding_bag,
     "one_hot": _one_hot,

@@ -43,7 +43,7 @@ ENTRYWISE = IDENTITIES | {
 }
 #: The starts of the names of operations that take (batch, channels, ...), so that the batch must be first and alone.
 BY_CHANNEL = (
-    *("conv", "max_pool", "avg_pool", "adaptive_", "batch_norm", "instance_norm", "group_norm", "interpolate"),
+    *("conv", "max_pool", "avg_pool", "adaptive_", "instance_norm", "group_norm", "interpolate"),
     *("pixel_", "dropout1d", "dropout2d"),
 )
 #: The positions of the arguments that are fields of the layer, and so may have a posterior.
@@ -74,7 +74,7 @@ def _batch_norm(
     if training or mean is None:
         remedy = "" if mean is None else ". Call its eval()"
         raise InputError(f"it uses no running statistics, so its output depends on the rest of the batch{remedy}")
-    return layers.BatchNorm(weight, bias, mean, var, eps)
+    return _by_channel(x, layers.BatchNorm(weight, bias, mean, var, eps))
 
 
 def _instance_norm(
@@ -159,17 +159,19 @@ def _extreme(op: str, x: Any, dim: Any = None, keepdim: bool = False, other: Any
     return _clamp(x, min=bound) if op == "max" else _clamp(x, max=bound)
 
 
-def _prelu(x: Any, weight: Any) -> Layer:
-    if np.size(weight) > 1 and not x.is_batch_first:
-        raise InputError(FOLDED)
-    return layers.PReLU(weight)
+def _by_channel(x: Any, layer: Layer) -> Layer:
+    """A `layer` that treats each entry of a channel alone, wherever the batch is."""
+    if (axis := x.axis(1)) == 1:
+        return layer
+    swap = layers.Permute(tuple({1: axis, axis: 1}.get(at, at) for at in range(len(x.example) + 1)))
+    return sequence(swap, layer, swap)
 
 
 def _recurrence(x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, states: Any, kind: str, reverse: bool) -> Layer:
     if not x.is_batch_first:
         raise InputError(FOLDED if x.batch_axis == 0 else MIXES)
     if not all(is_constant(state) and not np.any(state) for state in states):
-        raise InputError(ZERO_STATE)
+        raise InputError(f"{ZERO_STATE}. A loop over a cell, such as nn.LSTMCell, may start from any state")
     if kind == "lstm":
         return layers.LSTM(w_ih, w_hh, b_ih, b_hh, reverse=reverse, with_cell=True)
     if kind == "gru":
@@ -206,7 +208,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
     "group_norm": lambda x, *args, **kwargs: layers.GroupNorm(*args, **kwargs),
     "relu": lambda x, inplace=False: layers.ReLU(),
     "leaky_relu": lambda x, negative_slope=0.01, inplace=False: layers.LeakyReLU(negative_slope),
-    "prelu": _prelu,
+    "prelu": lambda x, weight: _by_channel(x, layers.PReLU(weight)) if np.size(weight) > 1 else layers.PReLU(weight),
     "gelu": lambda x, approximate="none": layers.GELU() if approximate == "none" else layers.TanhGELU(),
     "silu": lambda x, inplace=False: layers.SiLU(),
     "elu": lambda x, alpha=1.0, inplace=False: layers.ELU(alpha),
@@ -278,14 +280,10 @@ OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
 
 #: Families of operations that have no layer, by the start of their names.
 UNSUPPORTED = {
-    ("lstm_cell", "gru_cell", "rnn_"): "a loop over a recurrent cell is not supported. Use nn.LSTM, nn.GRU or nn.RNN",
     ("lstm",): "an LSTM with proj_size is not supported",
     ("multi_head_attention",): "attention with static_k or static_v is not supported",
     ("embedding_bag",): "offsets, padding_idx and per_sample_weights are not supported. Give equally long bags",
     ("one_hot",): f"it needs num_classes, of at most {MOST_ONE_HOT:,}",
     ("einsum",): "a diagonal is not supported",
-    ("rms_norm", "std", "var", "norm", "linalg_vector_norm", "linalg_norm"): (
-        "pfplab has no such layer. Its norms are batch, layer, group and instance norm"
-    ),
     ("conv3d", "conv_transpose3d"): "convolutions of volumes are not supported",
 }

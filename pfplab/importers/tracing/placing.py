@@ -10,6 +10,7 @@ from pfplab.errors import InputError
 from pfplab.importers.tracing.graph import TorchOp
 from pfplab.layers.linear import Linear
 from pfplab.network import Network, Path
+from pfplab.network.structure import walk
 
 Place = tuple[Path, str]
 
@@ -22,7 +23,7 @@ class Field(NamedTuple):
 
 
 def fields_of(net: Network, nodes: list[TorchOp]) -> dict[Place, Field]:
-    by_layer = {id(node.layer): node for node in nodes}
+    by_layer = {id(layer): node for node in nodes if node.layer for _, layer in walk([node.layer])}
     return {
         (path, field): Field(name, by_layer[id(layer)].entries.get(field))
         for path, layer in net.walk()

@@ -16,7 +16,7 @@ from pfplab.importers.returned import ReturnedTensor
 from pfplab.importers.tracing.batch import FOLDED, by_example
 from pfplab.importers.tracing.calls import DROPOUTS, Call, tensors_in
 from pfplab.importers.tracing.constants import Constants
-from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed, simpler_matmul
+from pfplab.importers.tracing.definitions import INNER_DROPOUTS, decomposed, simpler_linear, simpler_matmul
 from pfplab.importers.tracing.graph import TorchOp
 from pfplab.importers.tracing.inputs import check_takes_no_mask
 from pfplab.importers.tracing.modules import around_forwards, run_module, trial_inputs
@@ -45,7 +45,8 @@ class Recorder(TorchFunctionMode):
     tape : TorchTape
     constants : Constants
     results : list of ReturnedTensor
-        Those that depend on the input have the batch first, as in the network.
+        Those that depend on the input have the batch first, as in the network. `moved_results` has the positions of
+        those that did not.
     result_strides, mask_strides : list of int or None
         The `Activation.stride` of each result as the module gave it, and of the input of each dropout that was on.
     attentions : list of torch.nn.Module
@@ -86,6 +87,7 @@ class Recorder(TorchFunctionMode):
             ) from error
         self.result_strides = [self.tape.activation(each.tensor).stride for each in results]
         self.results = list(map(self._batch_first, results))
+        self.moved_results = [at for at, each in enumerate(results) if each is not self.results[at]]
 
     def _batch_first(self, result: ReturnedTensor) -> ReturnedTensor:
         x, node = self.tape.activation(result.tensor), self.tape.producer(result.tensor)
@@ -194,11 +196,11 @@ class Recorder(TorchFunctionMode):
         self.attentions += [self._running[-1][1]] * (call.name == "scaled_dot_product_attention")
         if not (call.name in INNER_DROPOUTS or any(map(self._steps.varies, call.tensors))):
             return NotImplemented
-        if call.name != "matmul" or len(call.tensors) != 2:
+        if call.name not in ("matmul", "linear"):
             return decomposed(call, self)
-        (a, b), are_fixed = call.tensors, [self.tape.producer(tensor) is None for tensor in call.tensors]
+        are_fixed = [self.tape.producer(tensor) is None for tensor in call.tensors]
         with self:
-            return simpler_matmul(a, b, *are_fixed)
+            return (simpler_matmul if call.name == "matmul" else simpler_linear)(call, are_fixed)
 
     def _view_at(self, tensor: torch.Tensor, index: Any) -> torch.Tensor | None:
         part = self.__torch_function__(torch.Tensor.__getitem__, (), (tensor, index))

@@ -96,7 +96,9 @@ class Steps:
                 result = result_of(call.name, list(operands.values()), result.shape)
                 describe(node, call, operands, result, [tuple(each.shape) for each in outputs[:-1]])
         except InputError as error:
-            node.problem = str(error)
+            node.problem = (
+                str(error) if node.has_input else f"it computes with {self._randomness(sources)}, and {error}"
+            )
         if outputs[-1].dtype == torch.bool and node.has_input:
             node.problem = VARYING_MASK
         elif is_known and not outputs[-1].is_floating_point():

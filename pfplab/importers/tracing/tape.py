@@ -79,6 +79,7 @@ def _written_back(value: TorchOp, view: TorchOp | None, base: TorchOp | None, sh
             node.layer = Permute(tuple(np.argsort(dims).tolist()))
         case TorchOp(layer=Slice() as part) if base and all(kept.step == 1 for kept in part.kept(shape[1:])):
             node.inputs, node.join = (base, value), _replacing(part.kept(shape[1:]), shape[1:])
+            node.has_input |= base.has_input
         case _:
             node.problem = "it writes into a constant, or into entries that form no block. Use cat"
     return node

@@ -74,18 +74,16 @@ def _record_in_modes(module: Module, run: Callable[[Collection[Module]], Recorde
     training = {part for part in module.modules() if part.training}
     set_modes(module, keep=dropout is not False)
     recorder = run(())
-    if dropout and not training and recorder.attentions:  # they usually pass a rate of 0 in eval mode
-        for part in recorder.attentions:
-            part.training = True
-        recorder = run(())
     # layers= asks for a dropout as dropout=True does.
     wanted = {part for part in recorder.dropouts if dropout or (dropout is None and recorder.stand_in(part))}
     recorder = run(wanted & training or wanted) if wanted else recorder
-    if dropout and (switched := [part for part in training if not (part.training or _is_batch_norm(part))]):
+    # Some dropouts stand behind `if self.training`, as that of fused attention usually does.
+    switched = [part for part in training or recorder.attentions if not (part.training or _is_batch_norm(part))]
+    if dropout and switched:
         for part in switched:
             part.training = True
         with contextlib.suppress(InputError):  # in training it may need its targets
-            if len((in_training := run(())).dropouts) > len(recorder.dropouts):  # some stand behind `if self.training`
+            if len((in_training := run(() if training else wanted)).dropouts) > len(recorder.dropouts):
                 return in_training
         for part in switched:
             part.training = False
@@ -135,6 +133,8 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
         notes.append(f"One draw with {used} agrees to {difference(with_noise=True):.1e}, which checks the variances.")
     if any(not isinstance(node.layer, Dropout) for _, node, _ in recorder.replaced):
         notes.append(f"The layers given for {listed(replaced)} were checked with mean weights only.")
+    if any(at in recorder.moved_results for at in outputs):
+        notes.append(f"The batch was not the output's first axis. It is now, with shape {net.output_shape} after it.")
     if softmax:
         notes.append("The final log_softmax was left out, so the network returns logits.")
     if kept := dict.fromkeys(node.place for node in nodes if isinstance(node.layer, Dropout)):

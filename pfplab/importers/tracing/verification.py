@@ -158,8 +158,9 @@ class _FixedNoise(TorchFunctionMode):
         if call.name in DROPOUTS and (p := call.dropout_rate(self._running in self._forced)):
             return call.masked(call.args[0].new_tensor(self._mask(call, p)) if noise else 1.0)
         if call.name in INNER_DROPOUTS and call.argument(*(rate := INNER_DROPOUTS[call.name])):
-            if noise:  # its masks are out of reach. The run without noise checks the definition.
-                return decomposed(call, self)
+            # Its own masks are out of reach. The run without noise holds the definition to the function.
+            if noise and (result := decomposed(call, self)) is not NotImplemented:
+                return result
             args = tuple(0.0 if at == rate[0] else value for at, value in enumerate(args))
             kwargs = {key: 0.0 if key == rate[1] else value for key, value in (kwargs or {}).items()}
         result = func(*args, **kwargs or {})

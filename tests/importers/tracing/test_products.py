@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import pfplab as pfp
 from pfplab import layers
-from tests.importers.test_live import Custom, seeded  # noqa: F401
+from tests.importers.test_live import Custom, assert_same_distribution, first, library_layers, seeded  # noqa: F401
 from tests.importers.tracing.checks import assert_draws_agree, assert_imports, count
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing is random")
@@ -21,7 +21,7 @@ def parts(forward):
     dense = {name: nn.Linear(4, 4) for name in "abg"}
     shapes = {"token": (1, 1, 4), "positions": (1, 6, 4), "gain": (4,), "matrix": (4, 4), "number": ()}
     tensors = {name: nn.Parameter(torch.randn(shape)) for name, shape in shapes.items()}
-    return Custom(forward, **dense, **tensors, table=nn.Embedding(5, 4))
+    return Custom(forward, **dense, **tensors, table=nn.Embedding(5, 4), norm=nn.BatchNorm1d(4))
 
 
 def highway(m, x):
@@ -50,6 +50,12 @@ def recurrent_by_hand(m, x):
     return h
 
 
+def overwritten(m, x):
+    h = m.a(x)
+    h[:, 0] = m.token[0]
+    return h.transpose(0, 1).relu_()[0] + h[:, 1]
+
+
 def heads_side_by_side(m, x):
     folded = torch.cat(m.a(x).split(2, 2), 0)
     return torch.cat((folded @ folded.mT).split(len(x), 0), 2)
@@ -67,6 +73,9 @@ FORWARDS = {
     "experts": accumulated,
     "token": lambda m, x: m.a(torch.cat([m.token.expand(len(x), -1, -1), x], 1) + m.positions[:, :4]),
     "token-with-position": lambda m, x: torch.cat([(m.token + m.positions[:, :1]).repeat(len(x), 1, 1), x], 1),
+    "token-written": overwritten,
+    "computed-weight": lambda m, x: F.linear(x, m.matrix * torch.eye(4), torch.cat([m.gain[:3], torch.zeros(1)])),
+    "folded-norm": lambda m, x: m.norm(x.reshape(-1, 4)),
     "positions-twice": lambda m, x: m.b(m.a(x + m.positions[:, :3]).relu() + m.positions[:, :3]),
     "looked-up": lambda m, x: x + m.table(torch.arange(3).expand(len(x), 3)),
     "looked-up-again": lambda m, x: x * m.table(torch.tensor([1, 0, 1])) + m.gain.expand(len(x), 3, 4),
@@ -96,6 +105,16 @@ def test_the_network_has_pytorchs_values_and_each_variance_in_its_place(name):
 @pytest.mark.parametrize("name", ["highway", "positions-twice", "looked-up-again", "tied"])
 def test_what_is_used_twice_is_drawn_once(name):
     assert_draws_agree(parts(FORWARDS[name]), SHAPE)
+
+
+@pytest.mark.parametrize("library", ["Reparameterization", "blitz", "torchbnn", "torch-uncertainty"])
+def test_a_librarys_layer_takes_a_batch_that_has_moved_or_a_parameter(library):
+    def forward(m, x):
+        return (first(m.a(x.transpose(0, 1))) * first(m.b(m.query)).sigmoid()).sum(0)
+
+    a, b = (library_layers(library, True)[1] for _ in "ab")
+    model, x = Custom(forward, a=a, b=b, query=nn.Parameter(torch.randn(1, 2))), torch.randn(1, 3, 2)
+    assert_same_distribution(pfp.from_torch(model, (3, 2)), x, lambda: model(x))
 
 
 def test_a_gate_is_not_expanded():

@@ -8,7 +8,8 @@ from torch import nn
 
 import pfplab as pfp
 from pfplab import layers
-from tests.importers.test_live import Custom, seeded  # noqa: F401
+from pfplab.network.structure import ties_in
+from tests.importers.test_live import Custom, first, seeded  # noqa: F401
 from tests.importers.tracing.checks import assert_draws_agree, assert_imports, count
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing is random", "ignore:Dropout was left out")
@@ -53,6 +54,27 @@ def test_our_draws_are_pytorchs(name, dropout):
     assert_draws_agree(MODELS[name](), SHAPE, dropout)
 
 
+def looping(kind):
+    def forward(m, x):
+        state = None
+        for step in x.unbind(1):
+            state = m.cell(step, state)
+        return first(state)
+
+    return Custom(forward, cell=kind(SHAPE[1], HIDDEN))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_a_loop_over_a_cell_ties_the_weights_of_its_steps(kind):
+    assert len(ties_in(assert_imports(looping(kind), (3, 3)).layers)) == 4
+
+
+@pytest.mark.long
+def test_a_loop_that_is_too_long_is_refused():
+    with pytest.raises(pfp.PfpError, match="nested too deeply"):
+        pfp.from_torch(looping(nn.RNNCell), (300, 3))
+
+
 def test_the_dropout_between_layers_is_on_only_if_asked_for():
     module = MODELS["all-states"]().eval()
     assert [count(pfp.from_torch(module, SHAPE, dropout=on), layers.Dropout) for on in (None, True)] == [0, 1]
@@ -93,7 +115,6 @@ def packed(m, x):
         ),
         (lambda m, x: m.rnn(x)[0], lambda: nn.LSTM(3, 4, proj_size=2, batch_first=True), "proj_size"),
         (packed, lambda: nn.GRU(3, 2), "packs its sequences"),
-        (lambda m, x: m.rnn(x[:, 1], m.rnn(x[:, 0])), lambda: nn.GRUCell(3, 2), "loop over a recurrent cell"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
