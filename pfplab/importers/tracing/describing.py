@@ -44,7 +44,7 @@ def describe(
 
     name, first = call.name, next(iter(operands.values()))
     if name.startswith(BY_CHANNEL) and not first.is_batch_first:
-        raise InputError(FOLDED if node.has_input else "it takes only what depends on the input")
+        raise InputError(FOLDED if node.has_input else "pfplab has no such layer for random numbers")
     if name in RESHAPES:
         node.layer = axes.viewed(first, result)
     elif name in REPEATS or name == "copy":

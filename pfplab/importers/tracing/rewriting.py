@@ -1,4 +1,4 @@
-"""What only the whole graph shows: attention, activations written by hand, unused results. This loads torch."""
+"""What only the whole graph shows: attention, functions written by hand, unused results. This loads torch."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from pfplab.backend import NumpyBackend
 from pfplab.importers.tracing.arithmetic import Masking, times
 from pfplab.importers.tracing.batch import collapsed
 from pfplab.importers.tracing.graph import Forks, TorchOp, ancestry
-from pfplab.importers.tracing.operations import REPEATS
+from pfplab.importers.tracing.operations import REPEATS, RESHAPES
 from pfplab.layers import Layer
 from pfplab.layers.shapes.reshape import Reshaping
 
@@ -27,8 +27,11 @@ def simplify(output: TorchOp) -> None:
     """Rewrite the nodes that `output` needs."""
     _recognise_activations(ancestry(output))
     for node in ancestry(output):
+        _recognise_softmax(node)
         _pick_from_stack(node)
         _broadcast_in_product(node)
+    for node in (softmaxes := _attention_softmaxes(ancestry(output))):
+        _skip_stabilising(node)
     nodes = ancestry(output)
     readers: dict[TorchOp, list[TorchOp]] = {node: [] for node in nodes}
     for node in nodes:
@@ -36,7 +39,7 @@ def simplify(output: TorchOp) -> None:
             readers[source].append(node)
     for node in nodes:
         _drop_unused_cell(node, readers[node])
-    _find_attention(nodes, readers)
+    _as_attention(softmaxes, nodes, readers)
 
 
 def _recognise_activations(nodes: list[TorchOp]) -> None:
@@ -66,6 +69,23 @@ def _activations(values: np.ndarray) -> Iterator[tuple[Layer, ...]]:
 
 def _scaling(factor: float) -> list[Layer]:
     return [] if math.isclose(factor, 1, rel_tol=1e-7) else [times(np.array(factor))]
+
+
+def _recognise_softmax(node: TorchOp) -> None:
+    """``e / e.sum(dim)`` for ``e = x.exp()``. The verification shows whether an epsilon in it is negligible."""
+    if node.operation != "div" or len(node.inputs) != 2 or (powers := node.inputs[0]).operation != "exp":
+        return
+    total = node.inputs[1]
+    while total.operation in RESHAPES | REPEATS or _adds_epsilon(total):
+        total = total.inputs[0]
+    if total.operation == "sum" and total.inputs == (powers,) and isinstance(total.layer, layers.Reduce):
+        axis, *others = np.atleast_1d(total.layer.axis).tolist()
+        if not others and node.shape == powers.shape:
+            node.become(powers.inputs[0], layers.Softmax(axis))
+
+
+def _adds_epsilon(node: TorchOp) -> bool:
+    return node.operation == "add" and isinstance(node.layer, layers.Normalize) and abs(node.layer.mean).max() <= 1e-7
 
 
 def _pick_from_stack(node: TorchOp) -> None:
@@ -100,13 +120,26 @@ def _drop_unused_cell(node: TorchOp, readers: list[TorchOp]) -> None:
                 reader.become(node)
 
 
-def _find_attention(nodes: list[TorchOp], readers: Readers) -> None:
-    """A softmax that goes into a product of activations becomes `AttentionSoftmax`, and takes the masks before it."""
+def _attention_softmaxes(nodes: list[TorchOp]) -> list[TorchOp]:
+    """The softmaxes that go into a product of activations."""
     multiplied: set[TorchOp] = set()
     for node in reversed(nodes):
         if node in multiplied or (node.operation in ("mul", "matmul") and node.join):
             multiplied.update(node.inputs)
-    masks = {node: np.ones((1,) * len(node.shape)) for node in multiplied if isinstance(node.layer, layers.Softmax)}
+    return [node for node in nodes if node in multiplied and isinstance(node.layer, layers.Softmax)]
+
+
+def _skip_stabilising(softmax: TorchOp) -> None:
+    """Subtracting the greatest score of each row changes nothing."""
+    if (shifted := softmax.inputs[0]).operation == "sub" and shifted.join:
+        scores, shift = shifted.inputs
+        if scores.shape == softmax.shape and len(shift.shape) == len(scores.shape) and shift.shape[_axis(softmax)] == 1:
+            softmax.inputs = (scores,)
+
+
+def _as_attention(softmaxes: list[TorchOp], nodes: list[TorchOp], readers: Readers) -> None:
+    """Each of the `softmaxes` becomes an `AttentionSoftmax`, and takes the masks before it."""
+    masks = {node: np.ones((1,) * len(node.shape)) for node in softmaxes}
     for node in nodes:
         if isinstance(masking := node.layer, Masking):
             softmax, allowed = _next_softmax(node, masking.allowed, readers)

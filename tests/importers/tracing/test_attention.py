@@ -49,6 +49,12 @@ def with_relative_positions(m, q, k, v):
     return (torch.where(FUTURE, -math.inf, q @ k.mT) / 2 + bias).softmax(-1) @ v
 
 
+def spelt_out(m, q, k, v):
+    scores = (q @ k.mT).masked_fill(FUTURE, -math.inf)
+    powers = (scores - scores.max(-1, keepdim=True).values.detach()).exp()
+    return powers / (powers.sum(-1).unsqueeze(-1) + 1e-10) @ v
+
+
 def fused(m, q, k, v):
     return F.scaled_dot_product_attention(q, k, v, dropout_p=0.3 if m.training else 0.0, is_causal=True)
 
@@ -84,6 +90,7 @@ MASKED = {
     "fused-with-mask": lambda: by_hand(lambda m, q, k, v: F.scaled_dot_product_attention(q, k, v, ~FUTURE, scale=2)),
     "masked-fill": lambda: by_hand(lambda m, q, k, v: (q @ k.mT).masked_fill_(FUTURE, -1e9).softmax(-1) @ v),
     "folded": lambda: by_hand(folded),
+    "spelt-out": lambda: by_hand(spelt_out),
     "relative": lambda: by_hand(with_relative_positions),
 }
 UNMASKED = {

@@ -84,6 +84,7 @@ FORWARDS = {
     "matrix": lambda m, x: (x @ m.matrix + m.gain) @ m.a.weight.T,
     "from-the-left": lambda m, x: (m.matrix[:2, :3] @ x) @ m.gain + (m.matrix[2:] @ x[:, 0].t()).t(),
     "einsum": lambda m, x: torch.einsum("oi,bti->bot", m.matrix, x) + torch.einsum("...ti,...si", x, x)[:, :1],
+    "dot": lambda m, x: (x[:, 0] * m.a(x[:, 1])).sum(1) + m.b(x[:, 2])[:, :1].squeeze(1),
     "outer": lambda m, x: torch.einsum("bi,bj->bij", x[:, 0], m.a(x[:, 1])),
     "where": lambda m, x: torch.where(torch.arange(4) > 1, x, m.a(x)).masked_fill(torch.arange(4) == 0, 2.0),
     "tied": recurrent_by_hand,
