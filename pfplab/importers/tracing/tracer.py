@@ -62,6 +62,9 @@ def trace(
         traced = _read(_record_in_modes(working, record, dropout), posterior, regression)
     if norms := [name for name, part in module.named_modules() if part.training and _is_batch_norm(part)]:
         posterior.notes.append(f"The running statistics of {listed(norms)} were used, as in eval mode.")
+    encoders = [part for part in module.modules() if isinstance(part, torch.nn.TransformerEncoderLayer)]
+    if has_dropout(traced.net) and any(part.dropout.training and not part.training for part in encoders):
+        posterior.notes.append("The dropouts of TransformerEncoderLayer are on, which its fused fast path would skip.")
     return traced._replace(net=traced.net.with_layers(traced.net.layers, parts))
 
 
