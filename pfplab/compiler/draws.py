@@ -8,11 +8,11 @@ import numpy as np
 from pfplab.backend import Tensor
 from pfplab.checks import Shape
 from pfplab.chunks import FITS_MEMORY, chunks, rows_at_once
-from pfplab.compiler.lowering import lower_forward
+from pfplab.compiler.lowering import lower_sampler
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import assemble
 from pfplab.compiler.runtime.kernel import Kernel, Pass, as_operand
-from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
+from pfplab.compiler.trace.tracer import Tracer
 from pfplab.layers.base import has_distributions
 from pfplab.network import Network, run_forward
 from pfplab.sampling.draws import Inputs, draw_ranges, draws_at_once
@@ -72,13 +72,13 @@ class DrawnWeights(CompiledDraws):
 
     def __init__(self, net: Network, threads: int) -> None:
         super().__init__(net)
-        program, _ = lower_forward(SamplingTracer(_OPTIONS.dtype, Noise(0), range(1)), net, _OPTIONS)
+        program, self._weights_of = lower_sampler(net, _OPTIONS)
         self._kernel = Kernel(program, threads)
         # Each draw's row also holds what is not drawn, such as the table of an embedding that is drawn locally.
         self.step = min(self.step, rows_at_once(program.weight_bytes, _KEPT_BYTES // 4))
 
     def _draw(self, noise: Noise, draws: range) -> list[np.ndarray]:
-        _, weights = lower_forward(SamplingTracer(_OPTIONS.dtype, noise, draws), self.net, _OPTIONS)
+        weights = self._weights_of(noise, draws)
         return [weights if len(weights) == len(draws) else weights.repeat(len(draws), axis=0)]
 
     def _run(self, drawn: list[np.ndarray], x: np.ndarray, out: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """From a network to a program."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Moments
-from pfplab.chunks import chunks, rows_at_once
+from pfplab.chunks import chunks_within
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.draw_loop import Lowered, chain, split_at_noise
-from pfplab.compiler.plan.program import assemble
+from pfplab.compiler.plan.program import Placed, Program, aligned_bytes, as_bytes, assemble, place
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.raw_moments import with_raw_moments
 from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
@@ -20,6 +19,7 @@ from pfplab.errors import warn_user
 from pfplab.layers import Normalize
 from pfplab.network import Network, run_forward
 from pfplab.network.indices import indices_of, is_whole_shift
+from pfplab.sampling.noise import Noise
 from pfplab.strategies.compact import entries_of_a_draw
 from pfplab.strategies.fixed import FixedDraws, drawn
 
@@ -62,38 +62,47 @@ def lower_moments(
     return _assembled(ops, inputs, (finish or named_moments)(ops, Moments(out.mean, var, cov)), options)
 
 
-def lower_draws(
+def lower_draws(draws: FixedDraws, options: Options, **ports: Any) -> Lowered:
+    """Fixed draws and their weights. The `ports` are as for `lower_moments`.
+
+    The output is `EACH_DRAW`, of shape (n, ...) for each example, unless `finish` makes others of them.
+    """
+    program, weights_of = lower_draws_for_any_noise(draws, options, **ports)
+    return program, weights_of(draws.noise)
+
+
+def lower_draws_for_any_noise(
     draws: FixedDraws,
     options: Options,
     *,
     uncertain: bool = False,
     correlated: bool = False,
     finish: Finish | None = None,
-) -> Lowered:
-    """Fixed draws and their weights. The ports are as for `lower_moments`.
+) -> tuple[Program, Callable[[Noise], np.ndarray]]:
+    """The program of `lower_draws`, and the function that gives its weights for the noise of any seed."""
+    # Two draws are traced, since that is what tells noise from other constants.
+    ops = SamplingTracer(options.dtype, draws.noise, range(2))
+    inputs = _inputs(_labelled(ops, draws.net), draws.net, uncertain, correlated)
+    x = draws.entering(ops, Moments(*inputs))
+    start = x.mean if x.var is None else drawn(ops, x, ops.values_of(draws.normal))
+    before, each = split_at_noise(inputs, run_forward(ops, draws.sampled.layers, start), options)
+    redraw = ops.redrawing(each.drawn)
+    ops.release()
+    last = Tracer(options.dtype)
+    last.label = "draws"
+    values = last.input("draws", (draws.n, *draws.net.output_shape))
+    after = _assembled(last, [values], finish(last, values) if finish else {EACH_DRAW: values}, options)
+    program, shared = chain(before, each, after, draws.n)
 
-    The output is `EACH_DRAW`, of shape (n, ...) for each example, unless `finish` makes others of them.
-    """
+    def weights_of(noise: Noise) -> np.ndarray:
+        weights = aligned_bytes((1, program.weight_bytes))
+        weights[:, : shared.size] = shared
+        rows = weights[0, shared.size :].reshape(draws.n, -1)
+        for block in chunks_within(draws.n, entries_of_a_draw(draws.sampled), _BLOCK_ENTRIES):
+            rows[block] = as_bytes(redraw(noise, range(draws.n)[block]), options.dtype)
+        return weights
 
-    def lowered(some: range) -> tuple[Lowered, Lowered]:
-        ops = _labelled(SamplingTracer(options.dtype, draws.noise, some), draws.net)
-        inputs = _inputs(ops, draws.net, uncertain, correlated)
-        x = draws.entering(ops, Moments(*inputs))
-        start = x.mean if x.var is None else drawn(ops, x, ops.constants(draws.normal(some)))
-        parts = split_at_noise(inputs, run_forward(ops, draws.sampled.layers, start), options)
-        ops.release()
-        return parts
-
-    # A block has at least two draws, since that is what tells noise from other constants.
-    step = max(2, rows_at_once(entries_of_a_draw(draws.sampled), _BLOCK_ENTRIES))
-    first, *later = (range(part.start, max(part.stop, part.start + 2)) for part in chunks(draws.n, step))
-    before, each = lowered(first)
-    ops = Tracer(options.dtype)
-    ops.label = "draws"
-    values = ops.input("draws", (draws.n, *draws.net.output_shape))
-    outputs = finish(ops, values) if finish else {EACH_DRAW: values}
-    blocks = itertools.chain([(first, each)], ((some, lowered(some)[1]) for some in later))
-    return chain(before, blocks, _assembled(ops, [values], outputs, options), draws.n)
+    return program, weights_of
 
 
 def as_last_step(predict: Finish) -> Finish:
@@ -111,12 +120,28 @@ def named_moments(ops: Tracer, x: Moments) -> dict[str, Node]:
     return {name: part for name, part in vars(x).items() if part is not None}
 
 
-def lower_forward(ops: Tracer, net: Network, options: Options) -> Lowered:
-    """The ordinary pass, with a row of weights for each draw that `ops` makes."""
+def lower_forward(net: Network, options: Options) -> Lowered:
+    """The ordinary pass with the mean weights."""
+    ops = Tracer(options.dtype)
+    program, constants, _ = _placed_forward(ops, net, options)
+    ops.release()
+    return program, as_bytes(constants, options.dtype)
+
+
+def lower_sampler(net: Network, options: Options) -> tuple[Program, Callable[[Noise, range], np.ndarray]]:
+    """The ordinary pass, and the function that gives a row of its weights for each of some draws."""
+    ops = SamplingTracer(options.dtype, Noise(0), range(1))
+    program, constants, _ = _placed_forward(ops, net, options)
+    redraw = ops.redrawing(constants)
+    ops.release()
+    return program, lambda noise, draws: as_bytes(redraw(noise, draws), options.dtype)
+
+
+def _placed_forward(ops: Tracer, net: Network, options: Options) -> Placed:
     x = _labelled(ops, net).input("x", net.input_shape)
     # Sharing a loop depends on the weights' values, and all draws must fit one program.
     options = replace(options, schedule=replace(options.schedule, loops="two"))
-    return _assembled(ops, [x], {"out": run_forward(ops, net.layers, x)}, options)
+    return place([x], {"out": run_forward(ops, net.layers, x)}, options)
 
 
 def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> list[Node]:

@@ -9,7 +9,6 @@ from pfplab.checks import as_int
 from pfplab.compiler.lowering import lower_forward
 from pfplab.compiler.options import Options
 from pfplab.compiler.runtime.kernel import Pass
-from pfplab.compiler.trace.tracer import Tracer
 from pfplab.distributions import Gaussian
 from pfplab.network import Network, as_network, in_order
 
@@ -31,7 +30,7 @@ class CompiledTwin:
 
     def __init__(self, net: Network, threads: int) -> None:
         self.net, self.threads = net, threads
-        self._run = Pass(*lower_forward(Tracer(), net, Options()), threads).run
+        self._run = Pass(*lower_forward(net, Options()), threads).run
 
     def __call__(self, x: Any) -> np.ndarray:
         if type(x) is np.ndarray:

@@ -1,7 +1,7 @@
 """A fixed set of draws that serves every input, of a whole network or of its last layers."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class FixedDraws:
         What is propagated.
     sampled : Network
         The rest, in the form in which it is drawn.
+    is_compact : bool
+        Whether that form holds a draw of its own, and so depends on the seed.
     """
 
     def __init__(self, net: Network, n: int, seed: int, hybrid: Adaptation | None = None) -> None:
@@ -44,8 +46,9 @@ class FixedDraws:
         rest, self._factors = dropout_last(net.layers), None
         if hybrid:
             (self.front, rest), self._factors = split_at_start(net, hybrid), hybrid.factors
-        sampled = Network(rest, Network(self.front, net.input_shape).output_shape)
-        self.sampled = within_budget(reparameterised(sampled, "dense"), n, seed)
+        whole = reparameterised(Network(rest, Network(self.front, net.input_shape).output_shape), "dense")
+        self.sampled = within_budget(whole, n, seed)
+        self.is_compact = self.sampled is not whole
 
     @cached_property
     def work(self) -> tuple[int, int]:
@@ -61,11 +64,11 @@ class FixedDraws:
         entries = sum(map(math.prod, self.sampled.shapes[first:]))
         return operations(front, "diagonal") + fixed, operations(self.sampled) - fixed + entries
 
-    def normal(self, draws: range) -> np.ndarray:
+    def normal(self, noise: Noise, draws: range) -> np.ndarray:
         """Standard normal numbers for the input of `sampled`, with a hybrid's fitted correlation."""
         if (factors := self._factors) is None:
-            return self.noise.normal(INPUT_SITE, draws, self.sampled.input_shape)
-        shared, own = np.hsplit(self.noise.normal(INPUT_SITE, draws, (sum(factors.shape),)), [factors.shape[1]])
+            return noise.normal(INPUT_SITE, draws, self.sampled.input_shape)
+        shared, own = np.hsplit(noise.normal(INPUT_SITE, draws, (sum(factors.shape),)), [factors.shape[1]])
         return shared @ factors.T + own * np.sqrt(np.maximum(1 - np.square(factors).sum(axis=1), 0))
 
     def entering(self, ops: Backend, x: Moments) -> Moments:
@@ -75,13 +78,13 @@ class FixedDraws:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The draws for a checked batch, as (n, batch, ...), in float64 NumPy."""
         check_size(shape := (self.n, len(x), *self.net.output_shape), "The array of draws")
-        ops, out = NumpyBackend(), np.empty(shape)
+        ops, out, normal = NumpyBackend(), np.empty(shape), partial(self.normal, self.noise)
         for rows in chunks_within(len(x), max(map(math.prod, self.net.shapes)), FITS_MEMORY // 16):
             with np.errstate(over="ignore", invalid="ignore", under="ignore"):
                 start = self.entering(ops, Moments(ops.constant(x[rows])))
 
             def inputs(draws: range, start: Moments = start) -> np.ndarray:
-                return start.mean[None] if start.var is None else drawn(ops, start, self.normal(draws)[:, None])
+                return start.mean[None] if start.var is None else drawn(ops, start, normal(draws)[:, None])
 
             fill_draws(self.sampled, self.noise, inputs, out[:, rows])
         return out

@@ -6,8 +6,7 @@ import pytest
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.compiler import draws
-from pfplab.compiler.lowering import lower_forward
+from pfplab.compiler import draws, lowering
 from pfplab.compiler.options import Options
 from pfplab.compiler.trace.tracer import SamplingTracer
 from pfplab.sampling.noise import Noise
@@ -33,13 +32,13 @@ def test_kept_draws_serve_shorter_runs_of_the_same_seed(monkeypatch, method, loc
         assert drawn == list(new)
 
 
-def test_the_traced_weights_do_not_wait_for_the_garbage_collector():
-    ops = SamplingTracer("float32", Noise(0), range(2))
-    alive = weakref.ref(ops)
+def test_the_traced_weights_do_not_wait_for_the_garbage_collector(monkeypatch):
+    alive = weakref.WeakSet()
+    monkeypatch.setattr(lowering, "SamplingTracer", lambda *args: alive.add(ops := SamplingTracer(*args)) or ops)
     gc.disable()
     try:
-        lower_forward(ops, NET, Options())
-        del ops
-        assert alive() is None
+        _, weights_of = lowering.lower_sampler(NET, Options())
+        assert not alive
+        assert len(weights_of(Noise(0), range(3))) == 3
     finally:
         gc.enable()

@@ -18,12 +18,11 @@ from pfplab.checks import as_flag, as_number
 from pfplab.compiler import CompiledModel, TuningResult
 from pfplab.compiler.boards import cpu_for
 from pfplab.compiler.choosing.choice import PASS, Choice, choose
-from pfplab.compiler.lowering import lower_forward, lower_moments
+from pfplab.compiler.lowering import lower_forward, lower_moments, lower_sampler
 from pfplab.compiler.options import Options, Schedule, as_precision
 from pfplab.compiler.remote.connection import Connection, Endpoint
 from pfplab.compiler.remote.model import RemoteModel
 from pfplab.compiler.remote.runner import RemotePass, RemoteRunner
-from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
 from pfplab.compiler.tuning.tuner import as_settings, tune_on
 from pfplab.covariance import as_mode
 from pfplab.errors import InputError, UnavailableError
@@ -177,10 +176,11 @@ def _checked_pass(
         moments = propagate(net, x, covariance=covariance)
         expected = [getattr(moments, name) for name in program.outputs]
     elif n is None:
-        program, weights = lower_forward(Tracer(), net, options)
+        program, weights = lower_forward(net, options)
         expected = [run_forward(NumpyBackend(), net.layers, x.astype(float))]
     else:
-        program, weights = lower_forward(SamplingTracer(options.dtype, Noise(0), range(n)), net, options)
+        program, weights_of = lower_sampler(net, options)
+        weights = weights_of(Noise(0), range(n))
         weights, x = np.broadcast_to(weights, (n, weights.shape[1])).copy(), x[:1]
         expected = [sample(net, x, n, progress=False)[:, 0]]
     loaded = RemotePass(runner, program, weights)

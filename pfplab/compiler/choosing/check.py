@@ -9,6 +9,7 @@ import functools
 import json
 import math
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,8 +18,12 @@ import numpy as np
 
 from pfplab.chunks import chunks
 from pfplab.compiler.choosing.long_run import long_run
+from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.options import Options
+from pfplab.compiler.runtime.kernel import Pass
 from pfplab.covariance import default_fit
 from pfplab.covariance.work import operations
+from pfplab.distributions import Gaussian
 from pfplab.errors import UnavailableError
 from pfplab.fidelity.measure import Bar, Yardstick
 from pfplab.fidelity.pixels import PixelSample
@@ -50,6 +55,7 @@ _FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
 _WIDEST_DROPOUT = 1.5
 # What one modest core does in a minute, in compiled multiply-adds and in NumPy's.
 _COMPILED_MINUTE, _NUMPY_MINUTE = 2e12, 1e11
+_FEW_STEPS = 64
 _DECIDING_CODE = (
     *("backend", "compiler/choosing", "covariance", "distributions", "fidelity"),
     *("layers", "network", "prediction", "sampling", "strategies"),
@@ -109,7 +115,7 @@ def _measure(net: Network) -> PassCheck:
         return too_large
 
     pixels, rows = PixelSample.of(net.head, len(x), _PIXELS), dict(zip(kinds, chunks(len(x), count), strict=True))
-    run = functools.partial(propagate, pixels.part_to_run(net))
+    run = _quickest_pass(pixels.part_to_run(net))
     results = {name: pixels[at].result(run, x[at]) for name, at in rows.items()}
     widest = max(np.median(result.std) for result in results.values())
     if has_dropout(net) and not net.head.is_continuous and widest > _WIDEST_DROPOUT:
@@ -129,6 +135,15 @@ def _measure(net: Network) -> PassCheck:
         f"on synthetic inputs the pass is worth at least {worth:.0f} draws, "
         f"with an information ratio of {min(ratios):.2f} to {max(ratios):.2f}",
     )
+
+
+def _quickest_pass(net: Network) -> Callable[[np.ndarray], Gaussian]:
+    """`propagate`, or for a long sequence the compiled pass, since NumPy pays Python's overhead at every step."""
+    inputs = layer_inputs(net.layers, net.input_shape)
+    if sum(shape[0] for layer, shape in inputs if isinstance(layer, Recurrent)) <= _FEW_STEPS:
+        return functools.partial(propagate, net)
+    head, compiled = head_of_pass(net, "auto"), Pass(*lower_moments(net.body, "auto", Options()), 1)
+    return lambda x: head.gaussian(*(part.astype(float) for part in compiled.run(x)))
 
 
 def _activations(net: Network) -> int:

@@ -7,7 +7,6 @@ from pfplab.checks import as_choice, as_int
 from pfplab.compiler.choosing.check import check_pass
 from pfplab.compiler.lowering import lower_forward
 from pfplab.compiler.options import Options
-from pfplab.compiler.trace.tracer import Tracer
 from pfplab.errors import CompileError, InputError, StrategyWarning, user_call, warn_user
 from pfplab.fidelity.measure import TRUSTED, Agreement
 from pfplab.layers.subclassing import is_built_in
@@ -117,7 +116,7 @@ def _cannot_draw(net: Network) -> str | None:
     try:
         FixedDraws(net, DRAWS, 0)
         if not all(is_built_in(type(layer)) for _, layer in net.walk()):
-            lower_forward(Tracer(), net, Options())
+            lower_forward(net, Options())
     except (CompileError, InputError, NotImplementedError) as error:
         return str(error)
     return None

@@ -32,7 +32,7 @@ def lower_units(net: Network, covariance: str, options: Options, draws: FixedDra
     times the same work as `pfplab.benchmark`. The "twin", the deterministic network, is never tuned.
     """
     units = _of_draws(net.head, draws, options) if draws else _of_pass(net, covariance, options)
-    return units | {"twin": Unit(*lower_forward(Tracer(), exported_layers(net), replace(options, tuned=False)))}
+    return units | {"twin": Unit(*lower_forward(exported_layers(net), replace(options, tuned=False)))}
 
 
 def _of_pass(net: Network, covariance: str, options: Options) -> dict[str, Unit]:

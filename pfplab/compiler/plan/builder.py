@@ -15,6 +15,7 @@ from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases
 from pfplab.compiler.plan.stages import Contraction, Lookup, Stage, loop_stage, merge_axes
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import STATUS, Apply, Expr, View, constant, layout_of, map_views, packed, reindex
+from pfplab.compiler.trace.once import Once
 
 # A costly rule needs runs of about this many vectors to keep the core busy.
 _LONG_RUN = 16
@@ -23,10 +24,10 @@ _LONG_RUN = 16
 class Builder:
     """The `stages` so far. New ones belong to the layer `label`, and have the schedule for `pooling` if it is set."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, once: Once) -> None:
         self.stages: list[Stage] = []
         self.label, self.pooling = "", False
-        self._options = options
+        self._options, self._once = options, once
 
     def store(self, out: View, expr: Expr) -> View:
         self._loop([out], [expr])
@@ -166,10 +167,13 @@ class Builder:
 
         outputs = [packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes)) for _ in sums]
         if weights is None:
-            blocked = constant(pack_weights(sums, kernel))
+            terms = (weight for weighted in sums for weight in weighted.weights)
+            blocked = self._once(constant, self._once(pack_weights, kernel, groups, *terms))
         else:
             blocked = self._pack(weights, out_shape[1:4], kernel)
-        views = (x, blocked, constant(pack_biases(sums, kernel)), *outputs)
+        shifts = [*(weighted.bias for weighted in sums), *(each.scale for each in sums if each.scale is not None)]
+        biases = self._once(constant, self._once(pack_biases, kernel, groups, *shifts))
+        views = (x, blocked, biases, *outputs)
         self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label, tuple(batched)))
         out_height, out_width = window.positions(first.input_shape)
         results = (by_group(out[:, :out_height, :out_width], first.bias.shape[1] // groups) for out in outputs)

@@ -7,14 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from pfplab.compiler.options import Options
-from pfplab.compiler.plan.program import ALIGNMENT, Address, DrawLoop, KernelCall, Program, aligned_bytes, assemble
+from pfplab.compiler.plan.program import (
+    ALIGNMENT,
+    Address,
+    DrawLoop,
+    KernelCall,
+    Placed,
+    Program,
+    as_bytes,
+    assemble,
+    place,
+)
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.trace.graph import Node, in_order, users_of
 
 Lowered = tuple[Program, np.ndarray]
 
 
-def split_at_noise(inputs: list[Node], out: Node, options: Options) -> tuple[Lowered, Lowered]:
+def split_at_noise(inputs: list[Node], out: Node, options: Options) -> tuple[Lowered, Placed]:
     """The programs before the noise and after it. Noise is a constant with a row for each of two or more draws."""
     users = users_of(in_order([out]))
     noisy: set[Node] = set()
@@ -28,22 +38,15 @@ def split_at_noise(inputs: list[Node], out: Node, options: Options) -> tuple[Low
         node.op, node.args, node.attrs = "input", (), name
     # Sharing a loop depends on the weights' values, and all draws must fit one program.
     options = replace(options, schedule=replace(options.schedule, loops="two"))
-    return before, assemble(list(handed.values()), {"draws": out}, options, draws_are_rows=True)
+    return before, place(list(handed.values()), {"draws": out}, options, draws_are_rows=True)
 
 
-def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lowered, n: int) -> Lowered:
-    """One program from the three parts. The middle one comes as `blocks` of consecutive draws, to save memory."""
-    (first, first_weights), (last, last_weights), blocks = before, after, iter(blocks)
-    draws, (each, block) = next(blocks)
+def chain(before: Lowered, drawing: Placed, after: Lowered, n: int) -> Lowered:
+    """One program from the three parts, and the start of its weights. A row for each of `n` draws follows that."""
+    (first, first_weights), each, (last, last_weights) = before, drawing.program, after
     row = max((a.step for call in each.calls for a in call.addresses if a.base == "weights"), default=0)
-    shared = each.weight_bytes - row * len(draws)
     last_start, each_start = first.weight_bytes, first.weight_bytes + last.weight_bytes
-    weights = aligned_bytes((1, each_start + shared + n * row))
-    for start, part in ((0, first_weights), (last_start, last_weights), (each_start, block)):
-        weights[:, start : start + part.size] = part[:, : weights.size - start]
-    rows = weights[0, each_start + shared :].reshape(n, row)
-    for draws, (_, block) in blocks:
-        rows[draws.start : draws.stop] = block[0, shared:].reshape(len(draws), row)[: n - draws.start]
+    weights = np.hstack([first_weights, last_weights, as_bytes(drawing.constants, each.dtype)])
 
     # The workspace holds the status and the clocks, then the values between the parts, and then each part's own.
     parts, itemsize = (first, each, last), np.dtype(first.dtype).itemsize
@@ -68,5 +71,6 @@ def chain(before: Lowered, blocks: Iterable[tuple[range, Lowered]], after: Lower
     loop = DrawLoop(range(len(segments[0]), len(segments[0]) + len(segments[1])), n, each.chunk)
     traces = tuple(dict.fromkeys(trace for part in parts for trace in part.traces))
     joined = tuple(segment for some in segments for segment in some)
-    program = Program(first.options, first.inputs, last.outputs, 1, joined, workspace_bytes, weights.size, traces, loop)
+    sizes = workspace_bytes, weights.size + n * row
+    program = Program(first.options, first.inputs, last.outputs, 1, joined, *sizes, traces, loop)
     return program, weights

@@ -9,7 +9,7 @@ import numpy as np
 from pfplab.backend import Window
 from pfplab.checks import Shape
 from pfplab.compiler.trace.graph import ELEMENTWISE, Node
-from pfplab.compiler.trace.tracer import rows_of
+from pfplab.compiler.trace.tracer import with_rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,8 @@ def fuse_contractions(
     for node in users:
         if node.op == "contract":
             x, weight = node.args
-            bias, of_variances = np.zeros((1, weight.shape[0])), weight in node.tracer.variances
+            bias = node.tracer.once(np.zeros, (1, weight.shape[0]))
+            of_variances = weight in node.tracer.variances
             differs = draws_are_rows and len(weight.attrs) > 1
             sums[node] = WeightedSum((x,), (weight.attrs,), bias, node.attrs, node.label, of_variances, None, differs)
         elif node.op in ("add", "subtract", "multiply"):
@@ -88,32 +89,41 @@ def fuse_contractions(
 
 
 def _fuse(node: Node, parts: dict[Node, WeightedSum]) -> WeightedSum | None:
+    once = node.tracer.once
     if len(parts) == 2 and node.op == "add":
         a, b = parts.values()
         same_input = (a.inputs[0].shape, a.weights[0].shape[1:]) == (b.inputs[0].shape, b.weights[0].shape[1:])
         if same_input and (a.geometry, a.differs_by_row) == (b.geometry, b.differs_by_row):
-            return replace(a, inputs=a.inputs + b.inputs, weights=a.weights + b.weights, bias=a.bias + b.bias)
+            bias = once(np.add, a.bias, b.bias)
+            return replace(a, inputs=a.inputs + b.inputs, weights=a.weights + b.weights, bias=bias)
     if len(parts) != 1:
         return None
     ((source, part),) = parts.items()
     first = node.args[0] is source
-    values = _per_channel(node.args[1 if first else 0], len(node.shape), -3 if part.geometry else -1)
-    if values is None or (node.op == "subtract" and not first):
+    operand = node.args[1 if first else 0]
+    if not _is_per_channel(operand, len(node.shape), -3 if part.geometry else -1) or (
+        node.op == "subtract" and not first
+    ):
         return None
-    if node.op != "multiply":
-        return replace(part, bias=part.bias + values if node.op == "add" else part.bias - values)
-    weights = tuple(weight * values.reshape(*values.shape, *[1] * (weight.ndim - 2)) for weight in part.weights)
-    return replace(part, weights=weights, bias=part.bias * values)
+    values = operand.attrs if isinstance(operand, Node) else operand
+    bias, *weights = (
+        once(_by_channel, node.op, each, values) if each is part.bias or node.op == "multiply" else each
+        for each in (part.bias, *part.weights)
+    )
+    return replace(part, weights=tuple(weights), bias=bias)
 
 
-def _per_channel(operand: Node | float, rank: int, axis: int) -> np.ndarray | None:
-    """The operand as (draws, channels or 1), if it is a constant that varies along `axis` alone."""
+def _is_per_channel(operand: Node | float, rank: int, axis: int) -> bool:
+    """Whether the operand is a constant that varies along `axis` alone."""
     if not isinstance(operand, Node):
-        return np.full((1, 1), operand)
-    if operand.op != "constant":
-        return None
-    values = rows_of(operand, rank)
-    return values.reshape(len(values), -1) if values[0].size == values.shape[axis] else None
+        return True
+    return operand.op == "constant" and math.prod(operand.shape) == with_rank(operand.attrs, rank).shape[axis]
+
+
+def _by_channel(op: str, array: np.ndarray, values: np.ndarray | float) -> np.ndarray:
+    """An operation on (draws, channels, ...), with one of the `values` for each draw and channel or for all."""
+    rows = np.atleast_1d(values)
+    return getattr(np, op)(array, rows.reshape(len(rows), -1, *[1] * (array.ndim - 2)))
 
 
 def split_into_steps(nodes: list[Node], sums: dict[Node, WeightedSum]) -> list[list[Node]]:

@@ -12,6 +12,7 @@ from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.stages import POINTWISE, Contraction, Gram, Loop
 from pfplab.compiler.plan.tiling import Tiling, best_tile, round_up
+from pfplab.compiler.trace.once import Once
 from pfplab.errors import warn_user
 
 #: The numbers of examples that dense kernels take at once, besides one.
@@ -107,34 +108,45 @@ def tiled(product: Any, options: Options) -> Loop:
     return replace(product, tile=(tile[0], tile[3]))
 
 
-def halve(weighted: WeightedSum) -> WeightedSum:
+def halve(weighted: WeightedSum, once: Once) -> WeightedSum:
     """A sum of one term with float16 weights, and the factor that restores each output channel.
 
     Each channel is scaled to the top of float16's range, so only its spread matters. Variances that
     spread too far to keep their precision give a warning and stay as they are.
     """
     (weight,) = weighted.weights
-    largest = np.abs(weight).max(axis=tuple(range(2, weight.ndim)), keepdims=True)
-    scale = np.maximum(2.0 ** np.frexp(largest)[1] / _LARGEST_HALF, np.finfo(np.float32).tiny)
-    scaled = weight / scale
-    if weighted.of_variances and ((scaled > 0) & (scaled < np.finfo(np.float16).tiny)).any():
+    scale = once(_scale_for_half, weight)
+    if weighted.of_variances and once(_underflows, weight, scale):
         warn_user(f"Layer {weighted.label} has weight variances that would underflow float16. They stay in float32.")
         return weighted
-    return replace(weighted, weights=(scaled.astype(np.float16),), scale=scale.reshape(scale.shape[:2]))
+    return replace(weighted, weights=(once(_as_half, weight, scale),), scale=scale)
 
 
-def pack_weights(sums: Sequence[WeightedSum], kernel: Contraction) -> np.ndarray:
+def _scale_for_half(weight: np.ndarray) -> np.ndarray:
+    largest = np.abs(weight).max(axis=tuple(range(2, weight.ndim)))
+    return np.maximum(2.0 ** np.frexp(largest)[1] / _LARGEST_HALF, np.finfo(np.float32).tiny)
+
+
+def _underflows(weight: np.ndarray, scale: np.ndarray) -> bool:
+    scaled = weight.T / scale.T
+    return bool(((scaled > 0) & (scaled < np.finfo(np.float16).tiny)).any())
+
+
+def _as_half(weight: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return (weight.T / scale.T).T.astype(np.float16)
+
+
+def pack_weights(kernel: Contraction, groups: int, *terms: np.ndarray) -> np.ndarray:
     """All terms' weights as (draws, *kernel.weight_shape)."""
-    stacked = np.stack(np.broadcast_arrays(*(weight for weighted in sums for weight in weighted.weights)), axis=2)
+    stacked = np.stack(np.broadcast_arrays(*terms), axis=2)
     stacked = np.moveaxis(stacked.reshape(*stacked.shape[:4], *kernel.window.kernel), 3, -1)
-    blocked = _block_channels(stacked, kernel, sums[0].groups)
+    blocked = _block_channels(stacked, kernel, groups)
     return np.moveaxis(blocked, 3, -1) if kernel.packed else blocked
 
 
-def pack_biases(sums: Sequence[WeightedSum], kernel: Contraction) -> np.ndarray:
+def pack_biases(kernel: Contraction, groups: int, *rows: np.ndarray) -> np.ndarray:
     """Each sum's bias and then any scales, as (draws, *kernel.bias_shape)."""
-    rows = [*(weighted.bias for weighted in sums), *(w.scale for w in sums if w.scale is not None)]
-    return np.stack([_block_channels(row, kernel, sums[0].groups) for row in np.broadcast_arrays(*rows)], axis=1)
+    return np.stack([_block_channels(row, kernel, groups) for row in np.broadcast_arrays(*rows)], axis=1)
 
 
 def _block_channels(values: np.ndarray, kernel: Contraction, groups: int) -> np.ndarray:

@@ -23,13 +23,14 @@ _LONGEST_LOOP = 512
 
 
 def plan(outputs: dict[str, Node], options: Options, draws_are_rows: bool = False) -> list[Stage]:
-    """The stages that compute the named outputs. `draws_are_rows` is as for `assemble`."""
+    """The stages that compute the named outputs. `draws_are_rows` is as for `place`."""
     return remove_copies(_Planner(outputs, options, draws_are_rows).builder.stages)
 
 
 class _Planner:
     def __init__(self, outputs: dict[str, Node], options: Options, draws_are_rows: bool) -> None:
-        self.builder = Builder(options)
+        self._once = next(iter(outputs.values())).tracer.once
+        self.builder = Builder(options, self._once)
         self._schedule, self._half = options.schedule, options.precision == "float16"
         self._values: dict[Node, Expr] = {}
         self._outputs = set(outputs.values())
@@ -62,7 +63,7 @@ class _Planner:
         loops = self._schedule.loops
         joint = loops == "one" or (loops == "auto" and is_batched(sums[0]) and ends_in_square(sums))
         for nodes in [step] if joint and not self._half else [[node] for node in step]:
-            sums = [halve(self._sums[node]) if self._half else self._sums[node] for node in nodes]
+            sums = [halve(self._sums[node], self._once) if self._half else self._sums[node] for node in nodes]
             inputs = [self._values[source] for weighted in sums for source in weighted.inputs]
             self._values.update(zip(nodes, self.builder.contract(sums, inputs, nodes[0].shape), strict=True))
 
@@ -108,7 +109,7 @@ class _Planner:
             case "input":
                 return packed(node.shape, buffer=Buffer(math.prod(node.shape), node.attrs))
             case "constant":
-                return constant(node.attrs)
+                return self._once(constant, node.attrs)
             case "store":
                 return self.builder.store(packed(shape), sources[0])
             case "index":

@@ -3,8 +3,9 @@
 import enum
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -108,13 +109,25 @@ class Program:
         return sum(call.kernel.work * repeats.get(i, 1) for i, segment in enumerate(self.segments) for call in segment)
 
 
-def assemble(
-    inputs: Sequence[Node], outputs: dict[str, Node], options: Options, draws_are_rows: bool = False
-) -> tuple[Program, np.ndarray]:
-    """The program for a traced pass, and its weights as one row of bytes for each draw.
+class Placed(NamedTuple):
+    """A program, and the values of the constants that `as_bytes` turns into its weights."""
 
-    With `draws_are_rows`, example i of a batch meets draw i. The weights are then one row: what all draws share, and
-    after that each draw's own.
+    program: Program
+    constants: list[np.ndarray]
+    drawn: list[np.ndarray]
+
+
+def assemble(inputs: Sequence[Node], outputs: dict[str, Node], options: Options) -> tuple[Program, np.ndarray]:
+    """The program for a traced pass, and its weights as one row of bytes for each draw."""
+    program, constants, _ = place(inputs, outputs, options)
+    return program, as_bytes(constants, options.dtype)
+
+
+def place(inputs: Sequence[Node], outputs: dict[str, Node], options: Options, draws_are_rows: bool = False) -> Placed:
+    """Plan a traced pass, and give each buffer its address.
+
+    With `draws_are_rows`, example i of a batch meets draw i. The constants that differ by draw are then kept apart as
+    `drawn`. A row of them for each draw follows the program's `weight_bytes`.
     """
     dtype, options = options.dtype, replace(options, target=options.cpu)
     itemsize = np.dtype(dtype).itemsize
@@ -123,13 +136,12 @@ def assemble(
     chunk = max((kernel.rows for stage in stages for kernel in stage.batched), default=1)
     header = round_up(8 * (1 + options.timed * len(stages)), ALIGNMENT)
     places, workspace_bytes = _place_workspace(segments, chunk, itemsize, header)
-    constants = list(dict.fromkeys(b for stage in stages for b, _ in stage.operands if b.values is not None))
-    own = [buffer for buffer in constants if draws_are_rows and len(buffer.values) > 1]  # type: ignore[arg-type]
-    weights = _place_weights([buffer for buffer in constants if buffer not in own], dtype, places)
-    if own:
-        rows = _place_weights(own, dtype, places)
-        places |= {buffer: Address("weights", weights.size + places[buffer].offset, rows.shape[1]) for buffer in own}
-        weights = np.hstack([weights, rows.reshape(1, -1)])
+    values = {buffer: buffer.values for stage in stages for buffer, _ in stage.operands if buffer.values is not None}
+    drawn = {buffer: each for buffer, each in values.items() if draws_are_rows and len(each) > 1}
+    constants = {buffer: each for buffer, each in values.items() if buffer not in drawn}
+    (*starts, weight_bytes), (*in_row, row) = (_starts(part.values(), dtype) for part in (constants, drawn))
+    places |= {buffer: Address("weights", start, 0) for buffer, start in zip(constants, starts, strict=True)}
+    places |= {buffer: Address("weights", weight_bytes + at, row) for buffer, at in zip(drawn, in_row, strict=True)}
 
     def address(buffer: Buffer, offset: int) -> Address:
         start = Address(buffer.port, 0, buffer.size * itemsize) if buffer.port else places[buffer]
@@ -143,8 +155,18 @@ def assemble(
     output_shapes = {name: node.shape[1:] for name, node in outputs.items()}
     traces = tuned_traces((kernel for stage in stages for kernel in (stage.kernel, *stage.batched)), options)
     options = replace(options, tuned=False)  # the traces alone decide the code
-    program = Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weights.shape[1], traces)
-    return program, weights
+    program = Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weight_bytes, traces)
+    return Placed(program, list(constants.values()), list(drawn.values()))
+
+
+def as_bytes(constants: Sequence[np.ndarray], dtype: str) -> np.ndarray:
+    """The constants one after another, with a row for each draw."""
+    *starts, end = _starts(constants, dtype)
+    weights = aligned_bytes((max(map(len, constants), default=1), end))
+    for values, start in zip(constants, starts, strict=True):
+        rows = _as_stored(values, dtype).reshape(len(values), -1).view(np.uint8)
+        weights[:, start : start + rows.shape[1]] = rows
+    return weights
 
 
 def aligned_bytes(shape: Shape) -> np.ndarray:
@@ -184,22 +206,19 @@ def _place_workspace(
     return places, max((end for _, end in taken), default=header)
 
 
-def _place_weights(constants: list[Buffer], dtype: str, places: dict[Buffer, Address]) -> np.ndarray:
-    """Pack the constants one after another, and add their addresses to `places`."""
-    with np.errstate(over="ignore"):
-        arrays = [_as_stored(buffer.values, dtype) for buffer in constants if buffer.values is not None]
-    starts = [0, *itertools.accumulate(round_up(values[0].nbytes, ALIGNMENT) for values in arrays)]
-    weights = aligned_bytes((max(map(len, arrays), default=1), starts[-1]))
-    for buffer, values, start in zip(constants, arrays, starts, strict=False):
-        weights[:, start : start + values[0].nbytes] = values.view(np.uint8)
-        places[buffer] = Address("weights", start, 0)
-    return weights
+def _starts(constants: Iterable[np.ndarray], dtype: str) -> list[int]:
+    """The byte at which each constant starts in a row, and the row's length."""
+    sizes = (
+        values[0].size * np.dtype(np.float16 if values.dtype == np.float16 else dtype).itemsize for values in constants
+    )
+    return list(itertools.accumulate((round_up(size, ALIGNMENT) for size in sizes), initial=0))
 
 
 def _as_stored(values: np.ndarray, dtype: str) -> np.ndarray:
     if values.dtype == np.float16:
         return np.ascontiguousarray(values)
-    values = values.astype(dtype, order="C")
+    with np.errstate(over="ignore"):
+        values = values.astype(dtype, order="C")
     magnitudes = np.abs(values)
     if not np.isfinite(magnitudes.max(initial=0)):
         raise InputError(f"A parameter, or its square, is too large for {dtype}.")

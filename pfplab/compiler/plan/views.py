@@ -20,7 +20,7 @@ class Buffer:
         Entries for one example.
     port : str, optional
         The name of the input or output that it is.
-    values : ndarray of shape (draws, size), optional
+    values : ndarray of shape (draws, ...), optional
         Its contents, if it is a constant. Any other buffer is part of the workspace.
     """
 
@@ -81,8 +81,7 @@ def packed(shape: Shape, order: Sequence[int] | None = None, buffer: Buffer | No
 
 def constant(values: np.ndarray) -> View:
     """A view of a new constant with one row of `values` for each draw."""
-    rows = values.reshape(len(values), -1)
-    return packed(values.shape[1:], buffer=Buffer(rows.shape[1], values=rows))
+    return packed(values.shape[1:], buffer=Buffer(math.prod(values.shape[1:]), values=values))
 
 
 def parts_of(exprs: Iterable[Expr]) -> list[View | Apply]:

@@ -1,6 +1,7 @@
 """The backend that records a pass instead of computing it."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,11 +12,16 @@ from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor, Wi
 from pfplab.checks import Shape
 from pfplab.compiler.trace import special
 from pfplab.compiler.trace.graph import Node
+from pfplab.compiler.trace.once import Once
 from pfplab.sampling.noise import Noise
 from pfplab.sampling.sites import NoiseSites, Site
 
 _NUMPY = NumpyBackend()
 _NEUTRAL = {"add": 0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0}
+
+
+#: Gives constants with a row for each of some draws.
+Redraw = Callable[[Noise, range], list[np.ndarray]]
 
 
 class Tracer(Backend):
@@ -30,6 +36,8 @@ class Tracer(Backend):
         The labels that each layer, by its id, will take in turn.
     variances : set of Node
         The constants that are a parameter's variances, in any arrangement.
+    once : Once
+        Does all work on constants, here and in the planner. So a weight that is used many times is stored once.
     """
 
     def __init__(self, dtype: str = "float32") -> None:
@@ -41,6 +49,7 @@ class Tracer(Backend):
             (special.TAIL_LIMIT, 1e-30) if self.single_precision else (_NUMPY.tail_limit, _NUMPY.tiny)
         )
         self._known: dict[tuple[object, ...], Node] = {}
+        self.once = Once()
 
     def input(self, name: str, shape: Shape) -> Node:
         """A placeholder for one example of `shape`."""
@@ -49,14 +58,15 @@ class Tracer(Backend):
     def node(self, op: str, args: tuple[Any, ...], shape: Shape, attrs: Any = None) -> Node:
         """A node, or the equal one that exists already."""
         key = (op, *(id(arg) if isinstance(arg, Node) else repr(arg) for arg in args), shape, repr(attrs))
-        if key not in self._known:
-            self._known[key] = Node(self, op, args, shape, attrs, self.label, self.pooling)
-        return self._known[key]
+        if (node := self._known.get(key)) is None:
+            node = self._known[key] = Node(self, op, args, shape, attrs, self.label, self.pooling)
+        return node
 
     def release(self) -> None:
         """Forget all nodes. They point back here, so their constants would otherwise wait for the garbage collector."""
         self._known.clear()
         self.variances.clear()
+        self.once = Once()
 
     def store(self, x: Node) -> Node:
         """`x`, computed once and kept in row-major order even if it is cheap."""
@@ -73,7 +83,8 @@ class Tracer(Backend):
         return Node(self, "constant", (), values.shape[1:], np.asarray(values, np.float64), self.label, self.pooling)
 
     def constant(self, array: np.ndarray) -> Tensor:
-        return self.constants(np.asarray(array)[None])
+        array = np.asarray(array)
+        return self.constants(_one_row(array) if array.flags.writeable else self.once(_one_row, array))
 
     def read(self, parameter: Parameter) -> Moments:
         moments = super().read(parameter)
@@ -83,13 +94,13 @@ class Tracer(Backend):
 
     def apply(self, op: str, *operands: Any) -> Any:
         """An elementwise operation."""
-        args = tuple(self._operand(operand) for operand in operands)
+        args = tuple(map(self._operand, operands))
         nodes = [arg for arg in args if isinstance(arg, Node)]
-        shape = np.broadcast_shapes(*(node.shape for node in nodes))
-        if _is_known(*args):
-            with np.errstate(all="ignore"):
-                values = getattr(np, op)(*(rows_of(arg, len(shape)) for arg in args))
-            return self.constants(values) if nodes else float(values)
+        shapes = {node.shape for node in nodes}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        if all(node.op == "constant" for node in nodes):
+            values: tuple[Any, ...] = (op, len(shape), *(arg.attrs if isinstance(arg, Node) else arg for arg in args))
+            return self.constants(self.once(_entrywise, *values)) if nodes else float(_entrywise(*values))
         if op in _NEUTRAL and isinstance(args[1], float) and args[1] == _NEUTRAL[op]:
             return args[0]
         return self.node(op, args, shape)
@@ -117,8 +128,8 @@ class Tracer(Backend):
 
     def normal_tail(self, a: Tensor) -> tuple[Tensor, Tensor]:
         if _is_known(a):
-            tail, density = _NUMPY.normal_tail(self._tensor(a).attrs)
-            return self.constants(tail), self.constants(density)
+            both = self._fold(_NUMPY.normal_tail, (self._tensor(a),))
+            return both[0], both[1]
         if self.single_precision:
             return special.normal_tail(a)
         inside = a < self.tail_limit
@@ -127,19 +138,19 @@ class Tracer(Backend):
 
     def dense(self, x: Tensor, weight: Tensor) -> Tensor:
         if _is_known(x):
-            return self._fold(_NUMPY.dense, x, weight)
+            return self._fold(_NUMPY.dense, (x, weight))
         return self.node("contract", (x, weight), (*x.shape[:-1], weight.shape[0]))
 
     def conv2d(self, x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
         weight = weight[:, :, None] if len(weight.shape) == 3 else weight
         if _is_known(x):
-            return self._fold(lambda a, w: _NUMPY.conv2d(a, w, window, groups), x, weight)
+            return self._fold(_NUMPY.conv2d, (x, weight), window, groups)
         shape = (*x.shape[:-3], weight.shape[0], *window.positions(x.shape))
         return self.node("contract", (x, weight), shape, (window, groups))
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if _is_known(a, b):
-            return self._fold(np.matmul, a, b)
+            return self._fold(np.matmul, (a, b))
         if min(a.shape[-2], b.shape[-1]) == 1:  # with a vector, a tile has no loads to share
             return super().matmul(a, b)
         return self.node("matmul", (a, b), (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
@@ -182,53 +193,53 @@ class Tracer(Backend):
 
     def lookup(self, x: Tensor, table: Tensor) -> Tensor:
         if _is_known(x, table):
-            return self._fold(_NUMPY.lookup, x, table)
+            return self._fold(_NUMPY.lookup, (x, table))
         return self.node("lookup", (x, table), (*x.shape, table.shape[-1]))
 
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         if _is_known(x):
-            return self._fold(lambda a: _NUMPY.windows(a, window, fill), x)
+            return self._fold(_NUMPY.windows, (x,), window, fill)
         return self.node("windows", (x,), (*x.shape[:-2], *window.positions(x.shape), *window.kernel), (window, fill))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         if _is_known(x):
-            return self._made_of(x, x.attrs.reshape(len(x.attrs), *shape))
+            return self._moved(x, self.once(_reshaped, x.attrs, shape))
         return x if tuple(shape) == x.shape else self.node("reshape", (x,), tuple(shape))
 
     def transpose(self, x: Tensor, axes: Shape) -> Tensor:
         if _is_known(x):
-            return self._fold(lambda a: a.transpose(axes), x)
+            return self._fold(np.transpose, (x,), axes)
         return self.node("transpose", (x,), tuple(x.shape[axis] for axis in axes), tuple(axes))
 
     def index(self, x: Node, index: Any) -> Node:
         """``x[index]``, for numbers, slices, None and an ellipsis."""
         if _is_known(x):
-            return self._fold(lambda a: a[index], x)
+            return self._fold(operator.getitem, (x,), index)
         index = index if isinstance(index, tuple) else (index,)
         return self.node("index", (x,), np.broadcast_to(0, x.shape)[index].shape, index)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if _is_known(*parts):
-            return self._fold(lambda *arrays: np.concatenate(arrays, axis), *parts)
+            return self._fold(_joined, parts, axis)
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.node("concat", tuple(parts), tuple(shape), axis % len(shape))
 
     def _reduce(self, op: str, x: Node, axes: Shape) -> Node:
         if _is_known(x):
-            return self._fold(lambda a: getattr(_NUMPY, op)(a, axes), x)
+            return self._fold(getattr(_NUMPY, op), (x,), axes)
         axes = tuple(sorted(axis % len(x.shape) for axis in axes))
         return self.node(op, (x,), tuple(n for axis, n in enumerate(x.shape) if axis not in axes), axes)
 
-    def _fold(self, compute: Callable[..., np.ndarray], *nodes: Node) -> Node:
-        draws = range(max(len(node.attrs) for node in nodes))
-        return self._made_of(nodes[0], np.stack([compute(*(n.attrs[i % len(n.attrs)] for n in nodes)) for i in draws]))
+    def _fold(self, function: Callable[..., Any], nodes: Sequence[Node], *settings: Any) -> Node:
+        """``function(*nodes, *settings)`` for each draw of some constants."""
+        return self._moved(nodes[0], self.once(_for_each_draw, function, settings, *(node.attrs for node in nodes)))
 
-    def _made_of(self, source: Node, values: np.ndarray) -> Node:
+    def _moved(self, source: Node, values: np.ndarray) -> Node:
         """A constant that counts among the `variances` if its `source` does."""
-        made = self.constants(values)
-        self.variances.update([made] if source in self.variances else [])
-        return made
+        result = self.constants(values)
+        self.variances.update([result] if source in self.variances else [])
+        return result
 
     def _operand(self, value: Any) -> Node | float:
         if isinstance(value, Node):
@@ -246,15 +257,48 @@ class SamplingTracer(NoiseSites, Tracer):
         super().__init__(dtype)
         self._noise, self._draws = noise, draws
 
+    def values_of(self, site: Site) -> Node:
+        """The constant that holds a site's draws."""
+        return self.constants(self.once(_drawn, site, self._noise, self._draws))
+
+    def redrawing(self, constants: list[np.ndarray]) -> Redraw:
+        """The function that gives the planned `constants` for other draws."""
+        return self.once.replay((self._noise, self._draws), constants)
+
     def _random(self, shape: Shape, site: Site) -> Tensor:
-        return self.constants(site(self._noise, self._draws))
+        return self.values_of(site)
 
 
-def rows_of(constant: Node | float, rank: int) -> Any:
+def with_rank(rows: np.ndarray, rank: int) -> np.ndarray:
     """A constant's values with `rank` axes after the draws, so that they broadcast as the tensor does."""
-    if not isinstance(constant, Node):
-        return constant
-    return constant.attrs.reshape(len(constant.attrs), *[1] * (rank - len(constant.shape)), *constant.shape)
+    return rows.reshape(len(rows), *[1] * (rank + 1 - rows.ndim), *rows.shape[1:])
+
+
+def _one_row(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array[None], np.float64)
+
+
+def _drawn(site: Site, noise: Noise, draws: range) -> np.ndarray:
+    return np.asarray(site(noise, draws), np.float64)
+
+
+def _reshaped(rows: np.ndarray, shape: Shape) -> np.ndarray:
+    return rows.reshape(len(rows), *shape)
+
+
+def _entrywise(op: str, rank: int, *args: np.ndarray | float) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        values = getattr(np, op)(*(with_rank(arg, rank) if isinstance(arg, np.ndarray) else arg for arg in args))
+    return np.asarray(values, np.float64)
+
+
+def _for_each_draw(function: Callable[..., Any], settings: tuple[Any, ...], *args: np.ndarray) -> np.ndarray:
+    draws = range(max(map(len, args)))
+    return np.stack([function(*(rows[i % len(rows)] for rows in args), *settings) for i in draws], dtype=np.float64)
+
+
+def _joined(*parts_and_axis: Any) -> np.ndarray:
+    return np.concatenate(parts_and_axis[:-1], parts_and_axis[-1])
 
 
 def _is_known(*values: Any) -> bool:

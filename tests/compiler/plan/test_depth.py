@@ -8,8 +8,9 @@ import pytest
 import pfplab as pfp
 from pfplab import layers
 from pfplab.compiler.codegen.build import scheduled_module
-from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.lowering import lower_draws, lower_moments
 from pfplab.compiler.options import Options
+from pfplab.strategies.fixed import FixedDraws
 from tests.support import assert_within_tolerance, random_conv, random_dense, random_gaussian
 
 
@@ -57,3 +58,16 @@ def test_a_long_chain_of_activations_is_cut_into_loops():
     assert longest_loop(96) < 1.1 * longest_loop(24)
     x = random_gaussian(np.random.default_rng(0), (3, 9))
     assert_within_tolerance(pfp.compile(chain(24), "diagonal")(x), pfp.propagate(chain(24), x, "diagonal"))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_the_steps_of_a_recurrent_layer_share_their_weights_and_their_kernels(precision):
+    rng, options = np.random.default_rng(0), Options(precision)
+    layer = layers.GRU(*(random_gaussian(rng, shape) for shape in ((48, 2), (48, 16), (48,), (48,))))
+
+    def sizes(steps):
+        net = pfp.Network([layer, layers.Slice(np.s_[:, -1]), random_dense(rng, 16, 2)], (steps, 2))
+        programs = lower_moments(net, "sweep", options)[0], lower_draws(FixedDraws(net, 8, 0), options)[0]
+        return np.array([(each.weight_bytes, len({call.kernel for call in each.calls})) for each in programs])
+
+    assert (sizes(12) <= 1.1 * sizes(6)).all()

@@ -9,12 +9,10 @@ from numpy.testing import assert_allclose
 import pfplab as pfp
 from pfplab import layers
 from pfplab.backend import Moments
-from pfplab.compiler.lowering import lower_forward, lower_moments
+from pfplab.compiler.lowering import lower_moments, lower_sampler
 from pfplab.compiler.options import Options
-from pfplab.compiler.trace.tracer import SamplingTracer
 from pfplab.layers import BatchNorm
 from pfplab.moments import Accumulator
-from pfplab.sampling.noise import Noise
 from pfplab.training.backend import TorchBackend
 from tests.layers.examples import batch_norm
 from tests.support import (
@@ -72,7 +70,7 @@ def test_compiling_folds_it_into_the_layer_before(shape):
 
     def kernels(network):
         moments, _ = lower_moments(network, "diagonal", Options(), uncertain=True)
-        forward, _ = lower_forward(SamplingTracer("float32", Noise(0), range(2)), network, Options())
+        forward, _ = lower_sampler(network, Options())
         return [call.kernel for segment in moments.segments + forward.segments for call in segment]
 
     assert kernels(net) == kernels(bare)
