@@ -33,16 +33,52 @@ class RowReader(nn.Module):
 
 
 class Forecaster(nn.Module):
-    """The next value of a series, by blitz's LSTM."""
+    """The next value of a series, from the last state of a `recurrent` layer with 32 units."""
 
-    def __init__(self, hidden: int = 32) -> None:
-        from blitz.modules import BayesianLSTM
-
+    def __init__(self, recurrent: nn.Module, p: float = 0.0) -> None:
         super().__init__()
-        self.lstm, self.head = BayesianLSTM(1, hidden, prior_sigma_1=1, posterior_rho_init=-3), nn.Linear(hidden, 1)
+        self.recurrent, self.head = recurrent, nn.Sequential(nn.Dropout(p), nn.Linear(32, 1))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.head(self.lstm(x)[0][:, -1])
+        return self.head(self.recurrent(x)[0][:, -1])
+
+
+def blitz_forecaster(kind: str = "BayesianLSTM") -> nn.Module:
+    from blitz import modules
+
+    return Forecaster(getattr(modules, kind)(1, 32, prior_sigma_1=1, posterior_rho_init=-3))
+
+
+class CausalForecaster(nn.Module):
+    """One block of attention, written by hand, with a gated feed-forward layer."""
+
+    def __init__(self, steps: int = 48, width: int = 24) -> None:
+        super().__init__()
+        self.embed, self.positions = nn.Linear(1, width), nn.Embedding(steps, width)
+        self.qkv, self.gated = nn.Linear(width, 3 * width), nn.Sequential(nn.Linear(width, 2 * width), nn.GLU())
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        steps = x.shape[1]
+        x = self.embed(x) + 0.3 * self.positions(torch.arange(steps))
+        queries, keys, values = self.qkv(x).chunk(3, -1)
+        scores = queries @ keys.mT / keys.shape[-1] ** 0.5
+        x = x + scores.masked_fill(torch.ones(steps, steps).triu(1) > 0, -torch.inf).softmax(-1) @ values
+        return self.head((x + self.gated(self.norm(x)))[:, -1])
+
+
+class Tabular(nn.Module):
+    """Six real columns, and then two categories with four and six values."""
+
+    def __init__(self, p: float = 0.0) -> None:
+        super().__init__()
+        self.embeddings = nn.ModuleList([nn.Embedding(4, 3), nn.Embedding(6, 3)])
+        hidden = nn.Linear(12, 64), nn.ReLU(), nn.Dropout(p), nn.Linear(64, 32), nn.ReLU(), nn.Dropout(p)
+        self.layers = nn.Sequential(*hidden, nn.Linear(32, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        categories = [embed(x[:, 6 + column].long()) for column, embed in enumerate(self.embeddings)]
+        return self.layers(torch.cat([x[:, :6], *categories], 1))
 
 
 class InvertedResidual(nn.Module):

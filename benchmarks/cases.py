@@ -61,7 +61,8 @@ CASES = {
 def all_cases() -> dict[str, Case]:
     import zoo  # loads PyTorch
 
-    return CASES | {name: trained_on(recipe.data) for name, recipe in zoo.RECIPES.items()}
+    swept = {name: trained_on(recipe.data)._replace(modes=("sweep",)) for name, recipe in zoo.KINDS.items()}
+    return CASES | {name: trained_on(recipe.data) for name, recipe in zoo.RECIPES.items()} | swept
 
 
 def provided(name: str) -> Path:
@@ -110,12 +111,14 @@ def qducasse_cnn() -> pfp.Network:
 
 def load_inputs(name: str, count: int, shape: Sequence[int]) -> np.ndarray:
     """The first test inputs. Images run from 0 to 1, smaller ones get a black frame, and grey fills every channel."""
-    if len(shape) == 1:
+    if len(shape) < 3:
         import zoo
 
         table = name.removeprefix("stretched ")
         rows = np.concatenate([zoo.table(table, split)[0] for split in ("test", "train")])
-        return rows[:count] * (1 if table == name else 3)
+        if table != name:
+            rows[:, : -2 if table == zoo.CATEGORIES else None] *= 3
+        return rows[:count]
     if name == "cifar10":
         with np.load(provided("cifar10-jpeg/test-2000.npz")) as stored:
             return np.divide(stored["x"][:count], 255, dtype=np.float32)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import architectures as kinds
 import numpy as np
 import torch
 from torch import nn
@@ -18,12 +19,12 @@ from torch.nn import functional
 import pfplab as pfp
 from pfplab.files.cache import cache_dir
 
-DIGITS, FASHION = "mnist", "fashion-mnist"
+DIGITS, FASHION, SERIES, CATEGORIES = "mnist", "fashion-mnist", "series", "energy with categories"
 BATCH_SIZE = 64
 
 
 class Recipe(NamedTuple):
-    """A model, its data, and how it becomes Bayesian: by "dropout", "ivon" or "backprop" (Bayes by backprop)."""
+    """A model, its data, and how it becomes Bayesian: "dropout", "ivon", "backprop" (Bayes by backprop) or "blitz"."""
 
     build: Callable[[], nn.Module]
     data: str
@@ -153,11 +154,50 @@ UNSEEN = {
     "dropout-multilabel-cnn": Recipe(lambda: lenet(nn.Tanh, p=0.2, classes=4), FASHION, "dropout", task="multilabel"),
     "backprop-energy": Recipe(lambda: mlp(8, 50, 50, 1), "energy", "backprop", 4000, "regression"),
 }
-RECIPES = SEEN | UNSEEN
+
+#: Attention, recurrence, gates and embeddings. The rules were designed with only the first two in view.
+KINDS = {
+    "ivon-vit": Recipe(kinds.VisionTransformer, DIGITS, "ivon", 1500),
+    "ivon-lstm": Recipe(kinds.RowReader, DIGITS, "ivon", 3000, ivon_rate=0.3),
+    "ivon-mobilenet": Recipe(kinds.mobilenet, FASHION, "ivon", 1200),
+    "blitz-lstm-forecaster": Recipe(kinds.blitz_forecaster, SERIES, "blitz", 800, "regression"),
+    "ivon-tabular": Recipe(kinds.Tabular, CATEGORIES, "ivon", 4000, "regression"),
+    "dropout-vit": Recipe(lambda: kinds.VisionTransformer(32, 2, p=0.1), FASHION, "dropout", 1500),
+    "ivon-bidirectional-gru": Recipe(
+        lambda: kinds.RowReader(nn.GRU, 24, bidirectional=True), FASHION, "ivon", 1500, ivon_rate=0.3
+    ),
+    "backprop-lstm-forecaster": Recipe(
+        lambda: kinds.Forecaster(nn.LSTM(1, 32, batch_first=True)), SERIES, "backprop", 500, "regression"
+    ),
+    "dropout-gru-forecaster": Recipe(
+        lambda: kinds.Forecaster(nn.GRU(1, 32, 2, batch_first=True, dropout=0.2), 0.2),
+        SERIES,
+        "dropout",
+        600,
+        "regression",
+    ),
+    "ivon-causal-forecaster": Recipe(kinds.CausalForecaster, SERIES, "ivon", 2000, "regression", 0.01),
+    "dropout-tabular": Recipe(lambda: kinds.Tabular(0.1), CATEGORIES, "dropout", 4000, "regression"),
+}
+RECIPES = SEEN | UNSEEN | KINDS
+
+
+def series(split: str, steps: int = 48) -> tuple[np.ndarray, np.ndarray]:
+    """Sums of two sines of random periods, with noise, and the value that follows each."""
+    rng, count = np.random.default_rng(split == "train"), 2000
+    periods, phases = rng.uniform((8, 30), (16, 60), (count, 1, 2)), rng.uniform(0, 2 * np.pi, (count, 1, 2))
+    waves = np.sin(2 * np.pi * np.arange(steps + 1)[:, None] / periods + phases).sum(axis=2, keepdims=True)
+    values = (waves + 0.2 * rng.standard_normal(waves.shape)).astype(np.float32)
+    return values[:, :-1], values[:, -1, 0]
 
 
 def table(name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """A UCI set, with the inputs and the target standardised by its training split."""
+    """A UCI set, with the inputs and the target standardised by its training split. Or else `series`."""
+    if name == SERIES:
+        return series(split)
+    if name == CATEGORIES:  # a building's orientation and its kind of glazing come last, as indices
+        (x, y), raw = table("energy", split), pfp.datasets.load("energy", split)[0]
+        return np.column_stack([np.delete(x, [5, 7], 1), raw[:, 5] - 2, raw[:, 7]]).astype(np.float32), y
     pairs = zip(pfp.datasets.load(name, split), pfp.datasets.load(name, "train"), strict=True)
     x, y = (((values - train.mean(0)) / train.std(0)).astype(np.float32) for values, train in pairs)
     return x, y
@@ -174,6 +214,7 @@ def training_set(recipe: Recipe) -> tuple[torch.Tensor, torch.Tensor]:
 def train(recipe: Recipe) -> pfp.Network:
     import ivon
     from bayesian_torch.models.dnn_to_bnn import dnn_to_bnn, get_kl_loss
+    from blitz.losses import kl_divergence_from_nn
 
     torch.manual_seed(0)
     (x, y), model = training_set(recipe), recipe.build()
@@ -193,7 +234,8 @@ def train(recipe: Recipe) -> pfp.Network:
     def backward(rows: torch.Tensor) -> None:
         optimizer.zero_grad()
         divergence = get_kl_loss(model) / BATCH_SIZE if recipe.method == "backprop" else 0
-        (loss(model(x[rows]), y[rows]) + divergence).backward()
+        misfit = loss(model(x[rows]), y[rows])  # blitz's divergence is that of the last draw
+        (misfit + (kl_divergence_from_nn(model) / len(x) if recipe.method == "blitz" else divergence)).backward()
 
     for rows in torch.randint(len(x), (recipe.steps, BATCH_SIZE)):
         if is_ivon:
