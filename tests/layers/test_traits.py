@@ -69,11 +69,16 @@ def on_images(layer):
     return pfp.Network([kernel, layer, layers.GlobalAvgPool2d()], (1, 2, 4))
 
 
+def pulled(pull, dy, shape):
+    """No `pull` promises that the input has no effect."""
+    return pull(dy) if pull else np.zeros((*dy.shape[:2], *shape))
+
+
 @pytest.mark.parametrize("name", LINEARISED)
 def test_the_transpose_at_zero_variance_is_pytorchs_gradient(name):
     layer, shape = EXAMPLES[name].layer, EXAMPLES[name].shape
     x, dy = RNG.normal(size=(2, *shape)), RNG.normal(size=(2, 3, *layer.output_shape(shape)))
-    found = STRUCTURES[name].linearised(Point(OPS, layer.moments, [Moments(x, 0 * x)])).pull[0](dy)
+    found = pulled(STRUCTURES[name].linearised(Point(OPS, layer.moments, [Moments(x, 0 * x)])).pull[0], dy, shape)
     leaf = torch.tensor(x, requires_grad=True)
     out = run_forward(TorchBackend(dtype=torch.float64), [layer], leaf)
     for direction in range(3):
@@ -88,7 +93,8 @@ def test_the_parts_of_a_linearisation_are_those_of_one_matrix(name):
     inputs = [OPS.read(random_gaussian(RNG, (1, *each))) for each in shapes]
     linear = structure.linearised(Point(OPS, structure.merge or layer.moments, inputs))
     outputs = layer.output_shape(shape)
-    rows = [pull(np.eye(math.prod(outputs)).reshape(1, -1, *outputs))[0] for pull in linear.pull]
+    each_output = np.eye(math.prod(outputs)).reshape(1, -1, *outputs)
+    rows = [pulled(pull, each_output, own)[0] for pull, own in zip(linear.pull, shapes, strict=True)]
 
     def times(matrices, vectors):
         return sum(np.tensordot(m, v[0], v[0].ndim) for m, v in zip(matrices, vectors, strict=True))
