@@ -194,6 +194,8 @@ class _Emitter:
 
 
 def _vector(width: int, body: Callable[[Any], Any]) -> Any:
+    if width == 3:  # for 64-bit ARM, LLVM crashes on some rules with three lanes
+        return tir.sequence([_vector(2, body), body(tirx.const(2, "int32"))])
     return tir.loop(width, body, tirx.ForKind.VECTORIZED)
 
 
