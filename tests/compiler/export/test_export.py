@@ -16,7 +16,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.cli import main
 from tests.random_networks import with_random_fit
-from tests.support import dropout_mlp, small_cnn, with_ending
+from tests.support import dropout_mlp, random_dense, random_gaussian, small_cnn, with_ending
 
 PLATFORMS = {
     "pi3": ("arm-linux-gnueabihf-gcc", "qemu-arm", "-cpu", "max"),
@@ -113,6 +113,19 @@ def test_an_adapted_network_exports_its_fitted_pass(tmp_path):
     assert run(folder, "selftest").returncode == 0
     make(folder, "libpfp_model.so")
     np.testing.assert_allclose(model_in(folder).predict(x)["var"], pfp.propagate(net, x).var, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("target", "strategy"), [("pi4", "pass"), pytest.param("pi3", "draws", marks=pytest.mark.long)]
+)
+def test_upsampling_and_attention_export(tmp_path, target, strategy):
+    """With three classes, whose loops LLVM could not compile for 64-bit ARM as vectors of three."""
+    rng = np.random.default_rng(0)
+    up = [layers.ConvTranspose1d(random_gaussian(rng, (2, 5, 2)), stride=2), layers.Upsample(9, mode="linear")]
+    attention = layers.MatMul([[layers.MatMul([[], [layers.Permute((0, 2, 1))]]), layers.AttentionSoftmax()], []])
+    net = pfp.Network([*up, attention, layers.Flatten(), random_dense(rng, 45, 3)], (2, 3))
+    result = run(pfp.export(net, tmp_path / "out", target, strategy=strategy), "selftest", target=target)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_discrete_weights_export(tmp_path):
