@@ -54,6 +54,9 @@ def compare(
     latency: Annotated[bool, typer.Option(help="Time both methods, for up to about three seconds.")] = True,
     task: opt.Task = None,
     noise: opt.TargetNoise = None,
+    pixels: Annotated[
+        int | None, typer.Option(min=1, help="For outputs that are images: how many pixels of each example to score.")
+    ] = None,
 ) -> None:
     """Compare PFP with sampling on a model of your choice.
 
@@ -64,6 +67,7 @@ def compare(
     as_mode(covariance, "--covariance")
     title = model if rescale == 1 else f"{model} with variances times {rescale:g}"
     options: dict[str, Any] = {"n": draws, "seed": seed, "covariance": covariance, "latency": latency}
+    options |= {"pixels": pixels}
     if inputs is not None:
         if (data, split, fold) != (None, None, None):
             raise InputError("--data, --split and --fold choose a built-in set. Leave them out, or leave out INPUTS.")

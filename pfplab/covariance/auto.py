@@ -16,7 +16,7 @@ import numpy as np
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.covariance import diagonal, output
 from pfplab.covariance.structures import is_matrix
-from pfplab.covariance.sweep import Sweep
+from pfplab.covariance.sweep import Sweep, has_many_pixels
 from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
@@ -30,9 +30,6 @@ from pfplab.network.rewrites import dropout_last
 _CHEAP, _AFFORDABLE = (0.15, 2e5), (32, 1e6)
 # A sweep suffices if its variances are within this factor of the whole sweep's, and loses much beyond that one.
 _ENOUGH, _MUCH = 1.06, 1.43
-
-# A sweep's memory grows with the square of the outputs, so an image or a sequence of more entries is never swept.
-_MOST_PIXELS = 1024
 
 
 class ShortSweepWarning(UserWarning):
@@ -111,8 +108,8 @@ def _choose(net: Network, uncertain: bool) -> Reach:
     costs = np.cumsum([0, *(backward for _, backward in reversed(works))])[::-1].astype(float)
     costs = np.maximum(costs - (costs[count - 1] if is_matrix(structures[-1]) else 0), 0)
     cheap, most = (max(share * of_pass, least) for share, least in (_CHEAP, _AFFORDABLE))
-    affordable = [i for i in range(count + 1) if costs[i] <= most] if outputs**2 <= most else [count]
-    if len(net.output_shape) > 1 and outputs > _MOST_PIXELS:
+    affordable = [i for i in range(count + 1) if costs[i] <= most]
+    if outputs**2 > most or has_many_pixels(net):
         affordable = [count]
     if uncertain and affordable[0] == 0:
         return Reach(0, 1.0)

@@ -20,8 +20,8 @@ from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.network import Network
 
-# The entries of one array of sensitivities, for outputs that are no vector. A sweep holds several such arrays.
-_MOST_FOR_PIXELS = 1 << 27
+# An image or a sequence of more outputs is swept only on request, and while an array has at most so many entries.
+_FEW_PIXELS, _MOST_FOR_PIXELS = 1024, 1 << 27
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,18 @@ class Sweep:
     def working_size(self, net: Network) -> int:
         layers, shape, outputs = net.layers[self.start :], net.shapes[self.start], math.prod(net.output_shape)
         entries = checked_entries(layers, shape, outputs, "outputs")
-        if len(net.output_shape) > 1 and outputs * entries > _MOST_FOR_PIXELS:
+        if has_many_pixels(net) and outputs * entries > _MOST_FOR_PIXELS:
             raise InputError(
                 f"A sweep's memory grows with the square of the pixels, and for these {outputs:,} outputs it would be "
                 f"over {8 * outputs * entries >> 30:,} GiB. Leave out covariance, or sample."
             )
         # Features are swept only if they are random, so their size is checked then.
         return entries * max([outputs, *correlated_inputs(layers, shape)])
+
+
+def has_many_pixels(net: Network) -> bool:
+    """Whether the output is so large an image or sequence that its square matters."""
+    return len(net.output_shape) > 1 and math.prod(net.output_shape) > _FEW_PIXELS
 
 
 def _variances(ops: Backend, shape: tuple[int, ...], effects: Tensor, noise: Tensor | Joint) -> Tensor:

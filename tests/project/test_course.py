@@ -18,7 +18,7 @@ from scripts import run_notebooks, write_api_docs
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 PATHS = sorted(FOLDER.glob("*.ipynb"))
-MAY_USE_TORCH = {"06_importing", "07_training", "11_sensor"}
+MAY_USE_TORCH = {"06_importing", "07_training", "11_sensor", "13_segmentation"}
 JARGON = [
     "prior",
     "posterior",

@@ -267,7 +267,7 @@ class SideBySide(TabularResult, Generic[Found]):
         if not (sampled := " and ".join(dict.fromkeys(filter(None, self.pixels)))):
             return ""
         blur = ", which blurs the detection of unfamiliar examples" * bool(self.unfamiliar)
-        return f"The scores are from {sampled}{blur}. pixels= takes more."
+        return f"The scores are from {sampled}{blur}. For more, give pixels= (--pixels)."
 
     def _speed_note(self) -> str:
         if not self.latency:
