@@ -175,14 +175,15 @@ def embedding(draw, shape):
 
 
 def ending(draw, shape, seed):
-    """In turn: nothing, logits, nothing, a regressor, labels, probabilities."""
+    """In turn: nothing or a segmentation, logits, nothing, a regressor, labels, probabilities."""
     outputs = draw.one_of(2, 4, 10)
     logits = [layers.Flatten(), dense(draw, (math.prod(shape),), outputs)]
     head = layers.GaussianHead(draw.one_of(None, -1.0), mean=0.5, std=2.0)
     if seed % 12 == 9:
         head = layers.HeteroscedasticHead(mean=0.5, std=2.0, link=[("softplus",), ("add", 0.1), ("log",)])
     labels = [*logits, layers.Sigmoid() if seed % 12 < 6 else layers.BernoulliHead()]
-    return [[], logits, [layers.ValuesHead()], [*logits, head], labels, [*logits, layers.Softmax()]][seed % 6]
+    pixels = [layers.SegmentationHead()] * (seed % 12 == 6 and len(shape) > 1)
+    return [pixels, logits, [layers.ValuesHead()], [*logits, head], labels, [*logits, layers.Softmax()]][seed % 6]
 
 
 @proposes(weight=5)
