@@ -286,12 +286,16 @@ def attention(draw, shape):
 
 @proposes()
 def recurrent(draw, shape):
-    if len(shape) != 2 or shape[0] > 5:
-        return None
-    kind, hidden = draw.one_of(layers.LSTM, layers.LSTM, layers.GRU, layers.RNN), draw.one_of(*WIDTHS[:10])
-    weights = [draw.parameter((kind.gates * hidden, size), size**-0.5) for size in (shape[1], hidden)]
-    biases = [draw.parameter(kind.gates * hidden, 0.5, True) for _ in weights]
-    return kind(*weights, *biases, reverse=draw.flag(), redraw=draw.flag())
+    """These share one rule, so all take one seed of the short run."""
+
+    def layer(kind, hidden):
+        weights = [draw.parameter((kind.gates * hidden, size), size**-0.5) for size in (shape[1], hidden)]
+        biases = [draw.parameter(kind.gates * hidden, 0.5, True) for _ in weights]
+        return kind(*weights, *biases, reverse=draw.flag(), redraw=draw.flag())
+
+    if len(shape) == 2 and shape[0] <= 4:
+        kinds = layers.LSTM, layers.GRU, layers.RNN
+        return layers.Concat([[layer(kind, draw.one_of(*WIDTHS[:10]))] for kind in kinds], -1)
 
 
 @proposes()

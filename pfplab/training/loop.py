@@ -89,9 +89,9 @@ def train(
     prior_std : float
         The prior's standard deviation. For "empirical" it is a weak guess.
     make_bayesian : bool, optional
-        Whether the point parameters of dense and convolution layers become Gaussian. By default they do if nothing
-        in the network is random. If they are trained, their prior is centred on them, and their `prior_std` and
-        `learning_rate` are in units of each tensor's root mean square.
+        Whether the point parameters of dense, convolution and recurrent layers become Gaussian. By default they do if
+        nothing in the network is random. If they are trained, their prior is centred on them, and their `prior_std`
+        and `learning_rate` are in units of each tensor's root mean square.
     freeze_after : int, optional
         For this many epochs, batch norms use each batch's moments and update their running statistics. After that
         they use the running statistics, as the trained network does. By default all, or none where trained

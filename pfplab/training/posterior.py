@@ -108,7 +108,7 @@ class CentredFactor(GaussianFactor):
 class MeanField(torch.nn.Module):
     """The mean-field posterior of a network, with one factor for each parameter.
 
-    With `about_weights`, the point parameters of dense and convolution layers each get a `CentredFactor`.
+    With `about_weights`, the point parameters of dense, convolution and recurrent layers each get a `CentredFactor`.
 
     Attributes
     ----------

@@ -14,6 +14,7 @@ from pfplab.distributions.base import mean_of, varies
 from pfplab.errors import InputError
 from pfplab.layers import Layer
 from pfplab.layers.linear import Linear
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.names import Names, Positions, as_name, check_spellings, column_names, listed
 from pfplab.network import Network, Path, chunk_rows, run_forward
 from pfplab.network.randomness import is_random
@@ -88,7 +89,7 @@ def with_noise_of(net: Network, x: np.ndarray | Gaussian, y: Any) -> Network:
 
 def is_ordinary(net: Network) -> bool:
     """Whether `net` has real weights and nothing random, so that fitting it as it is would give no uncertainty."""
-    weights = [layer.weight for _, layer in net.walk() if isinstance(layer, Linear)]
+    weights = [weight for _, layer in net.walk() if (weight := _main_weight(layer)) is not None]
     return bool(weights) and not is_random(net) and not any(isinstance(weight, Discrete) for weight in weights)
 
 
@@ -109,12 +110,16 @@ def with_gaussian_weights(net: Network) -> Network:
 
 
 def unit_of(layer: Layer, parameter: Parameter) -> float | None:
-    """The root mean square of a point parameter of a dense or convolution layer. None for any other parameter."""
-    if not isinstance(layer, Linear) or varies(parameter) or isinstance(parameter, Discrete):
+    """The root mean square of a point parameter of a dense, convolution or recurrent layer. None for any other."""
+    if (weight := _main_weight(layer)) is None or varies(parameter) or isinstance(parameter, Discrete):
         return None
-    of_weights, own = (math.sqrt(np.square(mean_of(each), dtype=float).mean()) for each in (layer.weight, parameter))
+    of_weights, own = (math.sqrt(np.square(mean_of(each), dtype=float).mean()) for each in (weight, parameter))
     # A bias may be far smaller than the weights, or zero. Weights that are all zero get the scale of new ones.
-    return max(of_weights or 1 / math.sqrt(math.prod(layer.weight.shape[1:])), own)
+    return max(of_weights or 1 / math.sqrt(math.prod(weight.shape[1:])), own)
+
+
+def _main_weight(layer: Layer) -> Parameter | None:
+    return layer.weight if isinstance(layer, Linear) else layer.weight_hh if isinstance(layer, Recurrent) else None
 
 
 def _errors(net: Network, x: np.ndarray | Gaussian, y: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -55,7 +55,8 @@ _FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
 _WIDEST_DROPOUT = 1.5
 # What one modest core does in a minute, in compiled multiply-adds and in NumPy's.
 _COMPILED_MINUTE, _NUMPY_MINUTE = 2e12, 1e11
-_FEW_STEPS = 64
+# A recurrent layer is compiled step by step, so many steps in a minute. Up to a few steps, NumPy is quicker.
+_STEPS_A_MINUTE, _FEW_STEPS = 500, 64
 _DECIDING_CODE = (
     *("backend", "compiler/choosing", "covariance", "distributions", "fidelity"),
     *("layers", "network", "prediction", "sampling", "strategies"),
@@ -108,7 +109,8 @@ def _measure(net: Network) -> PassCheck:
     count = _IMAGES if math.prod(net.head.shape) >= _PIXELS * net.head.name_count else _INPUTS
     kinds, too_large = synthetic_inputs(net, count), PassCheck(False, "the pass cannot be checked within a minute")
     x, (once, each) = np.concatenate(list(kinds.values())), FixedDraws(net.body, DRAWS, 0).work
-    if (minutes := len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_MINUTE) > 1:
+    minutes = len(x) * _DRAWS * (once / DRAWS + each) / _COMPILED_MINUTE + _steps(net) / _STEPS_A_MINUTE
+    if minutes > 1:
         return too_large
     net = with_default_fit(net)
     if minutes + len(x) * operations(net.body, "auto") / _NUMPY_MINUTE > 1:
@@ -123,7 +125,8 @@ def _measure(net: Network) -> PassCheck:
 
     draws, scores = long_run(net.body, x, pixels, _DRAWS, seed=0), []
     is_mild = not net.head.is_continuous and widest < _MILD_NOISE
-    is_deep = _activations(net.body) > _FEW_ACTIVATIONS
+    activations = sum(isinstance(layer, Elementwise | AttentionSoftmax) for _, layer in net.body.walk())
+    is_deep = _steps(net) + activations > _FEW_ACTIVATIONS
     for name, result in results.items():
         scores.append(Yardstick(pixels[rows[name]].head.draws(draws[:, rows[name]])).measure(result))
         bar = _FAIRLY if is_mild or name in EXTREME_KINDS else _CLEARLY
@@ -139,17 +142,12 @@ def _measure(net: Network) -> PassCheck:
 
 def _quickest_pass(net: Network) -> Callable[[np.ndarray], Gaussian]:
     """`propagate`, or for a long sequence the compiled pass, since NumPy pays Python's overhead at every step."""
-    inputs = layer_inputs(net.layers, net.input_shape)
-    if sum(shape[0] for layer, shape in inputs if isinstance(layer, Recurrent)) <= _FEW_STEPS:
+    if _steps(net) <= _FEW_STEPS:
         return functools.partial(propagate, net)
     head, compiled = head_of_pass(net, "auto"), Pass(*lower_moments(net.body, "auto", Options()), 1)
     return lambda x: head.gaussian(*(part.astype(float) for part in compiled.run(x)))
 
 
-def _activations(net: Network) -> int:
-    """Attention counts as one, and so does each step of a recurrent layer."""
-    inputs = layer_inputs(net.layers, net.input_shape)
-    return sum(
-        shape[0] if isinstance(layer, Recurrent) else isinstance(layer, Elementwise | AttentionSoftmax)
-        for layer, shape in inputs
-    )
+def _steps(net: Network) -> int:
+    """Of all recurrent layers together."""
+    return sum(shape[0] for layer, shape in layer_inputs(net.layers, net.input_shape) if isinstance(layer, Recurrent))

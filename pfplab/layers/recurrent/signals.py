@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from pfplab.backend import Backend, Moments, Tensor
 from pfplab.backend.tensors import total
@@ -30,9 +31,13 @@ class Signal:
         """A signal whose noise is a source of its own."""
         return cls(x.mean, _new_source(x.var))
 
+    @cached_property
+    def var(self) -> Tensor | None:
+        return self.covariance(self)
+
     @property
     def moments(self) -> Moments:
-        return Moments(self.mean, self.covariance(self))
+        return Moments(self.mean, self.var)
 
     def slope(self, source: Source) -> Tensor:
         """With the shape of the mean."""
@@ -67,13 +72,13 @@ class Signal:
 
     def __mul__(self, other: "Signal") -> "Signal":
         """Exact for jointly Gaussian factors with covariance c: the mean gains c, and the new source is v₁v₂ + c²."""
-        cov, first, second = self.covariance(other), self.covariance(self), other.covariance(other)
+        cov, first, second = self.covariance(other), self.var, other.var
         own = None if first is None or second is None else total(first * second, None if cov is None else cov * cov)
         slopes = _added(self._scaled(other.mean), other._scaled(self.mean))
         return Signal(total(self.mean * other.mean, cov), slopes | _new_source(own))
 
     def _squashed(self, ops: Backend, curve: Layer, steepness: int) -> "Signal":
-        if (var := self.covariance(self)) is None:
+        if (var := self.var) is None:
             return Signal(curve.forward(ops, self.mean), {})
         damping = 1 / ops.sqrt(1 + math.pi / 8 * steepness**2 * var)
         decay = ops.exp(-magnitude(ops, steepness * (damping * self.mean)))  # p·(1 - p) would cancel

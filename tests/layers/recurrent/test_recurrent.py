@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.distributions.base import mean_of
 from pfplab.strategies import compact
 from pfplab.strategies.fixed import FixedDraws
 from pfplab.training.backend import TorchBackend
@@ -114,3 +115,10 @@ def test_parameters_that_do_not_fit_are_refused(shapes, message):
 def test_input_must_be_steps_of_features():
     with pytest.raises(pfp.PfpError, match=r"it takes shape \(steps, 3\)"):
         pfp.Network([example_of("gru").layer], (3, 6))
+
+
+def test_training_makes_an_ordinary_recurrent_layer_bayesian():
+    example = example_of("gru")
+    plain, x = network(example).map_parameters(lambda _, __, p: mean_of(p)), inputs(example, 8)
+    trained = pfp.training.train(plain, x, np.arange(8) % 3, epochs=1, progress=False).network
+    assert all(parameter.var.all() for parameter in trained[0].parameters().values())
