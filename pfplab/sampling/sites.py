@@ -22,13 +22,21 @@ class NoiseSites(Backend):
     def draw(self, parameter: Parameter) -> Tensor:
         if not isinstance(parameter, Distribution):
             return self.constant(parameter)
-        site = self._site = self._site + 1
-        if isinstance(parameter, Tied):  # every use takes the random numbers of the first
-            site = vars(self).setdefault("_ties", {}).setdefault(parameter.name, site)
-        return self._random(parameter.shape, lambda noise, draws: noise.values(site, draws, parameter))
+        self._site += 1
+        if not isinstance(parameter, Tied):
+            return self._values(parameter, self._site)
+        ties = vars(self).setdefault("_ties", {})
+        if parameter.name not in ties:
+            ties[parameter.name] = parameter, self._site, self._values(parameter, self._site)
+        first, site, values = ties[parameter.name]  # every use takes the random numbers of the first
+        is_same = np.array_equal(first.mean, parameter.mean) and np.array_equal(first.var, parameter.var)
+        return values if is_same else self._values(parameter, site)
 
     def dropout(self, x: Tensor, p: float) -> Tensor:
         return x * self._mask(x.shape[1:], p)
+
+    def _values(self, parameter: Distribution, site: int) -> Tensor:
+        return self._random(parameter.shape, lambda noise, draws: noise.values(site, draws, parameter))
 
     def _mask(self, shape: Shape, p: float) -> Tensor:
         site = self._site = self._site + 1

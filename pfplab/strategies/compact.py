@@ -22,37 +22,49 @@ from pfplab.layers.recurrent.base import Recurrent, Sums, drawn_sums
 from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, Path, inputs_by_path
 
-#: All draws together store at most this many numbers: 96 MB in float32.
+#: Layers take a compact form while all draws together store more than this many numbers: 96 MB in float32.
 MOST_ENTRIES = 24_000_000
+# What has no such form, such as a random position embedding, is stored whole up to this multiple.
+_WHOLE_FACTOR = 10
 _ROTATIONS = 256
 
 
 def within_budget(net: Network, n: int, seed: int) -> Network:
     """`net` with its largest random layers in compact form, as far as `n` draws need that to fit `MOST_ENTRIES`."""
-    places, random = inputs_by_path(net), np.random.default_rng(seed)
-    sizes = {path: _own_entries(*place) for path, place in places.items()}
-    compact: dict[Path, Layer] = {}
+    places, sizes, random = inputs_by_path(net), _entries_by_path(net), np.random.default_rng(seed)
+    counted, compact = sum(sizes.values()), dict[Path, Layer]()
     for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        if n * sum(sizes.values()) > MOST_ENTRIES and (layer := _compact(*places[path], random)):
+        if n * counted <= MOST_ENTRIES or not sizes[path]:
+            break
+        counted -= sizes[path]  # small layers would make poor compact ones, so they do not pay for what stays whole
+        if layer := _compact(*places[path], random):
             compact[path], sizes[path] = layer, sum(math.prod(each.shape) for each in layer.parameters().values())
-    if n * sum(sizes.values()) > MOST_ENTRIES:
+            counted += sizes[path]
+    if n * (entries := sum(sizes.values())) > (most := _WHOLE_FACTOR * MOST_ENTRIES):
         raise InputError(
-            f"{n:,} fixed draws of this network need more than {4 * MOST_ENTRIES // 10**6} MB. "
-            f"At most {MOST_ENTRIES // sum(sizes.values()):,} fit. pfp.compile_sampler has no such limit."
+            f"{n:,} fixed draws of this network need more than {4 * most // 10**6} MB. "
+            f"At most {most // entries:,} fit. pfp.compile_sampler has no such limit."
         )
     return net.map_layers(lambda path, layer: compact.get(path, layer)) if compact else net
 
 
 def entries_of_a_draw(net: Network) -> int:
     """How many random numbers one draw of `net` stores."""
-    return sum(_own_entries(*place) for place in inputs_by_path(net).values())
+    return sum(_entries_by_path(net).values())
 
 
-def _own_entries(layer: Layer, shape: Shape) -> int:
-    if isinstance(layer, Dropout):
-        return shape[0] if isinstance(layer, Dropout1d | Dropout2d) else math.prod(shape)
-    random = (each for each in layer.parameters().values() if isinstance(each, Distribution))
-    return layer._draws_in_a_pass(shape) * sum(math.prod(each.shape) for each in random)
+def _entries_by_path(net: Network) -> dict[Path, int]:
+    """A tie counts at its first use."""
+    sizes, ties = {}, set[str]()
+    for path, (layer, shape) in inputs_by_path(net).items():
+        if isinstance(layer, Dropout):
+            sizes[path] = shape[0] if isinstance(layer, Dropout1d | Dropout2d) else math.prod(shape)
+            continue
+        random = [each for each in layer.parameters().values() if isinstance(each, Distribution)]
+        new = (each for each in random if not (isinstance(each, Tied) and each.name in ties))
+        sizes[path] = layer._draws_in_a_pass(shape) * sum(math.prod(each.shape) for each in new)
+        ties |= {each.name for each in random if isinstance(each, Tied)}
+    return sizes
 
 
 def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer | None:

@@ -8,8 +8,11 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.compiler.lowering import lower_draws
+from pfplab.compiler.options import Options
 from pfplab.distributions import Tied
 from pfplab.strategies import compact
+from pfplab.strategies.fixed import FixedDraws
 from tests.support import assert_matches_draws, assert_within_tolerance, random_dense
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -99,10 +102,18 @@ def test_a_hybrid_that_cuts_a_tie_says_so_and_the_default_one_cuts_none():
 
 
 def test_draws_that_exceed_their_memory_are_refused_and_not_untied(monkeypatch):
-    monkeypatch.setattr(compact, "MOST_ENTRIES", 1000)
+    monkeypatch.setattr(compact, "MOST_ENTRIES", 50)
     layer = layers.Dense(tied("w", 40, 3))
     with pytest.raises(pfp.PfpError, match="fixed draws"):
         compact.within_budget(difference(layer, layer), 8, 0)
+
+
+def test_the_draws_of_a_tie_are_stored_once():
+    weight = tied("w", 16, 16)
+    nets = [pfp.Network([layers.Dense(weight.scaled(1, 1)) for _ in range(uses)], (16,)) for uses in (1, 3)]
+    once, thrice = (lower_draws(FixedDraws(net, 8, 0), Options())[0].weight_bytes for net in nets)
+    assert thrice == once
+    assert compact.entries_of_a_draw(nets[1]) == 16 * 16
 
 
 def test_a_tie_is_saved(tmp_path):

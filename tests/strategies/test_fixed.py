@@ -49,9 +49,15 @@ def test_a_compact_layer_has_the_mean_and_the_covariance_of_the_layer(layer, mon
 
 
 def test_draws_that_cannot_be_made_to_fit_are_refused(monkeypatch):
-    monkeypatch.setattr(compact, "MOST_ENTRIES", 100)
+    monkeypatch.setattr(compact, "MOST_ENTRIES", 10)
     with pytest.raises(pfp.PfpError, match="At most 10 fit"):
         FixedDraws(pfp.Network([layers.Dropout(0.5)], (10,)), 64, 0)
+
+
+def test_a_long_text_has_draws_and_its_small_layers_stay_as_they_are():
+    table, positions = (pfp.Gaussian(np.zeros((rows, 768)), 1.0) for rows in (10, 512))
+    chain = [layers.Embedding(table), layers.Add([[], [layers.Constant(positions)]]), random_dense(RNG, 768, 2)]
+    assert not FixedDraws(pfp.Network(chain, (512,)), 64, 0).is_compact
 
 
 FIXED = random_dense(RNG, 3, 3, "deterministic", "absent")

@@ -183,6 +183,6 @@ def test_bad_options_are_refused(options, cause):
 
 
 def test_draws_that_do_not_fit_in_memory_leave_the_pass_and_a_warning(monkeypatch):
-    monkeypatch.setattr("pfplab.strategies.compact.MOST_ENTRIES", 100)
+    monkeypatch.setattr("pfplab.strategies.compact.MOST_ENTRIES", 10)
     with pytest.warns(UserWarning, match="though it may be wrong.*fixed draws of this network need more"):
         assert pfp.compile(small_cnn().rescale(0.9)).strategy == "pass"
