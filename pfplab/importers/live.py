@@ -120,7 +120,7 @@ def convert(
     except RecursionError:
         raise InputError(
             f"Cannot import {type(module).__name__}. Its branches are nested too deeply, as by a long loop over the "
-            "steps of a sequence. Use nn.LSTM, nn.GRU or nn.RNN."
+            "steps of a sequence. Use nn.LSTM, nn.GRU or nn.RNN, each called once and with an initial state of zeros."
         ) from None
     if not (posterior.conventions or is_random(net)):
         notes.insert(0, "It has no known Bayesian layer and no posterior=, so no parameter is random.")

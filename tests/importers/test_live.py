@@ -198,8 +198,8 @@ def test_a_custom_forward_gives_the_modules_output(forward):
         (lambda m, x: x.view(-1, 7), "input_shape"),
         (lambda m, x: x[:64], "getitem.*for the batch"),
         (lambda m, x: x.narrow(0, 0, len(x)), "narrow.*part of the batch"),
-        (lambda m, x: x[:, [1, 0]], r"getitem.*not \(1, 0\)"),
-        (lambda m, x: x[:, torch.tensor([1, 0])], "getitem.*whole numbers"),
+        (lambda m, x: x[:, [1, 0], [0, 1]], r"getitem.*whole numbers.*not \(1, 0\)"),
+        (lambda m, x: x.flip(0), "flip.*mixes the examples"),
         (lambda m, x: F.interpolate(x, 2, mode="bilinear", antialias=True), "antialias=True is not supported"),
         (lambda m, x: nn.ConstantPad2d(1, 0.5)(x), "not value=0.5"),
         (lambda m, x: F.pad(x, (0, 0, 0, 0, 0, 0, 1, -1)), "pads the batch"),
@@ -211,8 +211,8 @@ def test_what_cannot_be_imported_is_refused_by_name(forward, message):
 
 
 def test_an_unsupported_layer_is_named():
-    with pytest.raises(pfp.PfpError, match=r"rms_norm in 1 \(RMSNorm\): pfplab has no such layer"):
-        pfp.from_torch(nn.Sequential(nn.Linear(3, 3), nn.RMSNorm(3)), (3,))
+    with pytest.raises(pfp.PfpError, match=r"softsign in 1 \(Softsign\): pfplab has no such layer"):
+        pfp.from_torch(nn.Sequential(nn.Linear(3, 3), nn.Softsign()), (3,))
 
 
 def test_dropout_is_left_out_unless_asked_for_and_log_softmax_gives_logits():

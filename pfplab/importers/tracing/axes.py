@@ -40,16 +40,17 @@ def cat(tensors: Any, dim: int = 0) -> Join:
     result = tensors[0].with_shape(tuple(shape))
     if dim % result.ndim == result.batch_axis and len(tensors) == 1:
         return lambda branches: layers.Add((tuple(branches[0]),))
-    return _concatenated([each.steps_to(each.example_in(result)) for each in tensors], result.axis(dim, True))
+    return concatenated([each.steps_to(each.example_in(result)) for each in tensors], result.axis(dim, True))
 
 
 def stack(tensors: Any, dim: int = 0) -> Join:
     first, at = tensors[0], dim % (tensors[0].ndim + 1)
     part = first.with_shape((*first.shape[:at], 1, *first.shape[at:]))
-    return _concatenated([(reshaped((1, *part.example)),)] * len(tensors), part.axis(at))
+    return concatenated([(reshaped((1, *part.example)),)] * len(tensors), part.axis(at))
 
 
-def _concatenated(last_steps: list[tuple[Layer, ...]], axis: int) -> Join:
+def concatenated(last_steps: list[tuple[Layer, ...]], axis: int) -> Join:
+    """A `Concat` whose branches end in these steps."""
     return lambda parts: layers.Concat(tuple((*a, *b) for a, b in zip(parts, last_steps, strict=True)), axis)
 
 
@@ -57,6 +58,14 @@ def permute(x: Any, *axes: Any, dims: Any = ()) -> Layer | None:
     order = (np.ravel(axes or dims) % x.ndim).tolist()
     kept = (0, *(x.axis(axis, True) for axis in order if axis != x.own_axis))
     return layers.Permute(kept) if list(kept) != sorted(kept) or (x.is_batch_first and order[0] == 0) else None
+
+
+def on_last_axes(axes: list[int], rank: int, *steps: Layer) -> list[Layer]:
+    """The `steps` between permutations that put these `axes` of an example last, and then back."""
+    order = [0, *(at + 1 for at in range(rank) if at not in axes), *(at + 1 for at in axes)]
+    if order == sorted(order):
+        return [*steps]
+    return [layers.Permute(tuple(order)), *steps, layers.Permute(tuple(np.argsort(order).tolist()))]
 
 
 def transpose(x: Any, dim0: int, dim1: int) -> Layer | None:

@@ -76,6 +76,15 @@ def ancestry(output: TorchOp, edges: Edges | None = None, start: TorchOp | None 
     return list(done)
 
 
+def feeding(nodes: list[TorchOp], is_target: Callable[[TorchOp], bool]) -> set[TorchOp]:
+    """Those of the `nodes`, each after its inputs, whose result goes into a target by any path."""
+    found: set[TorchOp] = set()
+    for node in reversed(nodes):
+        if node in found or is_target(node):
+            found.update(node.inputs)
+    return found
+
+
 class Forks:
     """For each of the `nodes`, the last node through which every path to it goes."""
 
@@ -101,11 +110,10 @@ def nest(output: TorchOp) -> list[Layer]:
     forks = Forks(nodes := ancestry(output, edges), edges)
 
     def between(start: TorchOp, node: TorchOp) -> list[Layer]:
-        nonlocal forks
         layers: list[Layer] = []
         while node is not start:
-            if node.join and _uncross(node, forks.before[node], edges):
-                forks = Forks(ancestry(output, edges), edges)
+            if node.join and _uncross(node, fork := forks.before[node], edges):
+                forks.before |= Forks([fork, *ancestry(node, edges, fork)], edges).before
             fork = forks.before[node]
             layer = node.join([between(fork, end) for end in edges[node]]) if node.join else node.layer
             if isinstance(layer, Normalize) and layers and isinstance(after := layers[-1], Normalize):

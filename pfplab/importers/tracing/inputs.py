@@ -2,7 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +14,14 @@ from torch.overrides import TorchFunctionMode
 from pfplab.checks import Shape
 from pfplab.errors import InputError
 from pfplab.importers.tracing.arithmetic import VARYING_MASK
+from pfplab.importers.tracing.axes import concatenated
 from pfplab.importers.tracing.calls import Call, tensors_in
 from pfplab.importers.tracing.graph import TorchOp, ancestry
+from pfplab.importers.tracing.modules import run_module, trial_inputs
 from pfplab.importers.tracing.operations import MOVES
 from pfplab.importers.tracing.steps import NOT_REAL
 from pfplab.importers.tracing.tape import TorchTape
-from pfplab.layers import Concat, Embedding, Flatten, Reshape, Slice
+from pfplab.layers import Embedding, Flatten, Reshape, Slice
 from pfplab.network import Network, indices_of
 from pfplab.network.inputs import columns_of
 
@@ -30,13 +33,15 @@ _MASKS = {
     "scaled_dot_product_attention": [(3, "attn_mask")],
     "multi_head_attention_forward": [(14, "key_padding_mask"), (16, "attn_mask")],
 }
+_MOST_TRIALS = 32
 
 
 @contextlib.contextmanager
-def taking_one_table(module: Module, parts: tuple[Shape, ...] | None) -> Iterator[None]:
+def taking_one_table(module: Module, parts: tuple[Shape, ...] | None, integers: Collection[int] = ()) -> Iterator[None]:
     """Let `module` take its `parts` side by side, as the network does, and any real numbers as indices.
 
     Which entries are indices is known only once the module has been traced. A recorder sees the parts being cut.
+    Those at the positions `integers` are cast to integers.
     """
     count = len(parts) if parts else 1
     try:
@@ -47,12 +52,28 @@ def taking_one_table(module: Module, parts: tuple[Shape, ...] | None) -> Iterato
             "with a shape for each argument, such as [(5,), (3,)]."
         ) from None
 
-    def cut(_: Module, args: tuple[torch.Tensor]) -> tuple[torch.Tensor, ...] | None:
+    def cut(_: Module, args: tuple[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         pairs = zip(columns_of(parts or ()), parts or (), strict=True)
-        return tuple(args[0][:, at].reshape(-1, *shape).contiguous() for at, shape in pairs) or None
+        inputs = [args[0][:, at].reshape(-1, *part).contiguous() for at, part in pairs] or args
+        return tuple(each.long() if at in integers else each for at, each in enumerate(inputs))
 
     with module.register_forward_pre_hook(cut, prepend=True), RealIndices(strict=False):
         yield
+
+
+def integer_inputs(module: Module, shape: Shape, parts: tuple[Shape, ...] | None) -> tuple[int, ...]:
+    """The positions of the fewest inputs that must be integers for `module` to run, as when it checks their type."""
+    count, training = len(parts or [shape]), [part for part in module.modules() if part.training]
+    choices = (each for size in range(count + 1) for each in itertools.combinations(range(count), size))
+    with contextlib.ExitStack() as stack:
+        for part in training:  # or a batch norm would update its statistics
+            part.training = False
+            stack.callback(setattr, part, "training", True)
+        for integers in itertools.islice(choices, _MOST_TRIALS):
+            with contextlib.suppress(Exception), taking_one_table(module, parts, integers):
+                run_module(module, trial_inputs(module, shape, 2), seed=0)
+                return integers
+    return ()  # the recorder will say where it fails
 
 
 class RealIndices(TorchFunctionMode):
@@ -108,7 +129,7 @@ def _look_up_together(nodes: list[TorchOp]) -> None:
     """Equal indices share their noise only within one layer."""
     rows, dim = columns_of(tuple(node.shape[:-1] for node in nodes)), nodes[0].shape[-1]
     indices = TorchOp(nodes[0].label, tuple(node.inputs[0] for node in nodes), has_input=True, shape=(rows[-1].stop,))
-    indices.join = lambda parts: Concat(tuple((*part, Flatten()) for part in parts))
+    indices.join = concatenated([(Flatten(),)] * len(nodes), 1)
     together = replace(nodes[0], inputs=(indices,), shape=(*indices.shape, dim))
     for node, own in zip(nodes, rows, strict=True):
         node.become(together, Slice((slice(None), own)), Reshape(node.shape))

@@ -74,15 +74,6 @@ def working_copy(module: torch.nn.Module, means: Mapping[str, np.ndarray]) -> to
     return working
 
 
-def set_modes(module: torch.nn.Module, keep: bool) -> None:
-    """Put `module` in eval mode. With `keep`, a part in training mode inside one in eval mode keeps its mode."""
-    parts = [part for part in module.modules() if keep and not part.training]
-    on_purpose = [inner for part in parts for inner in part.modules() if inner.training]
-    module.eval()  # a class may do more in its own method, such as merging weights
-    for part in on_purpose:
-        part.training = True
-
-
 @contextlib.contextmanager
 def around_forwards(module: torch.nn.Module, around: Callable[..., Any]) -> Iterator[None]:
     """Run each part through ``around(name, part, forward, *args, **kwargs)``. Hooks would miss ``part.forward(x)``."""

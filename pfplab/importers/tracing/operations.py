@@ -7,6 +7,7 @@ with parameters also needs an entry in `FIELDS`.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,14 +17,12 @@ from pfplab import layers
 from pfplab.errors import InputError
 from pfplab.importers.libraries.bayesian_layers import embedding
 from pfplab.importers.outputs.noise import Formula
-from pfplab.importers.tracing import arithmetic, axes, resizing
+from pfplab.importers.tracing import arithmetic, axes, spatial
 from pfplab.importers.tracing.arithmetic import is_constant, power, subtracted_from
 from pfplab.importers.tracing.batch import FOLDED, MIXES
 from pfplab.importers.tracing.definitions import MOST_ONE_HOT
-from pfplab.importers.tracing.graph import Join, sequence
+from pfplab.importers.tracing.graph import Join, TorchOp, sequence
 from pfplab.layers import Layer
-
-ZERO_STATE = "its initial state must be zeros: not learned, and not the state of another layer or call"
 
 #: Operations that keep the order of the entries, so that the shape of the result describes them.
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel", "view_as", "reshape_as"}
@@ -31,20 +30,23 @@ _CASTS = {"to", "float", "double", "long", "int", "type", "type_as"}
 IDENTITIES = _CASTS | {"contiguous", "clone", "detach", "data", "cpu", "positive"}
 #: Operations that repeat a tensor along its axes, which the shape of the result describes too.
 REPEATS = {"expand", "expand_as", "repeat", "tile", "broadcast_to", "broadcast_tensors"}
+#: Operations after which a tensor holds the same values.
+KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
 #: Operations that cut a tensor into parts along one axis.
 SPLITS = {"chunk", "split", "tensor_split", "unbind"}
 _TRANSPOSES = {"permute", "transpose", "mT", "t", "T", "movedim"}
 #: Operations that only pick or rearrange the entries of their first argument.
-MOVES = RESHAPES | IDENTITIES | REPEATS | SPLITS | _TRANSPOSES | {"getitem", "select", "narrow", "index_select", "flip"}
+MOVES = KEEP_VALUES | SPLITS | _TRANSPOSES | {"getitem", "select", "narrow", "index_select", "flip"}
 #: Operations that may apply one function to each entry.
 ENTRYWISE = IDENTITIES | {
     *("add", "sub", "rsub", "neg", "mul", "div", "rdiv", "pow", "square", "exp", "log", "log1p", "erf", "reciprocal"),
+    *("sqrt", "rsqrt"),
     *("sigmoid", "tanh", "softplus", "relu", "relu6", "hardtanh", "hardsigmoid", "clamp", "clamp_min", "clamp_max"),
 }
 #: The starts of the names of operations that take (batch, channels, ...), so that the batch must be first and alone.
 BY_CHANNEL = (
     *("conv", "max_pool", "avg_pool", "adaptive_", "instance_norm", "group_norm", "interpolate"),
-    *("pixel_", "dropout1d", "dropout2d"),
+    *("dropout1d", "dropout2d"),
 )
 #: The positions of the arguments that are fields of the layer, and so may have a posterior.
 FIELDS = {
@@ -61,6 +63,20 @@ FIELDS = {
     "batch_norm": {1: "running_mean", 2: "running_var", 3: "weight", 4: "bias"},
     "recurrence": {1: "weight_ih", 2: "weight_hh", 3: "bias_ih", 4: "bias_hh"},
 }
+
+
+def keeps_values(node: TorchOp) -> bool:
+    """Whether a node only casts, reshapes or repeats its input, as ``x[:, None]`` does too."""
+    if node.operation == "getitem" and not node.problem:
+        return math.prod(node.shape) == math.prod(node.inputs[0].shape)
+    return node.operation in KEEP_VALUES and bool(node.inputs)
+
+
+def source_of(node: TorchOp, is_skipped: Callable[[TorchOp], object] = lambda node: False) -> TorchOp:
+    """The node that computed the values of this one, before any change of shape and any step that `is_skipped`."""
+    while len(node.inputs) == 1 and (keeps_values(node) or is_skipped(node)):
+        node = node.inputs[0]
+    return node
 
 
 def _embedding(x: Any, weight: Any, padding_idx: Any = None, max_norm: Any = None, *_: Any, **__: Any) -> Layer:
@@ -107,44 +123,6 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Layer:
     return sequence(layers.Normalize(low, 1.0), layers.ReLU(), layers.Normalize(-low, 1.0)) if low else layers.ReLU()
 
 
-def _max_pool(
-    kind: Callable[..., Layer],
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Layer:
-    return kind(kernel_size, stride or None, padding, dilation, ceil_mode)
-
-
-def _avg_pool(
-    kind: Callable[..., Layer],
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Layer:
-    if divisor_override:
-        raise InputError("divisor_override is not supported")
-    return kind(kernel_size, stride or None, padding, ceil_mode, count_include_pad)
-
-
-def _adaptive_pool(kind: Callable[..., Layer], x: Any, output_size: Any, return_indices: bool = False) -> Layer:
-    rank = 1 if kind in (layers.AvgPool1d, layers.MaxPool1d) else 2
-    sizes = list(zip(x.shape[-rank:], np.broadcast_to(output_size, rank).tolist(), strict=True))
-    if kind is layers.AvgPool2d and all(new == 1 for _, new in sizes):
-        return layers.GlobalAvgPool2d()
-    if any(old % (new or old) for old, new in sizes):
-        raise InputError("its output size must divide its input size")
-    return kind(tuple(old // (new or old) for old, new in sizes))
-
-
 def _reduce(op: str, x: Any, dim: Any = None, keepdim: bool = False) -> Layer:
     if not isinstance(dim, int | tuple):
         raise InputError("it is supported only over axes of one activation")
@@ -170,8 +148,6 @@ def _by_channel(x: Any, layer: Layer) -> Layer:
 def _recurrence(x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, states: Any, kind: str, reverse: bool) -> Layer:
     if not x.is_batch_first:
         raise InputError(FOLDED if x.batch_axis == 0 else MIXES)
-    if not all(is_constant(state) and not np.any(state) for state in states):
-        raise InputError(f"{ZERO_STATE}. A loop over a cell, such as nn.LSTMCell, may start from any state")
     if kind == "lstm":
         return layers.LSTM(w_ih, w_hh, b_ih, b_hh, reverse=reverse, with_cell=True)
     if kind == "gru":
@@ -185,11 +161,7 @@ def _pad(x: Any, pad: Any, mode: str = "constant", value: float | None = None) -
     at = 2 * (x.ndim - 1 - (x.batch_axis or 0))
     if x.batch_axis is not None and any(pad[at : at + 2]):
         raise InputError("it pads the batch")
-    if mode == "constant":
-        return layers.Pad(pad if x.own_axis is None else (*pad[:at], *pad[at + 2 :]))
-    if not x.is_batch_first:
-        raise InputError(FOLDED)
-    return resizing.padded_with_itself(x, pad, mode)
+    return layers.Pad(pad if x.own_axis is None else (*pad[:at], *pad[at + 2 :]))
 
 
 OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
@@ -198,9 +170,7 @@ OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
     "conv1d": lambda x, *args, **kwargs: layers.Conv1d(*args, **kwargs),
     "conv_transpose2d": lambda x, *args, **kwargs: layers.ConvTranspose2d(*args, **kwargs),
     "conv_transpose1d": lambda x, *args, **kwargs: layers.ConvTranspose1d(*args, **kwargs),
-    "interpolate": resizing.interpolate,
-    "pixel_shuffle": resizing.pixel_shuffle,
-    "pixel_unshuffle": resizing.pixel_unshuffle,
+    "interpolate": spatial.interpolate,
     "embedding": _embedding,
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,
@@ -227,14 +197,14 @@ OPERATIONS: dict[str, Callable[..., Layer | Join | None]] = {
     "abs": lambda x: layers.LeakyReLU(-1.0),
     "sign": lambda x: layers.Sign(),
     "softmax": lambda x, dim=None, _stacklevel=3, dtype=None: layers.Softmax(x.axis(1 if dim is None else dim)),
-    "max_pool1d": functools.partial(_max_pool, layers.MaxPool1d),
-    "max_pool2d": functools.partial(_max_pool, layers.MaxPool2d),
-    "avg_pool1d": functools.partial(_avg_pool, layers.AvgPool1d),
-    "avg_pool2d": functools.partial(_avg_pool, layers.AvgPool2d),
-    "adaptive_max_pool1d": functools.partial(_adaptive_pool, layers.MaxPool1d),
-    "adaptive_max_pool2d": functools.partial(_adaptive_pool, layers.MaxPool2d),
-    "adaptive_avg_pool1d": functools.partial(_adaptive_pool, layers.AvgPool1d),
-    "adaptive_avg_pool2d": functools.partial(_adaptive_pool, layers.AvgPool2d),
+    "max_pool1d": functools.partial(spatial.max_pool, layers.MaxPool1d),
+    "max_pool2d": functools.partial(spatial.max_pool, layers.MaxPool2d),
+    "avg_pool1d": functools.partial(spatial.avg_pool, layers.AvgPool1d),
+    "avg_pool2d": functools.partial(spatial.avg_pool, layers.AvgPool2d),
+    "adaptive_max_pool1d": functools.partial(spatial.adaptive_pool, layers.MaxPool1d),
+    "adaptive_max_pool2d": functools.partial(spatial.adaptive_pool, layers.MaxPool2d),
+    "adaptive_avg_pool1d": functools.partial(spatial.adaptive_pool, layers.AvgPool1d),
+    "adaptive_avg_pool2d": functools.partial(spatial.adaptive_pool, layers.AvgPool2d),
     "mean": functools.partial(_reduce, "mean"),
     "sum": functools.partial(_reduce, "sum"),
     "amax": functools.partial(_reduce, "max"),
@@ -286,4 +256,5 @@ UNSUPPORTED = {
     ("one_hot",): f"it needs num_classes, of at most {MOST_ONE_HOT:,}",
     ("einsum",): "a diagonal is not supported",
     ("conv3d", "conv_transpose3d"): "convolutions of volumes are not supported",
+    ("max_unpool", "max_pool1d_with", "max_pool2d_with"): "the indices of a max-pool are not supported",
 }

@@ -41,6 +41,7 @@ def with_posterior(net: Network, fields: Mapping[Place, Field], posterior: Mappi
             whole = np.arange(posterior[name].mean.size).reshape(posterior[name].shape)
             uses[name][place] = whole if entries is None else entries
     given: dict[Place, Distribution] = {}
+    linear = {path for path, layer in net.walk() if isinstance(layer, Linear)}
     for name, places in uses.items():
         parts = {entries.tobytes(): entries for entries in places.values()}
         is_disjoint = not parts or np.bincount(np.concatenate([*map(np.ravel, parts.values())])).max() == 1
@@ -48,7 +49,7 @@ def with_posterior(net: Network, fields: Mapping[Place, Field], posterior: Mappi
             part = _part(posterior[name], entries, name)
             holders = [place for place in places if len(places) == 1 or places[place].tobytes() == key]
             if len(holders) > 1 or not is_disjoint:
-                can_tie = isinstance(part, Gaussian) and all(isinstance(net[path], Linear) for path, _ in holders)
+                can_tie = isinstance(part, Gaussian) and all(path in linear for path, _ in holders)
                 if not (can_tie and is_disjoint):
                     raise InputError(
                         f"{name} is random, and is used {len(places)} times. Only dense and convolution layers can "

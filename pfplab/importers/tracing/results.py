@@ -12,11 +12,10 @@ from pfplab.importers.outputs.noise import MEANINGS, OwnNoise, meaning_of
 from pfplab.importers.returned import ReturnedTensor, affine_slope
 from pfplab.importers.tracing.graph import TorchOp
 from pfplab.importers.tracing.modules import around_forwards, copy_of, run_module, trial_inputs
-from pfplab.importers.tracing.operations import IDENTITIES, REPEATS, RESHAPES
+from pfplab.importers.tracing.operations import source_of
 from pfplab.importers.tracing.recorder import Recorder
 from pfplab.importers.tracing.tape import TorchTape
 
-_KEEP_VALUES = RESHAPES | IDENTITIES | REPEATS
 _OTHER_UNITS = (
     "The noise of its likelihood depends on the input, but it returns something else than that likelihood's mean. "
     "Let it return (mean, std) in the same units, with noise='std'."
@@ -134,8 +133,4 @@ def scale_noise_to_output(posterior: Posterior, recorder: Recorder, output: int)
 
 
 def _source(tape: TorchTape, result: ReturnedTensor) -> TorchOp | None:
-    """The node that computed a result's values, before any change of its shape."""
-    node = tape.producer(result.tensor)
-    while node and node.inputs and node.operation in _KEEP_VALUES:
-        node = node.inputs[0]
-    return node
+    return (node := tape.producer(result.tensor)) and source_of(node)

@@ -1,33 +1,29 @@
-"""What only the whole graph shows: attention, functions written by hand, unused results. This loads torch."""
+"""Rewrites that need the whole graph: attention with its masks, and needless steps. Importing this loads torch."""
 
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
 from pfplab import layers
-from pfplab.backend import NumpyBackend
-from pfplab.importers.tracing.arithmetic import Masking, times
+from pfplab.importers.tracing.arithmetic import Masking
+from pfplab.importers.tracing.axes import on_last_axes
 from pfplab.importers.tracing.batch import collapsed
-from pfplab.importers.tracing.graph import Forks, TorchOp, ancestry
-from pfplab.importers.tracing.operations import REPEATS, RESHAPES
-from pfplab.layers import Layer
+from pfplab.importers.tracing.graph import TorchOp, ancestry, feeding
+from pfplab.importers.tracing.handwritten import recognise_functions
+from pfplab.importers.tracing.operations import REPEATS
 from pfplab.layers.shapes.reshape import Reshaping
 
 Readers = Mapping[TorchOp, list[TorchOp]]
 
-_GATED = (layers.SiLU(), layers.Hardswish(), layers.Mish(), layers.GELU(), layers.TanhGELU())
-_GRID = np.concatenate([[1, -1000, 1000], np.linspace(-8, 8, 130)])
-
 
 def simplify(output: TorchOp) -> None:
     """Rewrite the nodes that `output` needs."""
-    _recognise_activations(ancestry(output))
+    recognise_functions(output)
     for node in ancestry(output):
-        _recognise_softmax(node)
         _pick_from_stack(node)
         _broadcast_in_product(node)
     for node in (softmaxes := _attention_softmaxes(ancestry(output))):
@@ -40,52 +36,6 @@ def simplify(output: TorchOp) -> None:
     for node in nodes:
         _drop_unused_cell(node, readers[node])
     _as_attention(softmaxes, nodes, readers)
-
-
-def _recognise_activations(nodes: list[TorchOp]) -> None:
-    """A product of two functions of one tensor would lose their covariance, so it becomes the activation that it is."""
-    forks = Forks([node for node in nodes if node.has_input], {node: node.inputs for node in nodes})
-    for node in nodes:
-        if node.operation in ("mul", "div") and len({each for each in node.inputs if each.has_input}) == 2:
-            steps = ancestry(node, start=(source := forks.before[node]))
-            if all(step.function for step in steps):
-                values = {source: torch.tensor(_GRID)}
-                for step in steps:
-                    values[step] = step.function(*(values[each].clone() for each in step.inputs))  # type: ignore[misc]
-                if found := next(_activations(values[node].numpy().ravel()), None):
-                    node.become(source, *found)
-
-
-def _activations(values: np.ndarray) -> Iterator[tuple[Layer, ...]]:
-    """The layers of each a·f(b·x) that has these `values` on the grid, for a gated activation f."""
-    with np.errstate(all="ignore"):
-        slope = values[2] / _GRID[2]
-        sharpness = -np.log(slope / values[0] - 1)  # of x·sigmoid(b·x), as in CLIP
-        for layer, b in (*((layer, 1.0) for layer in _GATED), (layers.SiLU(), sharpness)):
-            expected = slope / b * layer.forward(NumpyBackend(), b * _GRID)
-            if slope and b > 0 and np.allclose(expected, values, rtol=1e-6, atol=1e-6):
-                yield (*_scaling(b), layer, *_scaling(slope / b))
-
-
-def _scaling(factor: float) -> list[Layer]:
-    return [] if math.isclose(factor, 1, rel_tol=1e-7) else [times(np.array(factor))]
-
-
-def _recognise_softmax(node: TorchOp) -> None:
-    """``e / e.sum(dim)`` for ``e = x.exp()``. The verification shows whether an epsilon in it is negligible."""
-    if node.operation != "div" or len(node.inputs) != 2 or (powers := node.inputs[0]).operation != "exp":
-        return
-    total = node.inputs[1]
-    while total.operation in RESHAPES | REPEATS or _adds_epsilon(total):
-        total = total.inputs[0]
-    if total.operation == "sum" and total.inputs == (powers,) and isinstance(total.layer, layers.Reduce):
-        axis, *others = np.atleast_1d(total.layer.axis).tolist()
-        if not others and node.shape == powers.shape:
-            node.become(powers.inputs[0], layers.Softmax(axis))
-
-
-def _adds_epsilon(node: TorchOp) -> bool:
-    return node.operation == "add" and isinstance(node.layer, layers.Normalize) and abs(node.layer.mean).max() <= 1e-7
 
 
 def _pick_from_stack(node: TorchOp) -> None:
@@ -122,10 +72,7 @@ def _drop_unused_cell(node: TorchOp, readers: list[TorchOp]) -> None:
 
 def _attention_softmaxes(nodes: list[TorchOp]) -> list[TorchOp]:
     """The softmaxes that go into a product of activations."""
-    multiplied: set[TorchOp] = set()
-    for node in reversed(nodes):
-        if node in multiplied or (node.operation in ("mul", "matmul") and node.join):
-            multiplied.update(node.inputs)
+    multiplied = feeding(nodes, lambda node: node.operation in ("mul", "matmul") and bool(node.join))
     return [node for node in nodes if node in multiplied and isinstance(node.layer, layers.Softmax)]
 
 
@@ -152,10 +99,8 @@ def _as_attention(softmaxes: list[TorchOp], nodes: list[TorchOp], readers: Reade
             else:
                 node.problem = "minus infinity is supported only as the mask of a softmax in attention"
     for node, mask in masks.items():
-        order = [0, *(at + 1 for at in range(len(node.shape)) if at != _axis(node)), _axis(node) + 1]
         attention = layers.AttentionSoftmax(None if mask.all() else np.moveaxis(mask, _axis(node), -1))
-        there, back = ([layers.Permute(tuple(dims))] * (order != sorted(order)) for dims in (order, np.argsort(order)))
-        node.become(node.inputs[0], *there, attention, *back)
+        node.become(node.inputs[0], *on_last_axes([_axis(node)], len(node.shape), attention))
 
 
 def _axis(softmax: TorchOp) -> int:

@@ -15,7 +15,7 @@ from pfplab.importers.tracing.calls import DROPOUTS, Call, as_function_of, tenso
 from pfplab.importers.tracing.constants import Constants
 from pfplab.importers.tracing.describing import describe, result_of
 from pfplab.importers.tracing.graph import TorchOp
-from pfplab.importers.tracing.operations import ENTRYWISE, FIELDS, IDENTITIES, OPERATIONS, REPEATS, RESHAPES, SPLITS
+from pfplab.importers.tracing.operations import ENTRYWISE, FIELDS, KEEP_VALUES, OPERATIONS, RESHAPES, SPLITS
 from pfplab.importers.tracing.tape import TorchTape
 
 NOISY = "it draws noise in a layer that is not known"
@@ -23,9 +23,7 @@ NOT_REAL = "its result must hold real numbers"
 NO_LAYER = "pfplab has no such layer"
 
 _RANDOM = {"normal", "randn", "randn_like", "uniform", "rand", "rand_like", "bernoulli", "randint", "multinomial"}
-_KNOWN = {*OPERATIONS, *RESHAPES, *IDENTITIES, *REPEATS, *SPLITS, *DROPOUTS, "log_softmax", "copy"}
-# These use only the shape and the type of the tensors after the first.
-_TAKES_FIRST = RESHAPES | IDENTITIES | REPEATS
+_KNOWN = {*OPERATIONS, *KEEP_VALUES, *SPLITS, *DROPOUTS, "log_softmax", "copy"}
 # Every operand of these is a branch, and of the next a constant that is larger than the activation.
 _JOINS, _BROADCASTS = {"cat", "stack", "hstack", "matmul"}, {"add", "sub", "rsub", "mul"}
 
@@ -48,12 +46,12 @@ class Steps:
         inputs = tuple(node for tensor in sources if (node := self._tape.producer(tensor)))
         return TorchOp(label, inputs, has_input=any(source.has_input for source in inputs), place=place)
 
-    def record(self, call: Call, run: functools.partial, place: str) -> Any:
+    def record(self, call: Call, run: functools.partial, label: str, place: str) -> Any:
         """Run a `call`, and record a node for each tensor that it makes or changes."""
-        tape, sources = self._tape, call.tensors[:1] if call.name in _TAKES_FIRST else call.tensors
+        tape, sources = self._tape, call.tensors[:1] if call.name in KEEP_VALUES else call.tensors
         if call.name == "copy":
             call, sources = (call, sources[1:]) if self.varies(sources[1]) else (call._replace(name="fill"), sources)
-        node = dataclasses.replace(self.node(f"{call.name} in {place}", sources, place), operation=call.name)
+        node = dataclasses.replace(self.node(label, sources, place), operation=call.name)
         versions = {id(tensor): tensor._version for tensor in call.tensors}
         operands = {id(tensor): tape.activation(tensor) for tensor in sources if tape.producer(tensor)}
         if call.in_place and node.inputs and not self.varies(sources[0]):  # as in a sum that starts from zeros

@@ -7,10 +7,10 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pfplab.checks import Shape
-from pfplab.errors import InputError
+from pfplab.importers.tracing.axes import concatenated
 from pfplab.importers.tracing.batch import Activation, reshaped
-from pfplab.importers.tracing.graph import Join, TorchOp
-from pfplab.layers import Concat, Layer, Permute, Slice
+from pfplab.importers.tracing.graph import TorchOp
+from pfplab.layers import Permute, Slice
 from pfplab.layers.shapes.reshape import Reshaping
 
 
@@ -78,27 +78,22 @@ def _written_back(value: TorchOp, view: TorchOp | None, base: TorchOp | None, sh
         case TorchOp(layer=Permute(dims=dims)):
             node.layer = Permute(tuple(np.argsort(dims).tolist()))
         case TorchOp(layer=Slice() as part) if base and all(kept.step == 1 for kept in part.kept(shape[1:])):
-            node.inputs, node.join = (base, value), _replacing(part.kept(shape[1:]), shape[1:])
-            node.has_input |= base.has_input
+            return _replaced(base, part.kept(shape[1:]), value, shape[1:])
         case _:
-            node.problem = "it writes into a constant, or into entries that form no block. Use cat"
+            node.problem = "it writes into a view of a constant, or into entries that form no block. Use cat"
     return node
 
 
-def _replacing(block: list[range], shape: Shape) -> Join:
-    """Joins a whole tensor and the new values of a `block` of it."""
-
-    def join(branches: list[list[Layer]]) -> Layer:
-        whole, value = branches
-        parts, readers = [(*value, reshaped((1, *map(len, block))))], 0
-        for axis in reversed(range(len(shape))):
-            outer = [slice(None), *(slice(kept.start, kept.stop) for kept in block[:axis])]
-            before, after = slice(block[axis].start), slice(block[axis].stop, None)
-            rest = [[(*whole, Slice((*outer, side)))] if range(shape[axis])[side] else [] for side in (before, after)]
-            readers += sum(map(len, rest))
-            parts = [(Concat((*rest[0], *parts, *rest[1]), axis + 1),)] if any(rest) else parts
-        if whole and readers > 1:  # each copy of its layers would draw their weights anew
-            raise InputError("A write into the middle of a tensor must be computed from that tensor. Use cat.")
-        return parts[0][0] if len(parts[0]) == 1 else Concat(tuple(parts))
-
-    return join
+def _replaced(whole: TorchOp, block: list[range], value: TorchOp, shape: Shape) -> TorchOp:
+    """The node of a `whole` tensor whose `block` has been set to `value`."""
+    node = value.then(reshaped((1, *(lengths := tuple(map(len, block))))))
+    node.shape = lengths
+    for axis in reversed(range(len(shape))):
+        outer = [slice(None), *(slice(kept.start, kept.stop) for kept in block[:axis])]
+        sides = slice(block[axis].start), slice(block[axis].stop, None)
+        before, after = ([whole.then(Slice((*outer, side)))] if range(shape[axis])[side] else [] for side in sides)
+        if before or after:
+            parts = (*before, node, *after)
+            node = dataclasses.replace(node, inputs=parts, layer=None, join=concatenated([()] * len(parts), axis + 1))
+            node.has_input, node.shape = node.has_input or whole.has_input, (*lengths[:axis], *shape[axis:])
+    return node

@@ -1,9 +1,7 @@
 """From a live PyTorch module to a network, verified against the module. Importing this loads torch."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -17,10 +15,12 @@ from pfplab.importers.libraries.flipout import flipout_warning, is_flipout, shar
 from pfplab.importers.libraries.posterior import Posterior, as_numpy
 from pfplab.importers.outputs.noise import Formula, OwnNoise
 from pfplab.importers.tracing.arithmetic import VARYING_MASK
+from pfplab.importers.tracing.axes import copies
 from pfplab.importers.tracing.batch import MIXES
-from pfplab.importers.tracing.graph import TorchOp, ancestry, nest
-from pfplab.importers.tracing.inputs import connect_lookups, refuse_computed_indices, taking_one_table
-from pfplab.importers.tracing.modules import eager_context, set_modes, working_copy
+from pfplab.importers.tracing.graph import TorchOp, ancestry, feeding, nest
+from pfplab.importers.tracing.inputs import connect_lookups, integer_inputs, refuse_computed_indices, taking_one_table
+from pfplab.importers.tracing.modes import notes_on_modes, record_in_modes
+from pfplab.importers.tracing.modules import eager_context, working_copy
 from pfplab.importers.tracing.operations import IDENTITIES, RESHAPES
 from pfplab.importers.tracing.placing import fields_of, with_posterior
 from pfplab.importers.tracing.recorder import Recorder, StandIns
@@ -28,11 +28,14 @@ from pfplab.importers.tracing.results import choose_outputs, own_noise, scale_no
 from pfplab.importers.tracing.rewriting import simplify
 from pfplab.importers.tracing.steps import NO_LAYER, NOISY, NOT_REAL
 from pfplab.importers.tracing.verification import check_dropout, verify
-from pfplab.layers import Concat, Dropout, Flatten, Layer, Reshape
+from pfplab.layers import Concat, Dropout, Flatten, Layer, Reduce, Reshape
+from pfplab.layers.linear import Linear
 from pfplab.names import listed
 from pfplab.network import Network
 from pfplab.network.randomness import has_dropout
 from pfplab.network.structure import as_input_shape
+
+_NO_FORMULA = f"{NO_LAYER}. Exp, log, powers and roots may only be steps of a norm, a softmax or a regressor's noise"
 
 
 class Trace(NamedTuple):
@@ -57,40 +60,14 @@ def trace(
     """Trace a copy of `module`, and add what the report should say to the `posterior`."""
     working = working_copy(module, {name: value.mean for name, value in posterior.parameters.items()})
     shape, parts = as_input_shape(input_shape)
-    with eager_context(working, posterior.pyro_params), taking_one_table(working, parts):
+    with (
+        eager_context(working, posterior.pyro_params),
+        taking_one_table(working, parts, integer_inputs(working, shape, parts)),
+    ):
         record = functools.partial(Recorder, working, shape, posterior.random, stand_ins)
-        traced = _read(_record_in_modes(working, record, dropout), posterior, regression)
-    if norms := [name for name, part in module.named_modules() if part.training and _is_batch_norm(part)]:
-        posterior.notes.append(f"The running statistics of {listed(norms)} were used, as in eval mode.")
-    encoders = [part for part in module.modules() if isinstance(part, torch.nn.TransformerEncoderLayer)]
-    if has_dropout(traced.net) and any(part.dropout.training and not part.training for part in encoders):
-        posterior.notes.append("The dropouts of TransformerEncoderLayer are on, which its fused fast path would skip.")
+        traced = _read(record_in_modes(working, record, dropout, posterior), posterior, regression)
+    posterior.notes += notes_on_modes(module, traced.net)
     return traced._replace(net=traced.net.with_layers(traced.net.layers, parts))
-
-
-def _is_batch_norm(part: Module) -> bool:
-    return getattr(part, "running_mean", None) is not None
-
-
-def _record_in_modes(module: Module, run: Callable[[Collection[Module]], Recorder], dropout: bool | None) -> Recorder:
-    """Record `module` in the modes in which it predicts, and leave it in those. `run` takes dropouts to force on."""
-    training = {part for part in module.modules() if part.training}
-    set_modes(module, keep=dropout is not False)
-    recorder = run(())
-    # layers= asks for a dropout as dropout=True does.
-    wanted = {part for part in recorder.dropouts if dropout or (dropout is None and recorder.stand_in(part))}
-    recorder = run(wanted & training or wanted) if wanted else recorder
-    # Some dropouts stand behind `if self.training`, as that of fused attention usually does.
-    switched = [part for part in training or recorder.attentions if not (part.training or _is_batch_norm(part))]
-    if dropout and switched:
-        for part in switched:
-            part.training = True
-        with contextlib.suppress(InputError):  # in training it may need its targets
-            if len((in_training := run(() if training else wanted)).dropouts) > len(recorder.dropouts):
-                return in_training
-        for part in switched:
-            part.training = False
-    return recorder
 
 
 def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
@@ -148,7 +125,8 @@ def _read(recorder: Recorder, posterior: Posterior, regression: bool) -> Trace:
     if twice := sorted(random - {*read, *unused}):
         raise InputError(f"{twice[0]} belongs to a Bayesian layer, which has its own posterior. Leave it out.")
     net = with_posterior(net, fields, {name: posterior.parameters[name] for name in random})
-    own = {name: getattr(net[path], field) for (path, field), name in names.items() if field in net[path].parameters()}
+    held = {(path, field): value for path, layer in net.walk() for field, value in layer.parameters().items()}
+    own = {name: held[place] for place, name in names.items() if place in held}
     return Trace(
         net,
         {name: posterior.parameters[name] if name in random else value for name, value in own.items()} | constants,
@@ -179,8 +157,7 @@ def _spread(mean: Shape, noise: Shape) -> tuple[Layer, ...]:
     aligned = (1,) * len(shape) if math.prod(own) == 1 else own
     if len(aligned) != len(shape) or any(a not in (1, b) for a, b in zip(aligned, shape, strict=True)):
         raise InputError(f"Its mean has shape {mean}, but its noise {noise}.")
-    copies = (Concat(((),) * b, axis) for axis, (a, b) in enumerate(zip(aligned, shape, strict=True), 1) if a < b)
-    return (*[Reshape(aligned)] * (own != aligned), *copies)
+    return (*[Reshape(aligned)] * (own != aligned), *copies(aligned, shape))
 
 
 def _final_log_softmax(node: TorchOp) -> TorchOp | None:
@@ -191,11 +168,13 @@ def _final_log_softmax(node: TorchOp) -> TorchOp | None:
 
 
 def _refuse_unsupported(nodes: list[TorchOp], softmax: TorchOp | None, regression: bool) -> None:
+    combined = feeding(nodes, lambda node: node.operation in ("mul", "matmul", "add", "sub") and bool(node.join))
+    combined |= feeding(nodes, lambda node: isinstance(node.layer, Reduce | Linear))
     for node in nodes:
         if node.operation == "log_softmax" and node is not softmax:
             node.problem = node.problem or "it is supported only as the last operation"
-        if isinstance(node.layer, Formula) and not regression:
-            node.problem = NO_LAYER
+        if isinstance(node.layer, Formula) and (node in combined or not regression):
+            node.problem = _NO_FORMULA
     # What a module computes beside its own noise is part of drawing its weights, and no obstacle of its own.
     noisy = {node.place: node for node in reversed(nodes) if node.problem == NOISY}
     problems = [node for node in nodes if node.problem and noisy.get(node.place, node) is node]

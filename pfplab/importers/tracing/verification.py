@@ -174,10 +174,10 @@ class _FixedNoise(TorchFunctionMode):
 
     def _mask(self, call: Call, p: float) -> np.ndarray:
         """The network's mask for each example, wherever the batch is."""
-        shape, stride = tuple(call.args[0].shape), self._strides.pop(0)
+        shape = tuple(call.args[0].shape)
         if call.name != "dropout":
             return _fixed_mask((shape[1], *[1] * (len(shape) - 2)), p)
-        if stride is None:
+        if (stride := self._strides.pop(0)) is None:
             return _fixed_mask(shape, p)
         mask = _fixed_mask((math.prod(shape) // (VERIFIED_BATCH * stride), 1, stride), p)
         return mask.repeat(VERIFIED_BATCH, axis=1).reshape(shape)

@@ -170,3 +170,12 @@ class Padded(nn.Module):
 def test_a_padding_mask_is_not_taken_for_numbers():
     with pytest.raises(pfp.PfpError, match="such as a padding mask"):
         pfp.from_torch(Padded(), [(3, 4), (3,)])
+
+
+def test_a_forward_may_insist_on_integers():
+    def checked(m, x):
+        assert x.dtype == torch.long
+        return columns(m, x)
+
+    model, x = Tabular(checked, 6), (torch.randn(4, 2), torch.randint(4, (4, 3)))
+    assert_allclose(pfp.propagate(pfp.from_torch(model, SHAPES), x).mean, model(*x).detach(), atol=1e-6)

@@ -61,6 +61,14 @@ def heads_side_by_side(m, x):
     return torch.cat((folded @ folded.mT).split(len(x), 0), 2)
 
 
+def collected(m, x):
+    out = torch.empty(len(x), 4, 4)
+    for step in (1, 0, 2):
+        out[:, step] = x[:, step] * m.a(x[:, step])
+    out[:, 3], out[:, 1, 1:3] = 0.5, m.b(x)[:, 0, :2]
+    return out
+
+
 FORWARDS = {
     "excitation": lambda m, x: x * F.hardsigmoid(m.a(x.mean(1, keepdim=True))).expand_as(x),
     "glu": lambda m, x: F.glu(m.a(x)) + F.glu(torch.cat([x, m.b(x)], 1), 1)[..., :2],
@@ -94,6 +102,11 @@ FORWARDS = {
     "folded-result": lambda m, x: m.a(x.reshape(-1, 4)),
     "folded-inside": lambda m, x: m.a(x.transpose(0, 1).flatten(0, 1)).unflatten(0, (3, -1))[-1],
     "side-by-side": heads_side_by_side,
+    "collected": collected,
+    "listed": lambda m, x: m.a(x)[:, [2, -3, 1]][..., torch.tensor([3, 0]), None] + x[:, 0, None, [1, 1], None],
+    "flipped": lambda m, x: m.a(x).flip(1, 2).cumsum(1) + m.gain.flip(0),
+    "shuffled": lambda m, x: F.adaptive_avg_pool1d(F.channel_shuffle(m.a(x).mT, 2), 2),
+    "factorisation-machine": lambda m, x: ((e := m.a(x)).sum(1) ** 2 - (e * e).sum(1)).sum(1),
     "windows": lambda m, x: F.unfold(x[:, None].roll(1, -1), 2, padding=(1, 0), stride=(1, 2)).repeat_interleave(2, 1),
 }
 
@@ -144,6 +157,17 @@ def test_a_mask_of_ones_own_is_a_dropout():
     assert_draws_agree(parts(lambda m, x: m.a(x) * F.dropout(x.new_ones(len(x), 1, 4), 0.4)), SHAPE, dropout=True)
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["frames-inside", "frames-outside"])
+@pytest.mark.parametrize("dropout", [False, True])
+def test_frames_that_are_folded_into_the_batch_share_a_convolution_but_no_mask(order, dropout):
+    def forward(m, x):
+        frames = x.permute(*order, 2, 3)
+        return m.cnn(frames.flatten(0, 1)).view(*frames.shape[:2], -1).sum(order[1])
+
+    cnn = nn.Sequential(nn.Conv1d(1, 2, 2), nn.Dropout1d(0.4), nn.MaxPool1d(2))
+    assert_draws_agree(Custom(forward, cnn=cnn), (3, 1, 5), dropout)
+
+
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
@@ -152,7 +176,9 @@ def test_a_mask_of_ones_own_is_a_dropout():
         (lambda m, x: x.reshape(3, -1, 4).sum(0), "reshape in Custom: it mixes the examples"),
         (lambda m, x: x + torch.arange(len(x))[:, None, None], "differs between the examples"),
         (lambda m, x: x + torch.tensor([0, 0, 0, -math.inf]), "only as the mask of a softmax"),
-        (lambda m, x: F.max_pool1d(x.reshape(-1, 1, 4), 2), "not moved or folded"),
+        (lambda m, x: F.max_pool1d(x.transpose(0, 1), 2), "not moved or folded"),
+        (lambda m, x: x * m.number.item(), "reads the value of number"),
+        (lambda m, x: x * x.new_tensor(m.gain), "new_tensor in Custom"),
         (lambda m, x: x @ m.matrix @ m.matrix.T, "matrix is random, and is used 2 times"),
         (lambda m, x: x / m.number, "division by an activation or by a random parameter"),
         (lambda m, x: x * m.gain.cos(), "computes with gain"),

@@ -54,6 +54,29 @@ def test_our_draws_are_pytorchs(name, dropout):
     assert_draws_agree(MODELS[name](), SHAPE, dropout)
 
 
+def decoding(m, x):
+    _, state = m.rnn(x)
+    return m.decoder(x[:, -2:], state)[0]
+
+
+def called_again(m, x):
+    return m.rnn(x)[0][:, -1] + m.rnn(x.flip(1))[0][:, -1]
+
+
+def from_a_learned_state(m, x):
+    return m.rnn(x, (m.start.repeat(1, len(x), 1), m.start.data.new(2, len(x), 2).zero_()))[0]
+
+
+@pytest.mark.parametrize(("forward", "whole"), [(decoding, 2), (called_again, 0), (from_a_learned_state, 0)])
+def test_a_layer_with_an_initial_state_or_a_second_call_is_unrolled(forward, whole):
+    parts = {"decoder": nn.LSTM(3, 2, 2, batch_first=True)} if forward is decoding else {}
+    parts |= {"start": nn.Parameter(torch.randn(2, 1, 2))} if forward is from_a_learned_state else {}
+    module = Custom(forward, rnn=nn.LSTM(3, 2, batch_first=True, bidirectional=True), **parts)
+    assert count(assert_imports(module, (2, 3)), layers.LSTM) == whole
+    if forward is called_again:
+        assert_draws_agree(module, (2, 3))
+
+
 def looping(kind):
     def forward(m, x):
         state = None
@@ -109,9 +132,9 @@ def packed(m, x):
     [
         (lambda m, x: m.rnn(x)[0], lambda: nn.GRU(3, 2), r"rnn \(GRU\): it mixes .*batch_first=True"),
         (
-            lambda m, x: m.rnn(x, x[None, :, 0])[0],
+            lambda m, x: m.rnn(x.repeat(1, 13, 1), x[None, :, 0])[0],
             lambda: nn.GRU(3, 3, batch_first=True),
-            "initial state must be zeros",
+            "starts from other than zeros.* 64 steps, and it has 65",
         ),
         (lambda m, x: m.rnn(x)[0], lambda: nn.LSTM(3, 4, proj_size=2, batch_first=True), "proj_size"),
         (packed, lambda: nn.GRU(3, 2), "packs its sequences"),
