@@ -160,7 +160,7 @@ def test_the_task_and_what_the_report_says_of_it(outputs, after, task, found, no
         (3, [], {"task": "regress"}, "task must be"),
         (3, [], {"noise": 0.1}, "task='regression' too"),
         (3, [], {"task": "regression", "noise": -1}, "positive standard deviation"),
-        (3, [], {"task": "regression", "noise": [1, 2]}, "values for 2 targets"),
+        (3, [], {"task": "regression", "noise": [1, 2]}, "one for each of the 3 targets"),
     ],
 )
 def test_a_task_that_does_not_fit_is_refused(outputs, after, options, message):
