@@ -10,7 +10,7 @@ from pfplab.checks import Shape, as_array
 from pfplab.distributions import Gaussian
 from pfplab.distributions.base import mean_of
 from pfplab.errors import InputError
-from pfplab.names import Names, by_name, positions_of
+from pfplab.names import Names, as_name, by_name, positions_of
 from pfplab.network.indices import indices_of
 from pfplab.network.structure import Network
 
@@ -27,7 +27,7 @@ def in_order(x: Any, net: Network) -> Any:
 
     Anything else is returned as it is.
     """
-    if net.input_parts and _are_parts(x, net.input_parts):
+    if net.input_parts and _are_parts(x, net.input_parts, net.feature_names):
         return _side_by_side(x, net.input_parts, net.feature_names)
     return _by_names(x, net.feature_names, net.input_shape)
 
@@ -60,8 +60,10 @@ def _by_names(x: Any, names: Names | None, shape: Shape) -> Any:
     return x if columns is x else as_array(columns, "The input").reshape(-1, *shape)
 
 
-def _are_parts(x: Any, parts: tuple[Shape, ...]) -> bool:
+def _are_parts(x: Any, parts: tuple[Shape, ...], names: Names | None) -> bool:
     """Whether `x` holds the `parts` one by one. A data loader gives them as a list."""
+    if names and hasattr(x, "_fields") and {*names} <= {*map(as_name, x._fields)} and all(map(np.isscalar, x)):
+        return False  # a row from ``itertuples``
     if not isinstance(x, list) or len(x) != len(parts):
         return isinstance(x, tuple)
     if all(getattr(each, "shape", None) == (len(x),) for each in x) and not any(parts):
@@ -75,8 +77,8 @@ def _side_by_side(x: Any, parts: tuple[Shape, ...], names: Names | None) -> np.n
         raise InputError(f"The network takes {len(parts)} inputs, of shapes {list(parts)}, but got {len(x)}.")
     batches = []
     for number, (given, shape, at) in enumerate(zip(x, parts, columns_of(parts), strict=True)):
-        try:  # a series of one number for each example is a column, whose index names no features
-            batches.append(as_batch(_by_names(given, names[at] if names and shape else None, shape), shape))
+        try:
+            batches.append(_as_part(given, shape, names, at))
         except InputError as error:
             raise InputError(f"x[{number}] does not fit. {error}") from None
     if len({*(counts := [batch.shape[0] for batch in batches])}) > 1:
@@ -94,6 +96,18 @@ def _side_by_side(x: Any, parts: tuple[Shape, ...], names: Names | None) -> np.n
     for block, at in correlated:
         cov[:, at, at] = block
     return Gaussian(mean, var, cov)
+
+
+def _as_part(x: Any, shape: Shape, names: Names | None, at: slice) -> np.ndarray | Gaussian:
+    """A batch of the input that lies `at` these of the network's feature `names`."""
+    if not names:
+        return as_batch(x, shape)
+    if shape or hasattr(x, "columns"):
+        return as_batch(_by_names(x, names[at], shape), shape)
+    # A series of one number for each example is a column, whose index names no features.
+    if (name := as_name(getattr(x, "name", None))) in names and name not in names[at]:
+        raise InputError(f"It is the column {name!r}, but the network takes {names[at][0]!r} there.")
+    return as_batch(x, shape)
 
 
 def columns_of(parts: tuple[Shape, ...]) -> list[slice]:

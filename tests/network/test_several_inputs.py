@@ -33,6 +33,15 @@ def test_the_columns_of_each_input_are_matched_by_name():
     assert_array_equal(as_inputs((frame[["b", "a"]], frame["c"]), net), TABLE[:, :3])
 
 
+def test_named_columns_are_not_read_in_another_order():
+    net = pfp.Network([], [(), ()]).with_names(features=["a", "b"])
+    frame = pd.DataFrame(TABLE[:, 1::-1], columns=["b", "a"])
+    assert_array_equal(as_inputs((frame[["a"]], frame["b"]), net), TABLE[:, :2])
+    assert_array_equal(as_inputs(next(frame.itertuples(index=False)), net), TABLE[:1, :2])
+    with pytest.raises(pfp.PfpError, match=r"x\[0\] does not fit. It is the column 'b', but the network takes 'a'"):
+        as_inputs((frame["b"], frame["a"]), net)
+
+
 def test_any_input_may_be_a_gaussian():
     cov = np.broadcast_to([[2.0, 1.0], [1.0, 3.0]], (3, 2, 2))
     last = pfp.Gaussian(TABLE[:, 5:], np.einsum("bii->bi", cov), cov)
