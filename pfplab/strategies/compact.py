@@ -27,6 +27,8 @@ MOST_ENTRIES = 24_000_000
 # What has no such form, such as a random position embedding, is stored whole up to this multiple.
 _WHOLE_FACTOR = 10
 _ROTATIONS = 256
+# Masks that differ by so few rotations, as for a few heads of attention, are too alike. Each row then has its own.
+_FEW_CHANNELS = 8
 
 
 def within_budget(net: Network, n: int, seed: int) -> Network:
@@ -70,11 +72,9 @@ def _entries_by_path(net: Network) -> dict[Path, int]:
 def _compact(layer: Layer, shape: Shape, random: np.random.Generator) -> Layer | None:
     """None for a layer that has no such form. A subclass may compute something else."""
     if isinstance(layer, Dropout) and type(layer) is Dropout and len(shape) > 1 and layer.p < 1:
-        return _RotatedDropout(
-            layer.p,
-            random.integers(1 << 16, size=shape) / (1 << 16),
-            _uniform(np.arange(_ROTATIONS) / _ROTATIONS, shape[0]),
-        )
+        channels = shape[:2] if len(shape) > 2 and shape[0] < _FEW_CHANNELS else shape[:1]
+        rotation = _uniform(np.arange(_ROTATIONS) / _ROTATIONS, *channels)
+        return _RotatedDropout(layer.p, random.integers(1 << 16, size=shape) / (1 << 16), rotation)
     if isinstance(layer, Recurrent) and is_built_in(type(layer)) and not layer.redraw:
         weights = [weight for weight, _ in layer.sides]
         both_signs = [_uniform([-1, 1], size) for weight in weights for size in weight.shape[::-1]]
@@ -100,9 +100,9 @@ def _offset(weight: Parameter, random: np.random.Generator) -> np.ndarray:
     return draws[0] - weight.mean
 
 
-def _uniform(values: object, size: int) -> Discrete:
+def _uniform(values: object, *shape: int) -> Discrete:
     values = np.asarray(values, float)
-    return Discrete(values, np.full((size, len(values)), 1 / len(values)))
+    return Discrete(values, np.full((*shape, len(values)), 1 / len(values)))
 
 
 class _Flipout(Wrapper, ForwardOnly):

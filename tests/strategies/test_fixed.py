@@ -48,6 +48,15 @@ def test_a_compact_layer_has_the_mean_and_the_covariance_of_the_layer(layer, mon
     assert_is_average(exact.cov[0, :6, :6], first[:, :, None] * first[:, None])
 
 
+def test_compact_masks_of_one_head_of_attention_are_as_good_as_whole_ones(monkeypatch):
+    net = pfp.Network([layers.Dropout(0.5), layers.Flatten(), layers.Dense(RNG.normal(size=(50, 576)))], (1, 24, 24))
+    x, errors = np.ones((1, 1, 24, 24)), []
+    for most in (64 * 576, 64 * 24):
+        monkeypatch.setattr(compact, "MOST_ENTRIES", most)
+        errors.append(np.std(FixedDraws(net, 64, 0)(x).var(0) / pfp.propagate(net, x).var))
+    assert errors[1] < 1.5 * errors[0]
+
+
 def test_draws_that_cannot_be_made_to_fit_are_refused(monkeypatch):
     monkeypatch.setattr(compact, "MOST_ENTRIES", 10)
     with pytest.raises(pfp.PfpError, match="At most 10 fit"):
