@@ -120,7 +120,9 @@ def div(x: Any, other: Any, rounding_mode: str | None = None) -> Layer:
     if is_constant(x) and not rounding_mode:
         return sequence(power(other, -1), scaled(other, x))
     if not is_constant(other):
-        raise InputError("division by an activation or by a random parameter is not supported, but in a usual norm")
+        raise InputError(
+            "division by an activation or by a random parameter is supported only in a layer norm or an RMS norm"
+        )
     if rounding_mode or not np.all(other):
         raise InputError("only plain division by a constant other than zero is supported")
     return _entrywise(x, other, lambda c: layers.Normalize(0.0, c) if (c > 0).all() else times(1 / c))

@@ -36,8 +36,8 @@ def record_in_modes(
             in_training = record(forced := () if training else wanted)
             if noisy := [place for place in _noisy_places(in_training) if place not in _noisy_places(recorder)]:
                 posterior.warn(
-                    f"The noise that {listed(noisy)} draws in training mode was left out, since it is not a dropout "
-                    "of PyTorch's. layers={MyModule: layer} says which layer stands for a module."
+                    f"Noise that is drawn in training mode, but not by a dropout of PyTorch's, was left out: in "
+                    f"{listed(noisy)}. layers={{MyModule: layer}} says which layer stands for a module."
                 )
                 _set_training([in_training.parts[place] for place in noisy], False)
                 in_training = record(forced)

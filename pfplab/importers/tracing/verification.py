@@ -23,7 +23,7 @@ from pfplab.importers.tracing.inputs import RealIndices
 from pfplab.importers.tracing.modules import around_forwards, dtype_of, run_module
 from pfplab.importers.tracing.recorder import Recorder
 from pfplab.importers.tracing.trial import VERIFIED_BATCH
-from pfplab.layers import Dropout, Layer
+from pfplab.layers import Dropout, Layer, LayerNorm
 from pfplab.layers.recurrent.base import Recurrent
 from pfplab.network import Network, indices_of, run_forward
 from pfplab.network.structure import walk
@@ -82,16 +82,18 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
         with np.errstate(invalid="ignore"):
             rounding = np.nan_to_num(np.abs(run(jitter=1e-6) - ours) / sizes).max(axis=2, keepdims=True)
         if not (errors <= TOLERANCE + 10 * rounding).all():
-            raise _difference(np.nan_to_num(errors, nan=np.inf).max(axis=(1, 2)), with_noise, bool(stand_ins))
+            raise _difference(np.nan_to_num(errors, nan=np.inf).max(axis=(1, 2)), with_noise, net, bool(stand_ins))
     return float(errors[_SCALES <= 1].max())
 
 
-def _difference(errors: np.ndarray, with_noise: bool, has_stand_ins: bool) -> InputError:
+def _difference(errors: np.ndarray, with_noise: bool, net: Network, has_stand_ins: bool) -> InputError:
+    has_norm = any(isinstance(layer, LayerNorm) for _, layer in net.walk())
     worst = np.argmax(errors > TOLERANCE)
     return InputError(
         f"With {'the same noise' if with_noise else 'mean weights'} and inputs of size {_SCALES[worst]:g}, its output "
         f"differs from the traced network's by {errors[worst]:.2g} of its size. Its forward does something that "
         "tracing cannot see, such as drawing noise or using the rest of the batch"
+        f"{', or a hand-written norm has an epsilon outside its root that is not negligible' * has_norm}"
         f"{', or a layer given in layers= does not compute what its module does' * has_stand_ins}."
     )
 

@@ -56,6 +56,7 @@ def test_the_pass_through_an_rms_norm_has_the_moments_of_draws():
         (lambda x, g: x / x.std(-1, keepdim=True), "std in Custom: .* roots may only be steps of a norm"),
         (lambda x, g: centred(x, 1) / x.std(-1, keepdim=True), "division by an activation"),
         (lambda x, g: centred(x) / (x.std(-1, keepdim=True) + 0.1), "division by an activation"),
+        (lambda x, g: centred(y := x / 1000) / (y.std(-1, keepdim=True) + 1e-5), "epsilon outside its root"),
         (lambda x, g: F.normalize(x, p=1), "normalize in Custom"),
     ],
 )

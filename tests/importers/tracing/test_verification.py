@@ -241,7 +241,7 @@ def test_dropout_true_leaves_out_what_else_a_forward_does_in_training():
         return (out + torch.randn_like(out), x) if m.training else 100 + 50 * out
 
     model, x = Custom(forward, a=nn.Linear(3, 2)), torch.randn(2, 3)
-    with pytest.warns(UserWarning, match="noise that Custom draws in training mode was left out"):
+    with pytest.warns(UserWarning, match="drawn in training mode.* left out: in Custom"):
         net = pfp.from_torch(model, (3,), dropout=True)
     assert_same_distribution(net, x, lambda: 100 + 50 * model.a(F.dropout(x, 0.3)))
 
@@ -254,6 +254,6 @@ def test_dropout_true_warns_that_drop_path_is_left_out_and_keeps_the_other_dropo
         return F.dropout(x, 0.3) if m.training else x
 
     model, x = nn.Sequential(nn.Linear(3, 2), Custom(drop_path), Custom(dropout)), torch.randn(2, 3)
-    with pytest.warns(UserWarning, match=r"noise that 1 \(Custom\) draws in training mode was left out"):
+    with pytest.warns(UserWarning, match=r"drawn in training mode.* left out: in 1 \(Custom\)"):
         net = pfp.from_torch(model, (3,), dropout=True)
     assert_same_distribution(net, x, lambda: F.dropout(model[0](x), 0.3))
