@@ -48,7 +48,7 @@ class Primitives(ABC):
         return self.read(parameter).mean
 
     def drawn(self, value: Tensor) -> Tensor:
-        """A result of `draw` that stays the same over several uses. Without this, training draws anew for each."""
+        """Fix a result of `draw` for several uses. Training would otherwise draw it anew for each."""
         return value
 
     def dropout(self, x: Tensor, p: float) -> Tensor:

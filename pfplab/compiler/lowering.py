@@ -13,7 +13,8 @@ from pfplab.compiler.plan.draw_loop import Lowered, chain, split_at_noise
 from pfplab.compiler.plan.program import Placed, Program, aligned_bytes, as_bytes, assemble, place
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.raw_moments import with_raw_moments
-from pfplab.compiler.trace.tracer import SamplingTracer, Tracer
+from pfplab.compiler.trace.sampling import SamplingTracer
+from pfplab.compiler.trace.tracer import Tracer
 from pfplab.covariance import mode_for
 from pfplab.errors import warn_user
 from pfplab.layers import Normalize

@@ -59,7 +59,8 @@ class _LocalRecurrent(Wrapper, ForwardOnly):
             return Moments(out.mean + ops.sqrt(out.var) * ops.align(ops.draw(self.noise), out.mean))
 
         ops.enter(self.layer)
-        return self.layer.unroll(ops, Moments(x), [partial(drawn, each) for each in self.layer.rules(ops)], True).mean
+        sums = [partial(drawn, rule) for rule in self.layer.rules(ops)]
+        return self.layer.unroll(ops, Moments(x), sums, each_step=True).mean
 
     def _draws_in_a_pass(self, shape: Shape) -> int:
         return 2 * shape[0]

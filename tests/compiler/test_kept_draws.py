@@ -8,7 +8,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.compiler import draws, lowering
 from pfplab.compiler.options import Options
-from pfplab.compiler.trace.tracer import SamplingTracer
+from pfplab.compiler.trace.sampling import SamplingTracer
 from pfplab.sampling.noise import Noise
 from tests.support import random_dense
 

@@ -83,6 +83,10 @@ FIXED = random_dense(RNG, 3, 3, "deterministic", "absent")
         ([random_dense(RNG, 3, 3), random_dense(RNG, 3, 3)], False),
         ([FIXED, random_dense(RNG, 3, 2, "discrete")], False),
         ([layers.Dropout(0.5), FIXED], False),
+        ([random_dense(RNG, 3, 3), layers.AttentionSoftmax()], False),
+        ([random_dense(RNG, 3, 3), layers.Reshape((3, 1)), layers.RNN([[1.0]], [[1.0]])], False),
+        ([random_dense(RNG, 3, 4), layers.Reshape((2, 2)), layers.MatMul([[], []])], False),
+        ([random_dense(RNG, 3, 3), layers.Reshape((1, 3)), layers.Upsample(4), layers.Flatten()], True),
     ],
 )
 def test_a_pass_is_exact_where_the_outputs_are_gaussian(chain, exact):

@@ -55,7 +55,7 @@ _FEW_ACTIVATIONS, _RATIO_IF_DEEP = 4, (0.88, 1.25)
 _WIDEST_DROPOUT = 1.5
 # What one modest core does in a minute, in compiled multiply-adds and in NumPy's.
 _COMPILED_MINUTE, _NUMPY_MINUTE = 2e12, 1e11
-# A recurrent layer is compiled step by step, so many steps in a minute. Up to a few steps, NumPy is quicker.
+# How many steps of a recurrent layer compile in a minute, and up to how many NumPy is quicker than compiling.
 _STEPS_A_MINUTE, _FEW_STEPS = 500, 64
 _DECIDING_CODE = (
     *("backend", "compiler/choosing", "covariance", "distributions", "fidelity"),
@@ -149,5 +149,5 @@ def _quickest_pass(net: Network) -> Callable[[np.ndarray], Gaussian]:
 
 
 def _steps(net: Network) -> int:
-    """Of all recurrent layers together."""
+    """The steps of all recurrent layers together."""
     return sum(shape[0] for layer, shape in layer_inputs(net.layers, net.input_shape) if isinstance(layer, Recurrent))

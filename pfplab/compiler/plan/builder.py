@@ -90,10 +90,10 @@ class Builder:
         axes, orders = (rank - 2, rank - 1), [layout_of([factor], rank) for factor in factors]
 
         def cycles(side: int) -> float:
+            """The multiply-adds with this factor's own axis in the lanes, and the copy that may take."""
             length, is_innermost = shape[axes[side]], orders[side][-1] == axes[side]
-            return math.prod(shape) * depth / length * -(-length // lanes) / 2 + math.prod(shapes[side]) * (
-                not is_innermost
-            )
+            vectors = math.prod(shape) // length * -(-length // lanes)
+            return vectors * depth / 2 + (0 if is_innermost else math.prod(shapes[side]))
 
         side = min((1, 0), key=cycles)
         along, across = axes[side], axes[1 - side]

@@ -101,9 +101,9 @@ def _fuse(node: Node, parts: dict[Node, WeightedSum]) -> WeightedSum | None:
     ((source, part),) = parts.items()
     first = node.args[0] is source
     operand = node.args[1 if first else 0]
-    if not _is_per_channel(operand, len(node.shape), -3 if part.geometry else -1) or (
-        node.op == "subtract" and not first
-    ):
+    if node.op == "subtract" and not first:
+        return None
+    if not _is_per_channel(operand, len(node.shape), -3 if part.geometry else -1):
         return None
     values = operand.attrs if isinstance(operand, Node) else operand
     bias, *weights = (

@@ -13,15 +13,9 @@ from pfplab.checks import Shape
 from pfplab.compiler.trace import special
 from pfplab.compiler.trace.graph import Node
 from pfplab.compiler.trace.once import Once
-from pfplab.sampling.noise import Noise
-from pfplab.sampling.sites import NoiseSites, Site
 
 _NUMPY = NumpyBackend()
 _NEUTRAL = {"add": 0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0}
-
-
-#: Gives constants with a row for each of some draws.
-Redraw = Callable[[Noise, range], list[np.ndarray]]
 
 
 class Tracer(Backend):
@@ -250,25 +244,6 @@ class Tracer(Backend):
         return value if isinstance(value, Node) else self.constant(value)
 
 
-class SamplingTracer(NoiseSites, Tracer):
-    """Records the forward pass for several draws at once. They are the draws of `pfplab.sample`."""
-
-    def __init__(self, dtype: str, noise: Noise, draws: range) -> None:
-        super().__init__(dtype)
-        self._noise, self._draws = noise, draws
-
-    def values_of(self, site: Site) -> Node:
-        """The constant that holds a site's draws."""
-        return self.constants(self.once(_drawn, site, self._noise, self._draws))
-
-    def redrawing(self, constants: list[np.ndarray]) -> Redraw:
-        """The function that gives the planned `constants` for other draws."""
-        return self.once.replay((self._noise, self._draws), constants)
-
-    def _random(self, shape: Shape, site: Site) -> Tensor:
-        return self.values_of(site)
-
-
 def with_rank(rows: np.ndarray, rank: int) -> np.ndarray:
     """A constant's values with `rank` axes after the draws, so that they broadcast as the tensor does."""
     return rows.reshape(len(rows), *[1] * (rank + 1 - rows.ndim), *rows.shape[1:])
@@ -276,10 +251,6 @@ def with_rank(rows: np.ndarray, rank: int) -> np.ndarray:
 
 def _one_row(array: np.ndarray) -> np.ndarray:
     return np.asarray(array[None], np.float64)
-
-
-def _drawn(site: Site, noise: Noise, draws: range) -> np.ndarray:
-    return np.asarray(site(noise, draws), np.float64)
 
 
 def _reshaped(rows: np.ndarray, shape: Shape) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, Parameter, Tensor
 from pfplab.backend.tensors import product_variance, total
-from pfplab.checks import Shape
+from pfplab.checks import Shape, as_flag
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
@@ -21,23 +21,7 @@ Sums = Callable[[Moments], Moments]
 
 
 class Recurrent(Layer):
-    """Runs a cell over examples of shape (steps, features), from a state of zeros, and gives the state of each step.
-
-    The rule is not exact. It follows the correlations within a unit's step, and takes the gates' inputs and the
-    state before as independent. So it misses that the same weights act at every step, and its variances are far too
-    small for long sequences. The sweep follows all of that, by backpropagation through time.
-
-    Parameters
-    ----------
-    weight_ih : Gaussian, Discrete or array_like, shape (gates·hidden, features)
-    weight_hh : Gaussian, Discrete or array_like, shape (gates·hidden, hidden)
-    bias_ih, bias_hh : Gaussian, Discrete or array_like, shape (gates·hidden,), optional
-        The gates are in PyTorch's order.
-    reverse : bool
-        Run from the last step to the first. The outputs keep the order of the input.
-    redraw : bool
-        Draw the parameters anew at every step, as bayesian-torch does, and not once for a sequence.
-    """
+    """Runs a cell over examples of shape (steps, features), from a state of zeros. `LSTM` describes the arguments."""
 
     weight_ih: Any
     weight_hh: Any
@@ -55,7 +39,7 @@ class Recurrent(Layer):
     def __post_init__(self) -> None:
         kind = type(self).__name__
         given = {name: as_parameter(value, f"{kind}'s {name}") for name, value in self.parameters().items()}
-        self._set(**given, reverse=bool(self.reverse), redraw=bool(self.redraw))
+        self._set(**given, **{name: as_flag(getattr(self, name), f"{kind}'s {name}") for name in ("reverse", "redraw")})
         shapes = {name: tuple(value.shape) for name, value in given.items()}
         features, hidden = (max((1, *shapes.get(name, ())[-1:])) for name in ("weight_ih", "weight_hh"))
         rows = self.gates * hidden
@@ -82,7 +66,7 @@ class Recurrent(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         if len(shape) != 2 or shape[1] != self.weight_ih.shape[1]:
             raise InputError(f"it takes shape (steps, {self.weight_ih.shape[1]})")
-        return shape[0], self._shown * self.hidden_size
+        return shape[0], self._states_in_output * self.hidden_size
 
     def working_size(self, shape: Shape) -> int:
         return max(*shape, self.hidden_size) * self.weight_ih.shape[0]
@@ -106,7 +90,7 @@ class Recurrent(Layer):
         return range(steps)[:: -1 if self.reverse else 1]
 
     def unroll(self, ops: Backend, x: Moments, sums: Sequence[Sums], each_step: bool = False) -> Moments:
-        """The output, with these `sums` for the `sides`. The input's take the whole sequence, or `each_step` alone."""
+        """Run the cell with one of the `sums` for each side. With `each_step`, the input's are formed step by step."""
         (of_input, of_hidden), zeros = sums, 0 * x.mean[:, 0, :1] * ops.constant(np.ones(self.hidden_size))
         inputs, state, outputs = x if each_step else of_input(x), [Moments(zeros)] * self.states, {}
         for step in self.order(x.mean.shape[1]):
@@ -116,7 +100,7 @@ class Recurrent(Layer):
             outputs[step] = state = [signal.moments for signal in after]
 
         def stacked(part: str) -> Tensor:
-            rows = [getattr(each, part) for step in sorted(outputs) for each in outputs[step][: self._shown]]
+            rows = [getattr(each, part) for step in sorted(outputs) for each in outputs[step][: self._states_in_output]]
             return ops.reshape(ops.concat(rows, 1), (x.mean.shape[0], *self.output_shape(tuple(x.mean.shape[1:]))))
 
         return Moments(stacked("mean"), None if state[0].var is None else stacked("var"))
@@ -125,8 +109,7 @@ class Recurrent(Layer):
         return shape[0] if self.redraw else 1
 
     @property
-    def _shown(self) -> int:
-        """How many of the states the output holds."""
+    def _states_in_output(self) -> int:
         return 1
 
 

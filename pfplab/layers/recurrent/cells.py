@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pfplab.backend import Backend
-from pfplab.checks import Shape, as_choice
+from pfplab.checks import Shape, as_choice, as_flag
 from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.recurrent.signals import Signal
 from pfplab.layers.shapes.slicing import Slice
@@ -18,10 +18,21 @@ Signals = Sequence[Signal]
 class LSTM(Recurrent):
     """One layer and one direction of ``torch.nn.LSTM``: from (steps, features) to (steps, hidden).
 
-    The parameters and the rule are described at `Recurrent`.
+    It starts from a state of zeros, and gives the hidden state of each step. The rule is not exact. It follows the
+    correlations within a unit's step, and takes the gates' inputs and the state before as independent. So it misses
+    that the same weights act at every step, and its variances are far too small for long sequences. The sweep follows
+    all of that, by backpropagation through time.
 
     Parameters
     ----------
+    weight_ih : Gaussian, Discrete or array_like, shape (gates·hidden, features)
+    weight_hh : Gaussian, Discrete or array_like, shape (gates·hidden, hidden)
+    bias_ih, bias_hh : Gaussian, Discrete or array_like, shape (gates·hidden,), optional
+        The gates are in PyTorch's order. An `LSTM` has four, a `GRU` three and an `RNN` one.
+    reverse : bool
+        Run from the last step to the first. The outputs keep the order of the input.
+    redraw : bool
+        Draw the parameters anew at every step, as bayesian-torch does, and not once for a sequence.
     with_cell : bool
         Give (steps, 2·hidden): the hidden state, and then the cell state.
     """
@@ -29,6 +40,10 @@ class LSTM(Recurrent):
     with_cell: bool = False
 
     gates, states = 4, 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(with_cell=as_flag(self.with_cell, "LSTM's with_cell"))
 
     def cell(self, ops: Backend, from_input: Signals, from_hidden: Signals, before: Signals) -> Signals:
         write, keep, value, show = (a + b for a, b in zip(from_input, from_hidden, strict=True))
@@ -44,14 +59,14 @@ class LSTM(Recurrent):
         return in_sequence(steps, nonlinear=True, terms=whole.structure(shape).terms * self.states)
 
     @property
-    def _shown(self) -> int:
+    def _states_in_output(self) -> int:
         return 2 if self.with_cell else 1
 
 
 class GRU(Recurrent):
     """One layer and one direction of ``torch.nn.GRU``: from (steps, features) to (steps, hidden).
 
-    The parameters and the rule are described at `Recurrent`.
+    The parameters and the rule are described at `LSTM`.
     """
 
     gates = 3
@@ -65,7 +80,7 @@ class GRU(Recurrent):
 class RNN(Recurrent):
     """One layer and one direction of ``torch.nn.RNN``: from (steps, features) to (steps, hidden).
 
-    The other parameters and the rule are described at `Recurrent`.
+    The other parameters and the rule are described at `LSTM`.
 
     Parameters
     ----------

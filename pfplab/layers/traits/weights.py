@@ -263,9 +263,8 @@ class TransposedConvolution(_Kernel):
         images = ops.transpose(ops.reshape(images, (batch, k, groups, channels // groups, *size)), (0, 2, 1, 3, 4, 5))
         images = ops.reshape(images, (batch, k * channels, *size))
         sums = ops.kernel_gradient(self.as_image(x)[:, None], images, window, groups)
-        return ops.reshape(sums, (sums.shape[0], k, channels // groups, *sums.shape[3:])), _as_gradient(
-            ops, var, groups
-        )
+        effects = ops.reshape(sums, (sums.shape[0], k, channels // groups, *sums.shape[3:]))
+        return effects, _as_gradient(ops, var, groups)
 
     def _reached(self, ops: Backend, sensitivities: Tensor) -> tuple[Tensor, Window]:
         """The sensitivities to the outputs that an input reaches, and a window with one position for each input."""

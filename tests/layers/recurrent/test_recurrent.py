@@ -55,6 +55,20 @@ def test_sweep_of_small_noise_is_autograds_linearisation(name, steps):
 
 @pytest.mark.parametrize("redraw", [False, True])
 @pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_sweeps_of_one_random_parameter_add_up_to_that_of_all(name, redraw):
+    example = example_of(name, 3, redraw=redraw)
+    net, x = network(example).rescale(1e-10), inputs(example)
+
+    def covariance(random):
+        only = net.map_parameters(lambda _, field, p: p if field in random else mean_of(p))
+        return pfp.propagate(only, x, "sweep").cov
+
+    fields = example.layer.parameter_names
+    assert_allclose(sum(covariance([field]) for field in fields), covariance(fields), rtol=1e-5)
+
+
+@pytest.mark.parametrize("redraw", [False, True])
+@pytest.mark.parametrize("name", ["lstm", "gru"])
 def test_sweep_matches_sampling(name, redraw):
     example = example_of(name, redraw=redraw)
     net, x = network(example).rescale(0.2), inputs(example)
@@ -110,6 +124,12 @@ def test_fixed_draws_that_store_no_weights_have_the_layers_moments(redraw, monke
 def test_parameters_that_do_not_fit_are_refused(shapes, message):
     with pytest.raises(pfp.PfpError, match=message):
         layers.LSTM(*map(np.ones, shapes))
+
+
+@pytest.mark.parametrize("name", ["reverse", "redraw", "with_cell"])
+def test_text_is_no_flag(name):
+    with pytest.raises(pfp.PfpError, match=f"{name} must be True or False"):
+        layers.LSTM(np.ones((8, 3)), np.ones((8, 2)), **{name: "False"})
 
 
 def test_input_must_be_steps_of_features():
