@@ -10,8 +10,10 @@ from pfplab.checks import Shape
 from pfplab.covariance import diagonal
 from pfplab.covariance.tape import record, summed_noise
 from pfplab.errors import InputError
+from pfplab.layers import Dense
+from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.traits import Structure
-from pfplab.network import Network, chunk_rows, indices_of
+from pfplab.network import Network, chunk_rows, indices_of, layer_inputs
 from pfplab.network.synthetic import smooth_noise
 
 # The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
@@ -30,8 +32,11 @@ class SweepTrial:
         sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
         count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
         most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
+        x = smooth_noise(random, count, net.shapes[first])
+        if len(net.shapes[first]) != 3 and _has_steps(net):  # the noise of shared weights adds up if steps are alike
+            x = (x + 1) / math.sqrt(2)
         indices = indices_of(Network(net.layers[first:], net.shapes[first]))
-        x = indices.filled(smooth_noise(random, count, net.shapes[first]))
+        x = indices.filled(x)
         self._inputs = [Moments(x, np.full(x.shape, 0.01) * ~indices.mask if uncertain else None)] * (first + 1)
         for layer in net.layers[first:]:
             self._inputs.append(diagonal.run(self._ops, [layer], self._inputs[-1]))
@@ -64,6 +69,12 @@ def _trial_directions(random: np.random.RandomState, count: int, most: int, shap
     signs = random.choice([-1.0, 1.0], (count, most - 1, outputs))
     differences = (signs - signs.mean(axis=2, keepdims=True)) / math.sqrt(most - 1)
     return np.concatenate([np.full((count, 1, outputs), outputs**-0.5), differences], 1).reshape(count, most, *shape)
+
+
+def _has_steps(net: Network) -> bool:
+    """Whether some weights act at each step of a sequence, along which `smooth_noise` is not smooth."""
+    inputs = layer_inputs(net.layers, net.input_shape)
+    return any(isinstance(layer, Dense | Recurrent) and len(shape) > 1 for layer, shape in inputs)
 
 
 def _prepares(structure: Structure | None) -> bool:

@@ -11,6 +11,7 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.covariance import mode_for
 from pfplab.covariance.auto import reach_of
+from pfplab.covariance.sweep_trial import SweepTrial
 from tests.support import assert_matches_draws, on_both_paths, random_conv, random_dense, random_gaussian
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -119,3 +120,10 @@ def test_a_sweep_that_would_be_refused_is_not_advised():
     net = pfp.Network([random_conv(rng, (8, 3, 3, 3)), layers.AvgPool2d(5, 1), layers.AvgPool2d(5, 1)], (3, 80, 80))
     with pytest.warns(UserWarning, match=r"should be\. Sample with"):
         mode_for("auto", net)
+
+
+@pytest.mark.parametrize("kind", [layers.Dense, lambda weight: layers.RNN(weight, np.zeros((4, 4)))])
+def test_the_trial_sees_that_noise_adds_up_over_steps_that_are_alike(kind):
+    net = pfp.Network([kind(pfp.Gaussian(np.zeros((4, 8)), 1e-4)), layers.Reduce("mean", 1)], (50, 8))
+    structures = [layer.known_structure(shape) for layer, shape in zip(net.layers, net.shapes, strict=False)]
+    assert SweepTrial(net, structures, False, work=0).share(start=1) < 0.1  # for equal steps it is 1/50
