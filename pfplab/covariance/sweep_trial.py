@@ -14,7 +14,7 @@ from pfplab.layers import Dense
 from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.traits import Structure
 from pfplab.network import Network, chunk_rows, indices_of, layer_inputs
-from pfplab.network.synthetic import smooth_noise
+from pfplab.network.synthetic import smooth_inputs, smooth_noise
 
 # The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
 # more chunks of the ordinary pass, than this.
@@ -32,10 +32,11 @@ class SweepTrial:
         sweeps = min(int(_TRIAL_WORK / (1 + work)), _TRIAL_CHUNKS * chunk_rows(net))
         count = max(1, min(sweeps // _MOST_DIRECTIONS, _MOST_INPUTS))
         most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
-        x = smooth_noise(random, count, net.shapes[first])
-        if len(net.shapes[first]) != 3 and _has_steps(net):  # the noise of shared weights adds up if steps are alike
+        shape = net.shapes[first]
+        x = smooth_inputs(random, count, net) if shape == net.input_shape else smooth_noise(random, count, shape)
+        if len(shape) != 3 and _has_steps(net):  # the noise of shared weights adds up if steps are alike
             x = (x + 1) / math.sqrt(2)
-        indices = indices_of(Network(net.layers[first:], net.shapes[first]))
+        indices = indices_of(Network(net.layers[first:], shape))
         x = indices.filled(x)
         self._inputs = [Moments(x, np.full(x.shape, 0.01) * ~indices.mask if uncertain else None)] * (first + 1)
         for layer in net.layers[first:]:

@@ -23,7 +23,7 @@ def once_for_each_network(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def remembering(net: Network, *options: Any) -> Any:
-        if (key := (*map(id, net.layers), net.input_shape, options)) not in results:
+        if (key := (*map(id, net.layers), net.input_parts or net.input_shape, options)) not in results:
             results[key] = function(net, *options)
             for layer in net.layers:  # ids are reused
                 weakref.finalize(layer, results.pop, key, None)
@@ -70,7 +70,7 @@ def _parts(value: Any) -> Iterator[bytes]:
         parts = value.unadapted, fit.start, fit.corrections, fit.factors, sorted(fit.shortcuts)
         yield from _parts((*parts, *fit.repairs.items()))
     elif isinstance(value, Network):  # its names and its report change no number
-        yield from _parts({"layers": value.layers, "input_shape": value.input_shape})
+        yield from _parts({"layers": value.layers, "input_shape": value.input_parts or value.input_shape})
     elif dataclasses.is_dataclass(value):
         yield from _parts({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     else:

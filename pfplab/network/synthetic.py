@@ -24,6 +24,11 @@ def smooth_noise(random: np.random.RandomState, count: int, shape: Shape) -> np.
     return x / np.sqrt(np.mean(x * x))
 
 
+def smooth_inputs(random: np.random.RandomState, count: int, net: Network) -> np.ndarray:
+    """`smooth_noise` in each input of `net`."""
+    return _joined(net, [smooth_noise(random, count, shape) for shape in _shapes(net)])
+
+
 def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     """`count` inputs of each of several kinds, by name.
 
@@ -31,9 +36,11 @@ def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     The indices of embeddings are random and valid.
     """
     kinds = _real_inputs(net, count)
-    if len(net.input_shape) == 2 and any(isinstance(layer, Recurrent | AttentionSoftmax) for _, layer in net.walk()):
+    has_steps = any(isinstance(layer, Recurrent | AttentionSoftmax) for _, layer in net.walk())
+    if has_steps and 2 in map(len, _shapes(net)):
         # Its steps may be on either axis. Where neighbours are alike, the noise of their shared weights adds up.
-        first, x = net.layers[0], smooth_noise(np.random.RandomState(1), count, net.input_shape[::-1]).swapaxes(1, 2)
+        random, first = np.random.RandomState(1), net.layers[0]
+        x = _joined(net, [_smooth_along_steps(random, count, shape) for shape in _shapes(net)])
         kinds["noise that is smooth along the first axis"] = first._undo(x) if isinstance(first, Normalize) else x
     return {name: indices_of(net).filled(x, seed) for seed, (name, x) in enumerate(kinds.items())}
 
@@ -43,10 +50,13 @@ def _real_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
         permuted = _real_inputs(Network(net.layers[1:], net.shapes[1]), count)
         return {name: x.transpose(np.argsort(first.dims)) for name, x in permuted.items()}
     random = np.random.RandomState(0)  # its stream is frozen
-    usual, sparse, *others = (smooth_noise(random, count, net.input_shape) for _ in range(2 + len(EXTREME_KINDS)))
+    usual, sparse, *others = (smooth_inputs(random, count, net) for _ in range(2 + len(EXTREME_KINDS)))
     kinds = {"standard noise": usual, "sparse noise": np.clip(2 * sparse - 1, 0, 1)}
     kinds |= {name: std * x for (name, std), x in zip(EXTREME_KINDS.items(), others, strict=True)}
-    pictures = _pictures(random, count, net.input_shape) if len(net.input_shape) > 1 else {}
+    pictures = {}
+    if max(map(len, _shapes(net))) > 1:
+        by_input = [_pictures(random, count, shape) for shape in _shapes(net)]
+        pictures = {name: _joined(net, [each[name] for each in by_input]) for name in by_input[0]}
     position = next((i for i, layer in enumerate(net.layers) if not isinstance(layer, Flatten)), None)
     if position is None or not isinstance(first := net.layers[position], Normalize):
         return kinds | pictures
@@ -57,6 +67,21 @@ def _real_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     if len(net.input_shape) == 3 and all(((each > 0) & (each < 1)).all() for each in (first.mean, first.std)):
         return {name: raw(x).clip(0, 1) for name, x in kinds.items()} | pictures
     return {name: raw(x) for name, x in (kinds | pictures).items()}
+
+
+def _shapes(net: Network) -> tuple[Shape, ...]:
+    return net.input_parts or (net.input_shape,)
+
+
+def _joined(net: Network, batches: list[np.ndarray]) -> np.ndarray:
+    """One batch for `net`, from one for each of its inputs."""
+    return np.hstack([batch.reshape(len(batch), -1) for batch in batches]).reshape(-1, *net.input_shape)
+
+
+def _smooth_along_steps(random: np.random.RandomState, count: int, shape: Shape) -> np.ndarray:
+    if len(shape) != 2:
+        return smooth_noise(random, count, shape)
+    return smooth_noise(random, count, shape[::-1]).swapaxes(1, 2)
 
 
 def _pictures(random: np.random.RandomState, count: int, shape: Shape) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import pfplab as pfp
 from pfplab import layers
 from pfplab.network import as_inputs
+from pfplab.network.synthetic import synthetic_inputs
 
 NET = pfp.Network([layers.ReLU()], [(2, 2), (), (2,)])
 TABLE = np.arange(21.0).reshape(3, 7)
@@ -66,6 +67,14 @@ def test_inputs_that_do_not_fit_are_refused(x, message):
 def test_a_list_that_could_be_read_either_way_is_refused():
     with pytest.raises(pfp.PfpError, match="Give a tuple"):
         as_inputs([np.ones(2), np.ones(2)], pfp.Network([], [(), ()]))
+
+
+def test_an_image_beside_a_table_is_tried_on_synthetic_images():
+    kinds = synthetic_inputs(pfp.Network([], [(1, 16, 16), (3,), ()]), 4)
+    assert kinds.keys() == synthetic_inputs(pfp.Network([], (1, 16, 16)), 4).keys()
+    for x in kinds.values():
+        images = x[:, :256].reshape(4, 16, 16)
+        assert np.corrcoef(images[:, 1:].ravel(), images[:, :-1].ravel())[0, 1] > 0.3
 
 
 def test_the_parts_stay_through_changes_and_files(tmp_path):
