@@ -12,6 +12,7 @@ from pfplab.checks import Shape
 from pfplab.chunks import FITS_MEMORY, chunks_within
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.network import Network
+from pfplab.prediction.axes import targets_first
 from pfplab.prediction.drawn import DrawnGaussian
 from pfplab.prediction.head import Head
 
@@ -42,11 +43,9 @@ class PixelSample:
         """`count` pixels of each example, or by default as many as can be scored in seconds."""
         if not head.has_pixels:
             return cls(head)
-        channels = head.shape[head.channel_axis]
-        flat = np.moveaxis(np.arange(math.prod(head.shape)).reshape(head.shape), head.channel_axis, 0)
-        flat = flat.reshape(channels, -1)
+        numbers = np.arange(math.prod(head.shape)).reshape(head.shape)
+        flat = targets_first(numbers, head.channel_axis, numbers.ndim).reshape(head.channels, -1)
         count = count or max((_OF_REAL_VALUES if head.is_continuous else _OF_CLASSES) // examples, _FEWEST)
-        count = max(count, channels * head.is_continuous)  # the targets stay the shortest axis
         if count >= flat.shape[1]:
             return cls(head)
         random = np.random.default_rng(seed)

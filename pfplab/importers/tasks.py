@@ -32,7 +32,8 @@ from pfplab.layers import (
 from pfplab.layers.head import NO_NOISE
 from pfplab.layers.shapes.reshape import before_reshaping
 from pfplab.network import Network
-from pfplab.prediction.head import NO_LOGITS
+from pfplab.prediction.axes import last_linear, target_axis
+from pfplab.prediction.head import NO_LOGITS, Head
 from pfplab.prediction.tasks import TASKS
 from pfplab.prediction.tasks.regression import as_noise
 from pfplab.prediction.tasks.segmentation import gives_class_probabilities
@@ -91,7 +92,8 @@ def with_task(net: Network, task: str | None, noise: Any = None) -> tuple[Networ
         net = net if _ends_in_sigmoid(net) else with_sigmoid_last(net)
         if reason := _why_no_logits(net):
             raise InputError(f"task={task!r} does not fit the model. {reason}")
-    return _with_head(net, task, noise)
+    net, notes = _with_head(net, task, noise)
+    return net, notes + _note_of_axes(net.head)
 
 
 def without_prediction(net: Network, reason: str) -> tuple[Network, list[str]]:
@@ -145,8 +147,8 @@ def _for_segmentation(net: Network) -> tuple[Network, list[str]]:
     if net.head.name == "segmentation":
         return net, []
     net = with_sigmoid_last(net)
-    (channels, *space), last = (shape := net.output_shape), net.layers[-1] if net.layers else None
-    if isinstance(last, Dense) or (shape == net.input_shape[1:] and len(shape) > 1):
+    shape, last = net.output_shape, net.layers[-1] if net.layers else None
+    if _lacks_classes_first(net):
         reason = (
             f"Its output has shape {shape}, whose first axis seems to hold positions and not classes. Let it return "
             "(batch, classes, *space): use movedim(-1, 1) if the classes come last, or unsqueeze(1) for one logit."
@@ -156,14 +158,35 @@ def _for_segmentation(net: Network) -> tuple[Network, list[str]]:
     elif isinstance(last, Softmax):
         reason = "Its softmax must be over axis 1, the classes, and take two or more of them."
     elif isinstance(last, Sigmoid):
-        reason = f"It ends in a sigmoid of {channels} channels, but a pixel has one class. Import each mask on its own."
+        reason = f"It ends in a sigmoid of {shape[0]} channels, but a pixel has one class. Import each mask on its own."
     else:
         reason = _why_no_logits(net)
     if reason:
         raise InputError(f"task='segmentation' does not fit the model. {reason}")
-    classes = "the logit of class 1 against class 0" if channels == 1 else f"{channels} classes"
-    note = f"The output is read as {classes} for each of {' × '.join(map(str, space))} pixels."
-    return net.with_layers([*net.layers, SegmentationHead()]), [note]
+    net = net.with_layers([*net.layers, SegmentationHead()])
+    return net, _note_of_axes(net.head)
+
+
+def _lacks_classes_first(net: Network) -> bool:
+    """Whether the layers show that the output has its classes last, or has no axis for them."""
+    shape, (layer, made) = net.output_shape, last_linear(net.layers, net.input_shape) or (None, ())
+    if isinstance(layer, Dense):  # a square output may have been transposed since
+        is_shown = shape == made and (shape[0] != shape[-1] or layer is net.layers[-1])
+    else:
+        is_shown = shape != made and shape in (made[1:], (*made[1:], *made[:1]))
+    return is_shown or shape == net.input_shape[1:]
+
+
+def _note_of_axes(head: Head) -> list[str]:
+    if not head.has_pixels:
+        return []
+    space = " × ".join(str(length) for axis, length in enumerate(head.shape) if axis != head.channel_axis)
+    if head.channels == 1:
+        each = "one target" if head.is_continuous else "the logit of class 1 against class 0"
+    else:
+        place = "last" if head.channel_axis else "first"
+        each = f"{head.channels} {'targets' if head.is_continuous else 'classes'} on its {place} axis,"
+    return [f"The output of shape {head.shape} is read as {each} for each of {space} pixels or steps."]
 
 
 def _flattened(net: Network) -> Network:
@@ -187,7 +210,7 @@ def _with_head(net: Network, task: str, noise: Any) -> tuple[Network, list[str]]
         meaning = "log_var" if noise == ALEATORIC else noise
         note = f"The outputs are read as each target's mean, and the {MEANINGS[meaning][0]} of its noise."
         return with_noise_head(net, meaning), [note]
-    net = net if has_head or (kind.is_continuous and keeps_shape(net.output_shape)) else _flattened(net)
+    net = net if has_head or (kind.is_continuous and keeps_shape(net)) else _flattened(net)
     net = _flattened(net) if net.head.name is None and has_head else net
     if isinstance(net.head, kind) and noise is None:
         return net, []
@@ -227,7 +250,8 @@ def _for_each_entry(noise: Any, net: Network) -> np.ndarray:
     values = as_array(noise, "noise").astype(float)
     if values.size == 1 and values.ndim < 2:
         return values
-    return np.broadcast_to(as_noise(values, net.output_shape), net.output_shape).ravel()
+    shape = net.output_shape
+    return np.broadcast_to(as_noise(values, shape, target_axis(shape, net.layers, net.input_shape)), shape).ravel()
 
 
 def _assumed(net: Network) -> list[str]:

@@ -51,6 +51,8 @@ class Head:
         Those of the classes, labels or targets.
     scale_share : float
         That of the random scale which a pass gives the logits, as in `pfplab.prediction.random_scale`.
+    channel_axis : int or None
+        The axis of `shape` that holds the classes, labels or targets. Any others hold the pixels, and with None all do.
     """
 
     name: ClassVar[str | None] = None
@@ -70,6 +72,7 @@ class Head:
     activation: Any = field(default=None, kw_only=True)
     names: Names | None = field(default=None, kw_only=True)
     scale_share: float = field(default=0.0, kw_only=True)
+    channel_axis: int | None = field(default=0, kw_only=True)
 
     @property
     def is_stated(self) -> bool:
@@ -82,14 +85,14 @@ class Head:
         return self.name is not None and len(self.shape) > 1
 
     @property
-    def channel_axis(self) -> int:
-        """The axis of `shape` that holds the classes, labels or targets. Any others hold the pixels."""
-        return 0
+    def channels(self) -> int:
+        """How many outputs a vector has, or each pixel."""
+        return 1 if self.channel_axis is None else self.shape[self.channel_axis]
 
     @property
     def name_count(self) -> int:
         """How many classes, labels or targets there are."""
-        return self.shape[self.channel_axis] if self.name else 0
+        return self.channels if self.name else 0
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
         """The moments of the network's result on any backend, from those of its body."""
@@ -126,7 +129,7 @@ class Head:
 
     def _for_entries(self, entries: np.ndarray) -> "Head":
         """The head for some pixels of each example, whose flat indices are `entries`: (batch, channels, pixels)."""
-        return replace(self, shape=entries.shape[1:])
+        return replace(self, shape=entries.shape[1:], channel_axis=0)
 
     @cached_property
     def _carried(self) -> Any:

@@ -84,14 +84,20 @@ class RegressionPrediction(RealValues):
         Those of the network. The columns of a data frame `y` are matched to them.
     """
 
-    def __init__(self, predictive: Iterable[np.ndarray], target_names: Names | None = None, link: Link = ()) -> None:
+    def __init__(
+        self,
+        predictive: Iterable[np.ndarray],
+        target_names: Names | None = None,
+        link: Link = (),
+        target_axis: int | None = 0,
+    ) -> None:
         """y = f + ε with ε ~ N(0, exp(link(s))), where (f, s) is bivariate normal in each component.
 
         The arrays are the mean and the variance of f, those of s, their covariance, and each entry's target, for a
         `link` that has a constant for each.
         """
         self._link = link
-        super().__init__(predictive, target_names)
+        super().__init__(predictive, target_names, target_axis)
 
     def interval(self, level: float = 0.95, *, noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
         tail = np.full(self.mean.shape, (1 - as_level(level)) / 2)
@@ -107,7 +113,7 @@ class RegressionPrediction(RealValues):
         return self._apply(Normals.crps, self._targets(y))
 
     def _like(self, arrays: Iterable[np.ndarray]) -> Self:
-        return type(self)(arrays, self.target_names, self._link)
+        return type(self)(arrays, self.target_names, self._link, self._target_axis)
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         f_mean, f_var, s_mean, s_var, _, target = self._predictive

@@ -15,6 +15,7 @@ from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.metrics.arguments import as_target, as_targets
 from pfplab.names import Names
+from pfplab.prediction.axes import target_axis, targets_first
 from pfplab.prediction.head import TaskHead
 from pfplab.prediction.outputs import names_of
 from pfplab.prediction.rows import Metric, Rows
@@ -44,8 +45,11 @@ class RealValues(Rows):
         ),
     }
 
-    def __init__(self, predictive: Iterable[np.ndarray], target_names: Names | None = None) -> None:
+    def __init__(
+        self, predictive: Iterable[np.ndarray], target_names: Names | None = None, target_axis: int | None = 0
+    ) -> None:
         self._predictive, self.target_names = tuple(predictive), target_names
+        self._target_axis = target_axis if self._predictive[0].ndim > 3 else 0
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             self._means, variances, self.aleatoric_var = self._moments()
             self.mean, self._own_var = self._means.mean(axis=0), variances.mean(axis=0)
@@ -130,23 +134,26 @@ class RealValues(Rows):
 
     @property
     def _target_count(self) -> int:
-        return min(self.mean.shape[1:])
+        return self._targets_first(self.mean).shape[1]
+
+    def _targets_first(self, values: np.ndarray) -> np.ndarray:
+        """`values` that end in the axes of one example, as (..., targets, *space)."""
+        return targets_first(values, self._target_axis, self.mean.ndim - 1)
 
     def _by_target(self, values: np.ndarray) -> np.ndarray:
         """`values` that end in the axes of `mean`, as (..., batch, targets): averaged over any pixels."""
-        shape = self.mean.shape[1:]
-        pixel_axes = tuple(axis - len(shape) for axis in range(len(shape)) if axis != target_axis(shape))
-        return values.mean(axis=pixel_axes) if pixel_axes else values
+        moved = self._targets_first(values)
+        pixel_axes = tuple(range(values.ndim - self.mean.ndim + 2, moved.ndim))
+        return moved.mean(axis=pixel_axes) if pixel_axes else values
 
     def _rows(self, most: int = _MOST_INTERVALS) -> Self:
         """A prediction of vectors from at most so many evenly spaced examples, or random pixels of them."""
         if self.mean.ndim == 2:
             return self._take(slice(None, None, -(-len(self) // most)))
-        axis = 1 + target_axis(self.mean.shape[1:])
-        shape = np.moveaxis(self.mean, axis, -1).shape[:-1]
+        shape = self._targets_first(self.mean)[:, 0].shape
         rows = np.random.default_rng(0).choice(math.prod(shape), min(most, math.prod(shape)), replace=False)
         at: Any = np.unravel_index(rows, shape)
-        return self._like(np.moveaxis(array, 1 + axis, -1)[:, *at] for array in self._predictive)
+        return self._like(np.moveaxis(self._targets_first(array), 2, -1)[:, *at] for array in self._predictive)
 
     @cached_property
     def _some_widths(self) -> np.ndarray:
@@ -156,15 +163,15 @@ class RealValues(Rows):
 
     def _maps(self, index: int, target: int = 0) -> tuple[np.ndarray, ...]:
         """One example's answer, and its aleatoric and epistemic uncertainty."""
-        axis = target_axis(self.mean.shape[1:])
-        mean, noise, doubt = (x[index].take(target, axis) for x in (self.mean, self.aleatoric_var, self.epistemic_var))
-        return mean, np.sqrt(noise), np.sqrt(doubt)
+        arrays = self.mean, self.aleatoric_var, self.epistemic_var
+        mean, aleatoric, epistemic = (self._targets_first(each)[index, target] for each in arrays)
+        return mean, np.sqrt(aleatoric), np.sqrt(epistemic)
 
     def _arrays(self) -> Iterable[np.ndarray]:
         return self._predictive
 
     def _like(self, arrays: Iterable[np.ndarray]) -> Self:
-        return type(self)(arrays, self.target_names)
+        return type(self)(arrays, self.target_names, self._target_axis)
 
     def _full_table(self) -> "pd.DataFrame":
         table = self.table
@@ -189,10 +196,6 @@ class RealHead(TaskHead):
         return PixelRegressionView if self.has_pixels else RegressionView
 
     @property
-    def channel_axis(self) -> int:
-        return target_axis(self.shape)
-
-    @property
     @abstractmethod
     def prediction(self) -> type[RealValues]:
         """The class of the prediction."""
@@ -215,19 +218,16 @@ class RealHead(TaskHead):
                 f"A regressor's Gaussian has shape (batch, {axes}) and its draws (n, batch, {axes}), "
                 f"but this has shape {mean.shape}. Select with slices, which keep their axis."
             )
-        arrays, options = self._noise_of(source, noise, shape[2:])
+        axis = self.channel_axis if self.shape else target_axis(shape[2:])
+        arrays, options = self._noise_of(source, noise, shape[2:], axis)
         arrays = np.array(mean, np.float64), np.array(var, np.float64), *arrays
         predictive = (np.broadcast_to(each, mean.shape).reshape(shape) for each in arrays)
-        return self.prediction(predictive, names_of(source, min(shape[2:])), **options)
+        names = names_of(source, 1 if axis is None else shape[2 + axis])
+        return self.prediction(predictive, names, target_axis=axis, **options)
 
     def targets(self, y: Any, examples: int) -> np.ndarray:
         return as_targets(y, (examples, *self.shape), self.names)
 
-    def _noise_of(self, result: Any, noise: Any, shape: Shape) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+    def _noise_of(self, result: Any, noise: Any, shape: Shape, axis: int | None) -> tuple[tuple, dict[str, Any]]:
         """Further arrays and arguments of the `prediction`, for a noise that the result's values do not determine."""
         return (), {}
-
-
-def target_axis(shape: Shape) -> int:
-    """The axis of an output that holds its targets: the shortest, as in (3, height, width) or in (steps, 2)."""
-    return shape.index(min(shape))

@@ -7,6 +7,7 @@ import numpy as np
 
 from pfplab.errors import InputError
 from pfplab.metrics.classes import IGNORED
+from pfplab.prediction.axes import targets_first
 from pfplab.prediction.rows import per_example
 from pfplab.results.answers import Answer, Titles, rounded
 
@@ -39,7 +40,8 @@ class TaskView:
         if names is not None and (isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count):
             raise InputError(f"classes must list a name for each of the network's {count} {self.things}.")
         self.names = [str(name) for name in (range(count) if names is None else names)]
-        self.row_names = self.of_outputs(self.names, head.shape[head.channel_axis])
+        self.row_names = self.of_outputs(self.names, head.channels)
+        self._channel_axis = head.channel_axis
 
     @staticmethod
     def of_outputs(names: Sequence[str], outputs: int) -> list[str]:
@@ -147,7 +149,7 @@ class PixelRegressionView(RegressionView):
         return Answer(words, np.zeros((0, 2)), noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
 
     def truth(self, y: Any, target: int) -> str:
-        return f"{y.take(target, y.shape.index(min(y.shape))).mean():.4g} on average"
+        return f"{targets_first(y, self._channel_axis, y.ndim)[target].mean():.4g} on average"
 
     def information(self, p: Any, target: int) -> np.ndarray:
         return p._by_target(np.sqrt(p.epistemic_var))[:, target]

@@ -69,8 +69,44 @@ def test_intervals_and_scores_are_those_of_the_flattened_module(run):
     assert_allclose(image.table["std_1"], image.std[:, 1].mean((1, 2)))
 
 
-def test_an_image_of_one_pixel_is_a_vector():
-    assert bayesian(lambda z: z.mean((2, 3), keepdim=True), 0.1).output_shape == (4,)
+def dense(tail, outputs):
+    return Custom(lambda m, x: tail(m.a(x.flatten(1))), a=nn.Linear(X[0].size, outputs))
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "pixel_axes"),
+    [
+        (lambda: module(lambda z: z), (4, 5, 3), (2, 3)),
+        (lambda: module(lambda z: z.movedim(1, -1)), (5, 3, 4), (1, 2)),
+        (lambda: module(lambda z: z[:, 0]), (5, 3), (1, 2)),
+        (lambda: module(lambda z: z.flatten(2)[:, :1]), (1, 15), (2,)),
+        (lambda: module(lambda z: steps(z)[:, :3]), (3, 4), (1,)),
+        (lambda: dense(lambda z: z.view(-1, 3, 3), 9), (3, 3), (1,)),
+        (lambda: dense(lambda z: z.view(-1, 2, 6), 12), (2, 6), (1,)),
+        (lambda: dense(lambda z: z.view(-1, 6, 1), 6), (6, 1), (1,)),
+        (lambda: dense(lambda z: z.view(-1, 5, 3), 15), (5, 3), (1, 2)),
+        (lambda: dense(lambda z: z.view(-1, 4, 2, 2), 16), (4, 2, 2), (2, 3)),
+        (lambda: dense(lambda z: z.view(-1, 1, 6), 6), (6,), ()),
+        (lambda: module(lambda z: z.flatten(2).mean(2, keepdim=True)), (4,), ()),
+        (lambda: module(lambda z: z.mean((2, 3), keepdim=True)), (4,), ()),
+    ],
+)
+def test_the_layers_show_which_axis_holds_the_targets(model, shape, pixel_axes):
+    y = np.random.default_rng(1).lognormal(size=(len(X), *shape))
+    noise = np.std(y, axis=(0, *pixel_axes), keepdims=True)[0]
+    names = [f"t{k}" for k in range(noise.size)]
+    net = pfp.from_torch(model(), X.shape[1:], task="regression", noise=noise.ravel()).with_names(targets=names)
+    assert net.output_shape == shape and ("for each of" in str(net.report)) == bool(pixel_axes)
+    found = pfp.predict(pfp.sample(net, X, n=2))[:]
+    assert found.target_names == tuple(names)
+    assert_allclose(found.std, np.broadcast_to(noise, y.shape), rtol=1e-5)
+    assert metrics.rmse(found, y) == pytest.approx(np.sqrt(np.square(found.mean - y).mean((0, *pixel_axes))).mean())
+
+
+def test_a_vector_that_is_viewed_as_two_rows_holds_the_means_and_the_noise():
+    model = dense(lambda z: z.view(-1, 2, 6), 12)
+    found = pfp.predict(pfp.propagate(pfp.from_torch(model, X.shape[1:], task="regression", noise="log_std"), X))
+    assert_allclose([found.mean, np.log(found.std)], model(torch.tensor(X)).detach().swapaxes(0, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +114,9 @@ def test_an_image_of_one_pixel_is_a_vector():
     [
         (lambda z: steps(z)[:, :10], "log_var", "does not show where the noise is"),
         (lambda z: (z, z[:, :2]), "log_var", "Its mean has shape"),
+        (lambda z: z.movedim(1, -1)[:, :2], "log_var", "does not show where the noise is"),
         (lambda z: z, [0.1, 0.2], "noise must be"),
+        (lambda z: z[:, :3], [0.1, 0.2, 0.3], "both the first and the last axis"),
     ],
 )
 def test_a_noise_that_does_not_fit_is_refused(tail, noise, message):

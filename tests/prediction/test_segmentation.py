@@ -116,6 +116,9 @@ def test_other_labels_are_refused(y, message):
     [
         (lambda: module(1, lambda z: z.squeeze(1)), "unsqueeze"),
         (lambda: nn.Linear(3, 4), "movedim"),
+        (lambda: nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()), "movedim"),
+        (lambda: module(4, lambda z: z.movedim(1, -1)), "movedim"),
+        (lambda: Custom(lambda m, x: m.a(x).squeeze(1), a=nn.Conv2d(2, 1, 2)), "unsqueeze"),
         (lambda: module(3, lambda z: z.softmax(-1)), "over axis 1"),
         (lambda: module(3, lambda z: z.log_softmax(2)), "over axis 1"),
         (lambda: module(3, torch.sigmoid), "sigmoid of 3 channels"),

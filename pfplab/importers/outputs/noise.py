@@ -20,6 +20,7 @@ from pfplab.layers.shapes.reshape import Reshaping
 from pfplab.layers.subclassing import is_built_in
 from pfplab.names import listed
 from pfplab.network import Network
+from pfplab.prediction.axes import last_linear, target_axis
 
 #: Says that the second half of one output tensor is the logarithm of the noise variance.
 ALEATORIC = "aleatoric"
@@ -97,7 +98,7 @@ def with_noise_head(net: Network, meaning: str) -> Network:
     shape = shapes_through(before, net.input_shape)[-1]
     _check_sign(are_nonnegative(net.with_layers([*before, *noise])), meaning)
     kept, link = _split_off_link(noise, shape)
-    if keeps_shape(shapes_through(mean, shape)[-1]):
+    if keeps_shape(net.with_layers([*before, *mean])):
         net = net.with_layers([*before, Concat((tuple(mean), tuple(kept)))])
     elif link or len(net.output_shape) != 1:
         net = net.with_layers([*before, Concat(tuple(_flat(part, shape) for part in (mean, kept)))])
@@ -105,9 +106,11 @@ def with_noise_head(net: Network, meaning: str) -> Network:
     return net.with_layers([*net.layers, HeteroscedasticHead(link=link) if link else GaussianHead()])
 
 
-def keeps_shape(shape: Shape) -> bool:
-    """Whether a regressor's output is an image or a sequence. One value, or an image of one pixel, becomes a vector."""
-    return len(shape) > 1 and math.prod(shape) > 1 and (len(shape) == 2 or math.prod(shape[1:]) > 1)
+def keeps_shape(net: Network) -> bool:
+    """Whether a regressor's output is an image or a sequence. That of one pixel or one step becomes a vector."""
+    shape = net.output_shape
+    axis = target_axis(shape, net.layers, net.input_shape)
+    return math.prod(shape) > (1 if axis is None else shape[axis])
 
 
 def may_hold_noise(net: Network) -> bool:
@@ -143,17 +146,23 @@ def _halves(net: Network) -> tuple[Sequence[Layer], Sequence[Layer], Sequence[La
     size, lengths = math.prod(net.output_shape), [length for length in net.output_shape if length > 1]
     if size % 2:
         raise InputError(f"noise names a second output for each target, but the number of outputs, {size}, is odd.")
-    is_steps_by_targets = len(net.output_shape) == len(lengths) == 2 and lengths[0] > lengths[1]
-    if lengths[0] % 2 or 2 in lengths[1:] or is_steps_by_targets:
+    if lengths[0] % 2 or 2 in lengths[1:] or (len(lengths) > 1 and _starts_with_pixels(net)):
         raise InputError(
             f"Its output has shape {net.output_shape}, which does not show where the noise is. "
             "Let it return the pair (mean, noise)."
         )
-    if keeps_shape(net.output_shape):
+    if keeps_shape(net):
         axes, middle = [slice(None)] * (1 + net.output_shape.index(lengths[0])), lengths[0] // 2
         return net.layers, (layers.Slice((*axes, slice(middle))),), (layers.Slice((*axes, slice(middle, None))),)
     first, second = (Flatten(), layers.Slice(np.s_[:, : size // 2])), (Flatten(), layers.Slice(np.s_[:, size // 2 :]))
     return net.layers, first, second
+
+
+def _starts_with_pixels(net: Network) -> bool:
+    """Whether the output's first axis holds steps or rows. A vector that is viewed as two rows has none."""
+    _, made = last_linear(net.layers, net.input_shape) or (None, ())
+    is_two_rows = len(made) == 1 and net.output_shape[0] == 2
+    return not is_two_rows and target_axis(net.output_shape, net.layers, net.input_shape) != 0
 
 
 def _check_sign(nonnegative: np.ndarray, meaning: str) -> None:

@@ -14,12 +14,13 @@ from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
 from pfplab.layers import GaussianHead, Layer, Sigmoid
 from pfplab.layers.links import GRID, WEIGHTS, Link, apply_link, mean_variance
+from pfplab.prediction.axes import target_axis
 from pfplab.prediction.drawn import drawn_moments
 from pfplab.prediction.fields import ROUNDING, TOLERANCE, Field, largest
 from pfplab.prediction.head import Head
 from pfplab.prediction.normal_mixture import RegressionPrediction
 from pfplab.prediction.outputs import HeadDraws, HeadGaussian, head_of, in_float64, task_of
-from pfplab.prediction.real_values import RealHead, target_axis
+from pfplab.prediction.real_values import RealHead
 
 # Far out on the grid, the precision of a noise could overflow float32.
 _LARGEST_EXPONENT = 60.0
@@ -55,7 +56,9 @@ class RegressionHead(RealHead):
 
     @classmethod
     def find(cls, layers: tuple[Layer, ...], shapes: list[Shape]) -> Head | None:
-        return cls(layers[:-1], shapes[-1], layers[-1]) if layers and isinstance(layers[-1], GaussianHead) else None
+        if not (layers and isinstance(layers[-1], GaussianHead)):
+            return None
+        return cls(layers[:-1], shapes[-1], layers[-1], channel_axis=target_axis(shapes[-1], layers, shapes[0]))
 
     def moments(self, ops: Backend, outputs: Moments) -> Moments:
         k, std, cov = self._size, self._at(self._std), outputs.cov
@@ -180,16 +183,16 @@ class RegressionHead(RealHead):
             error = pooled.ravel() if pooled.size == 1 else np.broadcast_to(pooled, self.shape).ravel()
         return self.layer.with_fields({"log_var": np.log(np.where(np.isfinite(error) & (error > 0), error, 1))})
 
-    def _noise_of(self, result: Any, noise: Any, shape: Shape) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
+    def _noise_of(self, result: Any, noise: Any, shape: Shape, axis: int | None) -> tuple[tuple, dict[str, Any]]:
         """With `noise`, the result is that of a network without `GaussianHead`, or draws that have lost their own."""
         _check_noise(result, is_given=noise is not None)
-        kept = result._noise if noise is None else 2 * np.log(as_noise(noise, shape))
+        kept = result._noise if noise is None else 2 * np.log(as_noise(noise, shape, axis))
         if kept.dtype == _NOISE:
             return tuple(kept[name].copy() for name in kept.dtype.names), {"link": self._link}
         return (np.array(kept, np.float64), np.zeros(()), np.zeros(()), np.zeros((), np.intp)), {}
 
     def _for_entries(self, entries: np.ndarray) -> Head:
-        return replace(self, shape=entries.shape[1:], entries=entries.reshape(len(entries), -1))
+        return replace(self, shape=entries.shape[1:], channel_axis=0, entries=entries.reshape(len(entries), -1))
 
     def _at(self, constant: np.ndarray) -> np.ndarray:
         """One of the layer's constants at the `entries`."""
@@ -236,17 +239,25 @@ def _check_noise(result: Any, is_given: bool) -> None:
         )
 
 
-def as_noise(noise: Any, shape: Shape) -> np.ndarray:
-    """The argument `noise` as an array that broadcasts against an output of this `shape`.
+def as_noise(noise: Any, shape: Shape, axis: int | None) -> np.ndarray:
+    """The argument `noise` as an array that broadcasts against an output of this `shape`, with targets on `axis`.
 
     It is one number, one for each target, one for each entry in row-major order, or any array that broadcasts.
     """
-    noise, axis = as_array(noise, "noise").astype(np.float64), target_axis(shape)
+    noise, targets = as_array(noise, "noise").astype(np.float64), 1 if axis is None else shape[axis]
     if noise.shape == (math.prod(shape),):
         noise = noise.reshape(shape)
-    elif noise.shape == (shape[axis],):
-        noise = noise.reshape(-1, *[1] * (len(shape) - 1 - axis))
+    elif axis == 0 and noise.shape == (targets,):
+        noise = noise.reshape(-1, *[1] * (len(shape) - 1))
+        if targets == shape[-1] > 1:
+            raise InputError(
+                f"noise has {targets} numbers, which fit both the first and the last axis of the output {shape}. "
+                f"Give it the shape {noise.shape} for the first, or {noise.T.shape} for the last."
+            )
     fits = noise.ndim <= len(shape) and all(a in (1, b) for a, b in zip(noise.shape[::-1], shape[::-1], strict=False))
     if not fits or (noise <= 0).any():
-        raise InputError(f"noise must be a positive standard deviation, or one for each of the {shape[axis]} targets.")
+        other = f", or an array that broadcasts against the output {shape}" * (len(shape) > 1)
+        raise InputError(
+            f"noise must be a positive standard deviation, or one for each of the {targets} targets{other}."
+        )
     return noise
