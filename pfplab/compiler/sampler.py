@@ -71,7 +71,7 @@ class CompiledSampler:
         """The draws of some `pixels`. Those of the others are never held all at once."""
         n, noise, batch = as_int(n, "n"), Noise(seed, self.method), as_inputs(x, self.net)
         executor, shape = as_executor(executor), (n, batch.shape[0], *pixels.shape_of(self._shape))
-        check_size(shape, "The array of draws", 4)
+        check_size(shape, "The array of draws", 4, "Give a smaller n, or fewer examples.")
         out = np.empty(shape, np.float32)
         if not out.size:
             return pixels.head.draws(out)

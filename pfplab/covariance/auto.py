@@ -88,6 +88,8 @@ def swept_from(net: Network, start: int, uncertain: bool = False) -> Any:
 
 
 def _remedy(net: Network) -> str:
+    if has_many_pixels(net):
+        return 'Use draws: pfp.compile(net, strategy="draws"), or pfp.compile_sampler.'
     adapting = " For one cheap pass, fit it to sampling with pfp.adapt." * bool(net.head.name)
     try:
         Sweep().working_size(net)

@@ -11,8 +11,6 @@ from pfplab.prediction.axes import targets_first
 from pfplab.prediction.rows import per_example
 from pfplab.results.answers import Answer, Titles, rounded
 
-_MOST_WRONG_PIXELS = 0.1
-
 
 class TaskView:
     """Shows one of several classes, and other tasks override what differs. A `p` is a prediction.
@@ -32,7 +30,9 @@ class TaskView:
     #: Whether the outputs have their own units, so that only the one at `target` is shown.
     is_one_at_a_time = False
     wrong_button, row_title = "Misclassified", "Class"
-    #: For outputs with pixels: of the prediction's `_maps`.
+    #: The overview marks an example as wrong if its `wrongness` is above this.
+    tolerated = 0.0
+    #: For outputs with pixels: the titles of the prediction's `_maps`.
     map_titles: tuple[str, ...] = ()
 
     def __init__(self, head: Any, names: Any) -> None:
@@ -83,16 +83,23 @@ class SegmentationView(TaskView):
     """Maps of one example, and means over the pixels of many."""
 
     quantity, wrong, wrong_button = "Mean mutual information (nats)", "over 10% of pixels wrong", "Wrong pixels"
-    map_titles = "Predicted class", "Aleatoric (nats)", "Epistemic (nats)"
+    map_titles, tolerated = ("Predicted class", "Aleatoric (nats)", "Epistemic (nats)"), 0.1
 
     def answer(self, p: Any, rows: np.ndarray) -> Answer:
         aleatoric, information = p.aleatoric[0].mean(), p.mutual_information[0].mean()
-        shares = np.bincount(np.ravel(p.labels[0])) / p.labels[0].size
-        words = ", ".join(f"{self.names[k]} ({shares[k]:.0%})" for k in np.argsort(-shares)[:3] if shares[k])
+        words = self._commonest(p.labels[0])
         return Answer(words, np.zeros((0, 2)), aleatoric, information, f"{aleatoric:.2g} + {information:.2g}")
 
     def truth(self, y: Any, target: int) -> str:
-        return ", ".join(self.names[k] for k in np.unique(y) if k != IGNORED)
+        return self._commonest(y[y != IGNORED]) or "no pixel has a label"
+
+    def true_map(self, y: np.ndarray, target: int) -> np.ndarray:
+        return y
+
+    def _commonest(self, labels: np.ndarray) -> str:
+        """Three classes, with their shares of the pixels."""
+        shares = np.bincount(np.ravel(labels)) / max(labels.size, 1)
+        return ", ".join(f"{self.names[k]} ({shares[k]:.0%})" for k in np.argsort(-shares)[:3] if shares[k])
 
     def information(self, p: Any, target: int) -> np.ndarray:
         return per_example(p.mutual_information)
@@ -101,7 +108,8 @@ class SegmentationView(TaskView):
         return per_example(p.entropy)
 
     def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
-        return per_example((p.labels != y) & (y != IGNORED)) - _MOST_WRONG_PIXELS
+        wrong, labelled = per_example((p.labels != y) & (y != IGNORED)), per_example(y != IGNORED)
+        return wrong / np.where(labelled, labelled, 1)
 
 
 class RegressionView(TaskView):
@@ -141,15 +149,19 @@ class PixelRegressionView(RegressionView):
     """Maps of one example's target, and means over the pixels of many."""
 
     quantity, wrong = "Mean epistemic deviation", "over 10% outside the 95% interval"
-    map_titles = "Mean", "Aleatoric std", "Epistemic std"
+    map_titles, tolerated = ("Mean", "Aleatoric std", "Epistemic std"), 0.1
 
     def answer(self, p: Any, rows: np.ndarray) -> Answer:
-        mean, noise, doubt = (p._by_target(x)[0, rows[0]] for x in (p.mean, p.aleatoric_var, p.epistemic_var))
-        words = f"{mean:.4g} ± {rounded((noise + doubt) ** 0.5)} (std) on average"
-        return Answer(words, np.zeros((0, 2)), noise, doubt, f"{rounded(noise**0.5)}² + {rounded(doubt**0.5)}²")
+        mean, aleatoric, epistemic = (p._by_target(x)[0, rows[0]] for x in (p.mean, p.aleatoric_var, p.epistemic_var))
+        words = f"{mean:.4g} ± {rounded((aleatoric + epistemic) ** 0.5)} (std) on average"
+        parts = f"{rounded(aleatoric**0.5)}² + {rounded(epistemic**0.5)}²"
+        return Answer(words, np.zeros((0, 2)), aleatoric, epistemic, parts)
 
     def truth(self, y: Any, target: int) -> str:
-        return f"{targets_first(y, self._channel_axis, y.ndim)[target].mean():.4g} on average"
+        return f"{self.true_map(y, target).mean():.4g} on average"
+
+    def true_map(self, y: np.ndarray, target: int) -> np.ndarray:
+        return targets_first(y, self._channel_axis, y.ndim)[target]
 
     def information(self, p: Any, target: int) -> np.ndarray:
         return p._by_target(np.sqrt(p.epistemic_var))[:, target]
@@ -158,4 +170,4 @@ class PixelRegressionView(RegressionView):
         return p._by_target(p.std)[:, target]
 
     def wrongness(self, p: Any, y: np.ndarray, target: int) -> np.ndarray:
-        return p._by_target(np.abs(p.cdf(y) - 0.5) > 0.95 / 2)[:, target] - _MOST_WRONG_PIXELS
+        return p._by_target(np.abs(p.cdf(y) - 0.5) > 0.95 / 2)[:, target]

@@ -76,7 +76,7 @@ def sample(
     warn_about_scale(net, batch)
     chunk_size = None if chunk_size is None else as_int(chunk_size, "chunk_size")
     executor, shape = as_executor(executor), (n, batch.shape[0], *drawn.output_shape)
-    check_size(shape, "The array of draws")
+    check_size(shape, "The array of draws", remedy="Give a smaller n, or fewer examples.")
     out = np.empty(shape)
     if batch.shape[0] and executor is not None:
         _, grain = _chunks(drawn, batch.shape[0], chunk_size)  # the serial chunks give the serial rounding

@@ -146,9 +146,10 @@ def test_a_sweep_of_many_pixels_is_refused_and_the_default_needs_none():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("task", ["classes", "sequence"])
-def test_the_explorer_shows_maps_and_judges_the_pass(task):
-    explorer = pfp.widgets.explore(net := network(task, "last"), X, labels=labels(net))
+@pytest.mark.parametrize("task", ["classes", "mask", "sequence"])
+def test_the_explorer_shows_maps_and_judges_the_pass(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explorer = pfp.widgets.explore(net := network(task, "last"), X, labels=labels(net), n=1000)
     assert explorer.overview().verdict.trusted
     explorer.controls["pin"].value = True
     for name in ("disagreeing", "uncertain", "wrong"):
@@ -156,3 +157,13 @@ def test_the_explorer_shows_maps_and_judges_the_pass(task):
     titles = {ax.get_label() for ax in explorer.figure.axes}
     assert set(net.head.view.map_titles) <= titles and not explorer.message.value
     assert explorer.result.one_pass.plot()
+    exec(explorer.code(), repeated := {})
+    for name, expected in fields(net, explorer.result.sampled).items():
+        assert_allclose(fields(net, repeated["sampled"])[name], expected, rtol=1e-4)
+
+
+def test_an_examples_wrongness_is_its_share_of_wrong_labelled_pixels():
+    head = pfp.Network([SegmentationHead()], (2, 40)).head
+    y = np.array([[0] * 39 + [1], [-100] * 38 + [0, 1], [-100] * 40])
+    found = pfp.predict(np.zeros((1, 3, 2, 40)), task="segmentation")
+    assert_allclose(head.view(head, None).wrongness(found, y, 0), [1 / 40, 1 / 2, 0])

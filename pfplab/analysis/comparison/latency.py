@@ -13,7 +13,7 @@ from pfplab.prediction import predict
 from pfplab.results.timing import Timing, time_calls
 
 _EQUAL = "Sampling of equal quality"
-_BUDGET_SECONDS = 3.0
+_BUDGET_SECONDS, _GRACE_SECONDS = 3.0, 0.5
 # The longest timed call of the sampler. Its fixed costs are then negligible, so its time can be scaled to more draws.
 _CALL_SECONDS = 0.1
 # Beyond this, a kernel that also predicts a vector saves a few per cent at most, and is not worth compiling.
@@ -36,8 +36,12 @@ def measure_latency(
     # Converted here, so that neither method is timed converting it.
     one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]
 
+    # A softmax for each pixel takes far longer than the pass, and NumPy is slow at it.
+    if is_compiled := model.net.head.has_pixels and model._predicts_in_kernel[not isinstance(one, np.ndarray)]:
+        model.predict(one)
+
     def run_pass() -> Any:
-        return predict(model(one))
+        return model.predict(one) if is_compiled else predict(model(one))
 
     def run_draws(count: int) -> Callable[[], Any]:
         return lambda: predict(sampler(one, count, seed, progress=False))
@@ -46,13 +50,13 @@ def measure_latency(
     of_pass = _seconds(run_pass)
     if of_pass < _BUDGET_SECONDS / 4:  # the first call may have been unlucky
         of_pass = min(of_pass, _seconds(run_pass))
-    timed, of_draws = _affordable_draws(run_draws, n, end - _BUDGET_SECONDS / 2)
+    # Even after a slow pass, several quick draws are timed, or a call's fixed costs would count for each draw.
+    timed, of_draws = _affordable_draws(run_draws, n, max(end - _BUDGET_SECONDS / 2, perf_counter() + _GRACE_SECONDS))
     short = min(equal_draws, timed)
     once = {PFP: of_pass, SAMPLING: of_draws, _EQUAL: of_draws * short / timed}
     rounds = int((end - perf_counter()) / sum(once.values())) - _WARM_UP_ROUNDS
     if rounds > 0:
-        is_worth_compiling = of_pass < _SLOW_PASS_SECONDS or model.net.head.has_pixels
-        passing = (lambda: model.predict(one)) if is_worth_compiling else run_pass
+        passing = (lambda: model.predict(one)) if of_pass < _SLOW_PASS_SECONDS else run_pass
         calls = {PFP: passing, SAMPLING: run_draws(timed), _EQUAL: run_draws(short)}
         times = time_calls(calls, rounds=min(rounds, _ROUNDS))
     else:

@@ -189,7 +189,7 @@ class RegressionHead(RealHead):
         kept = result._noise if noise is None else 2 * np.log(as_noise(noise, shape, axis))
         if kept.dtype == _NOISE:
             return tuple(kept[name].copy() for name in kept.dtype.names), {"link": self._link}
-        return (np.array(kept, np.float64), np.zeros(()), np.zeros(()), np.zeros((), np.intp)), {}
+        return (np.asarray(kept, np.float64), np.zeros(()), np.zeros(()), np.zeros((), np.intp)), {}
 
     def _for_entries(self, entries: np.ndarray) -> Head:
         return replace(self, shape=entries.shape[1:], channel_axis=0, entries=entries.reshape(len(entries), -1))

@@ -13,6 +13,7 @@ from pfplab import compiler
 from pfplab.checks import Shape, check_size
 from pfplab.compiler.draws import compile_draws
 from pfplab.covariance import describe_mode
+from pfplab.covariance.auto import ShortSweepWarning
 from pfplab.datasets import ScaleWarning
 from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
@@ -116,6 +117,7 @@ class Experiment:
     def run(self, s: Settings) -> Readout:
         x, fast = self._example(s.edit), self.compiled(s.method)
         with warnings.catch_warnings(action="ignore", category=ScaleWarning):  # the widget says it in its own place
+            warnings.simplefilter("ignore", ShortSweepWarning)  # its verdict measures that
             logits, pass_seconds = _timed(fast, x)
             pinned, *pinned_seconds = _timed(self.compiled(s.pinned), x) if s.pinned else (None,)
             layer = propagate(_up_to(fast.net.body, s.layer), x, self.layer_mode(s))
@@ -150,7 +152,8 @@ class Experiment:
         net = (self.net.unadapted if self.drops_fit(method) else self.net).rescale(method.scale)
         for path in self.pools if method.rule else ():
             net = net.replace(path, net[path].with_fields({"rule": method.rule}))
-        return compiler.compile(net, covariance=method.covariance, strategy="pass")
+        with warnings.catch_warnings(action="ignore", category=ShortSweepWarning):
+            return compiler.compile(net, covariance=method.covariance, strategy="pass")
 
     def _make_sampler(self, scale: float, n: int, layer: Path) -> Callable[[np.ndarray], np.ndarray]:
         """The `n` draws of `compile_sampler` for one example. No rule or covariance mode changes them."""

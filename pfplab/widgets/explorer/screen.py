@@ -1,7 +1,7 @@
 """Put the explorer's numbers into its picture."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Screen:
         self._input = InputPanel(self.canvas, experiment.inputs.kind)
         rows = 1 if view.is_one_at_a_time else min(len(view.row_names), MAX_SHOWN)
         self._outputs: Any = (
-            PixelPanels(self.canvas, view.map_titles, len(view.names))
+            PixelPanels(self.canvas, view.map_titles, view.names)
             if experiment.net.head.has_pixels
             else OutputPanels(self.canvas, view.titles, view.row_names, rows)
         )
@@ -45,7 +45,8 @@ class Screen:
         predictions = {PFP: result.one_pass, SAMPLING: result.sampled} | ({PINNED: result.pinned} if s.pinned else {})
         y = None if edit.source.y is None else edit.source.y[edit.index]
         if self._experiment.net.head.has_pixels:
-            self._outputs.show({method: each._maps(0, target) for method, each in predictions.items()})
+            true_map = None if y is None else cast(Any, view).true_map(y, target)
+            self._outputs.show(true_map, {method: each._maps(0, target) for method, each in predictions.items()})
             answers = {method: view.answer(each, np.array([target])) for method, each in predictions.items()}
         else:
             answers = self._show_vector(result, predictions, y, target)
@@ -72,7 +73,7 @@ class Screen:
                     pairs[method] = np.array([view.information(predicted(each, m), target) for m in (SAMPLING, PFP)])
             count = pairs[PFP].shape[1] if PFP in pairs else 0
             if count and survey.y is not None:
-                wrong = view.wrongness(predicted(survey, PFP), survey.y, target) > 0
+                wrong = view.wrongness(predicted(survey, PFP), survey.y, target) > view.tolerated
             verdict = survey.comparison.verdict if count else None
             words = "Comparing the pass with sampling…" if verdict is None else split_verdict(survey)[0]
             total = len(survey.source.x)

@@ -53,7 +53,7 @@ def write_code(experiment: Experiment, s: Settings, as_function: bool) -> str:
 def _model(name: str, experiment: Experiment, method: Method) -> list[str]:
     """Lines that make the network of `method` from ``given``."""
     lines = [f"{name} = given{'.unadapted' * experiment.drops_fit(method)}.rescale({method.scale})"]
-    if len(experiment.net.layers) < len(experiment.given.layers):
+    if len(experiment.net.layers) < len(experiment.given.layers) and not experiment.net.head.has_pixels:
         lines.append(f"{name} = {name}.body  # without the Softmax")
     elif activation := experiment.given.head.activation:
         lines.append(f"{name} = pfp.network.tasks.giving_logits({name})  # without the {type(activation).__name__}")

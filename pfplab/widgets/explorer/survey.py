@@ -13,6 +13,7 @@ from pfplab import compiler
 from pfplab.analysis.comparison.run import compare_blocks
 from pfplab.analysis.comparison.side_by_side import PFP, SAMPLING
 from pfplab.chunks import chunks
+from pfplab.covariance.auto import ShortSweepWarning
 from pfplab.datasets import ScaleWarning
 from pfplab.errors import PfpError
 from pfplab.fidelity.evaluation import evaluate
@@ -65,6 +66,7 @@ class Survey:
         deadline = time.perf_counter() + seconds
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore", ScaleWarning)  # the widget says it in its own place
+            warnings.simplefilter("ignore", ShortSweepWarning)  # the verdict measures that
             try:
                 self.is_finished = not any(time.perf_counter() > deadline for _ in self._steps)
             except PfpError as error:

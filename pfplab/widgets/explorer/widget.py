@@ -225,9 +225,9 @@ class Explorer(LiveFigure):
         self.picture.value = self._screen.canvas.png()
         self.buttons["wrong"].disabled = self._surveyed.y is None
         notes = [" ".join(settings.edit.source.notes), *surveys[0].notes]
-        notes += [f"The overview is from {note}." for note in [surveys[0].pixels.note] if note]
         notes += [split_verdict(survey)[1] for survey in surveys[:1] if survey.comparison]
         notes += [f"Pinned: {split_verdict(survey)[0]}" for survey in surveys[1:] if survey.comparison]
+        notes += [f"The overview scores {note}." for note in [surveys[0].pixels.note] if note]
         self._advice.value = "".join(f"<p>{html.escape(note)}</p>" for note in notes if note)
         self._show_picture()
 

@@ -22,9 +22,11 @@ NETS = {
 class Machine:
     """Stands for a compiled model and its sampler, which keeps the weights that it has drawn."""
 
-    def __init__(self, monkeypatch, of_pass, of_draw, of_weights):
+    net = NETS["classifier"]
+
+    def __init__(self, monkeypatch, of_pass, of_draw, of_weights, of_call=0):
         self.now, self.kept, self.predicts = 0.0, 0, False
-        self.of_pass, self.of_draw, self.of_weights = of_pass, of_draw, of_weights
+        self.of_pass, self.of_draw, self.of_weights, self.of_call = of_pass, of_draw, of_weights, of_call
         monkeypatch.setattr(latency, "predict", lambda result: result)
         for module in (latency, timing):
             monkeypatch.setattr(module, "perf_counter", lambda: self.now)
@@ -37,7 +39,7 @@ class Machine:
         self(x)
 
     def sample(self, x, n, seed, progress):
-        self.now += n * self.of_draw + max(n - self.kept, 0) * self.of_weights
+        self.now += self.of_call + n * self.of_draw + max(n - self.kept, 0) * self.of_weights
         self.kept = max(n, self.kept)
 
 
@@ -61,6 +63,12 @@ def test_calls_beyond_the_budget_are_not_repeated(monkeypatch):
     found = latency.measure_latency(machine, machine.sample, X, 100, 10, 0)
     assert machine.now == 60 + (5 + 2) + 2
     assert (found.by_method["Sampling"].median, found.equal.median, found.timed_draws) == (200, 20, 1)
+
+
+def test_a_slow_pass_does_not_make_the_draws_seem_slow(monkeypatch):
+    machine = Machine(monkeypatch, of_pass=5, of_draw=0.001, of_weights=0, of_call=0.005)
+    found = latency.measure_latency(machine, machine.sample, X, 1000, 10, 0)
+    assert found.by_method["Sampling"].median == pytest.approx(1, rel=0.1)
 
 
 def test_a_scaled_time_is_marked():
