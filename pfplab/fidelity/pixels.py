@@ -16,9 +16,10 @@ from pfplab.prediction.axes import targets_first
 from pfplab.prediction.drawn import DrawnGaussian
 from pfplab.prediction.head import Head
 
-# By default a data set is measured on so many pixels in all. Real values get fewer, since their scores take a search.
-_OF_CLASSES, _OF_REAL_VALUES = 1 << 14, 1 << 13
-_FEWEST = 16
+# By default a data set is measured on so many pixels in all. A regressor gets fewer, since its CRPS is slow.
+_CLASSIFIER_PIXELS, _REGRESSOR_PIXELS = 1 << 14, 1 << 13
+#: The fewest pixels that an example gets by default.
+FEWEST_PIXELS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class PixelSample:
     Attributes
     ----------
     whole : Head
-        The network's.
+        The network's head, which is for all pixels.
     entries : ndarray of shape (batch, channels, pixels), or None
         Flat indices into an example's result. None keeps all of it, as for every task without pixels.
     """
@@ -45,7 +46,9 @@ class PixelSample:
             return cls(head)
         numbers = np.arange(math.prod(head.shape)).reshape(head.shape)
         flat = targets_first(numbers, head.channel_axis, numbers.ndim).reshape(head.channels, -1)
-        count = count or max((_OF_REAL_VALUES if head.is_continuous else _OF_CLASSES) // examples, _FEWEST)
+        count = count or max(
+            (_REGRESSOR_PIXELS if head.is_continuous else _CLASSIFIER_PIXELS) // examples, FEWEST_PIXELS
+        )
         if count >= flat.shape[1]:
             return cls(head)
         random = np.random.default_rng(seed)
@@ -55,12 +58,12 @@ class PixelSample:
 
     @cached_property
     def head(self) -> Any:
-        """Makes results from what `take` gives."""
+        """The head for the sampled pixels, which makes results from what `take` gives."""
         return self.whole if self.entries is None else self.whole._for_entries(self.entries)
 
     @property
     def note(self) -> str:
-        """What a reader of the scores must know."""
+        """How many pixels were sampled, in words. Empty if all are kept."""
         if self.entries is None:
             return ""
         (_, channels, count), size = self.entries.shape, math.prod(self.whole.shape)
@@ -81,7 +84,7 @@ class PixelSample:
         return channels * math.prod(shape) // math.prod(self.whole.shape), count
 
     def take(self, values: np.ndarray) -> np.ndarray:
-        """Of a batch of the body's outputs or of targets, or of draws of it, as (..., batch, channels, pixels)."""
+        """The sampled pixels of the body's outputs, with any leading axis of draws: (..., batch, channels, pixels)."""
         if (entries := self.entries) is None:
             return values
         leading, size = values.shape[: -len(self.whole.shape)], math.prod(self.whole.shape)
@@ -91,13 +94,13 @@ class PixelSample:
         return flat[..., np.arange(len(entries))[:, None, None], entries]
 
     def targets(self, y: np.ndarray) -> np.ndarray:
-        """Of what `Head.targets` gave."""
+        """The labels or targets at the sampled pixels, from those that `Head.targets` has checked."""
         if self.entries is None or self.whole.is_continuous:
             return self.take(y)
         return np.take_along_axis(y.reshape(len(y), -1), self.entries[:, 0], axis=1)
 
     def draws(self, run: Callable[[Any], np.ndarray], x: Any, n: int) -> np.ndarray:
-        """Of the `n` draws of the body that `run` gives for `x`, which it gets a few examples at a time."""
+        """The sampled pixels of the body's `n` draws for `x`. `run` makes them, for a few examples at a time."""
         if self.entries is None:
             return run(x)
         return np.concatenate([self[rows].take(run(x[rows])) for rows in self._chunks(n)], axis=1)

@@ -33,16 +33,21 @@ def maps(values: Mapping[str, Any], *, ax: Axes, classes: Any = None, cmap: str 
     planes = [as_plane(as_array(each, f"The map {name!r}")) for name, each in values.items()]
     if len({plane.shape for plane in planes}) != 1 or not planes[0].ndim:
         raise InputError(f"Give maps of one shape, but the shapes are {[plane.shape for plane in planes]}.")
+    names = list(classes) if np.iterable(classes) else None
+    count = len(names) if names else classes
     if planes[0].ndim == 1:
+        drawstyle = "default" if count is None else "steps-mid"
         for name, line in zip(values, planes, strict=True):
-            steps = "default" if classes is None else "steps-mid"
-            ax.plot(line, color=color(name or "Prediction"), linewidth=1.5, label=name, drawstyle=steps)
+            ax.plot(line, color=color(name or "Prediction"), linewidth=1.5, label=name, drawstyle=drawstyle)
+        ax.update_datalim([(0, 0)], updatex=False)  # as the colours of an image start at zero
+        ax.locator_params("x", integer=True)
+        if count is not None:
+            _name_classes(ax, names, count)
         if any(values):
             legend(style(ax), "best")
         return style(ax, xlabel="Step")
 
-    names = list(classes) if np.iterable(classes) else None
-    (height, width), count = planes[0].shape, len(names) if names else classes
+    height, width = planes[0].shape
     gap = np.full((height, -(-width // 16)), np.nan)
     row = np.hstack([part for plane in planes for part in (gap, plane)][1:])
     if count is None:
@@ -58,9 +63,13 @@ def maps(values: Mapping[str, Any], *, ax: Axes, classes: Any = None, cmap: str 
     bar.ax.tick_params(labelsize=8, length=0, which="both")
     bar.outline.set_visible(False)  # type: ignore[operator]
     if count is not None:
-        shown = np.arange(0, count, -(-count // MAX_SHOWN))
-        bar.ax.set_yticks(shown, class_labels(shown, names, count), parse_math=False)
+        _name_classes(bar.ax, names, count)
     return ax
+
+
+def _name_classes(ax: Axes, names: Any, count: int) -> None:
+    shown = np.arange(0, count, -(-count // MAX_SHOWN))
+    ax.set_yticks(shown, class_labels(shown, names, count), parse_math=False)
 
 
 def prediction_maps(prediction: Any, titles: Sequence[str], index: int, target: int, ax: Axes | None) -> Any:

@@ -129,6 +129,11 @@ def test_a_poor_pass_is_not_trusted_and_adapting_repairs_it(task):
     assert 0.7 < getattr(fast.predict(X), name).mean() / getattr(sampled, name).mean() < 1.4
 
 
+def test_a_comparison_whose_pixels_have_no_label_is_refused():
+    with pytest.raises(pfp.PfpError, match="None of the 2 random pixels of each example's 30 has a label"):
+        pfp.compare(network("classes"), X, np.full((len(X), 6, 5), 255), pixels=2)
+
+
 def test_copies_of_a_pixel_do_not_narrow_the_worths_interval():
     logits = np.random.default_rng(0).normal(size=(264, 40, 3))
     head = pfp.Network([SegmentationHead()], (3, 20)).head

@@ -138,6 +138,13 @@ def test_training_learns_a_mask(method):
     assert metrics.accuracy(pfp.predict(pfp.propagate(run.network, X)), X[:, 0] > 0) > 0.9
 
 
+def test_the_plot_of_a_sequence_names_its_classes():
+    net = pfp.Network([layers.SegmentationHead()], (2, 3)).with_names(classes=["rest", "walk"])
+    classes, aleatoric, _ = pfp.predict(pfp.propagate(net, X[:, :, 0])).plot().axes
+    assert [label.get_text() for label in classes.get_yticklabels()] == ["rest", "walk"]
+    assert aleatoric.get_ylim()[0] <= 0
+
+
 def test_a_saved_network_keeps_its_task(tmp_path):
     pfp.save(net := bayesian("softmax"), tmp_path / "net")
     assert_array_equal(*(pfp.predict(pfp.propagate(each, X)).probs for each in (net, pfp.load(tmp_path / "net"))))

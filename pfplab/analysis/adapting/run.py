@@ -22,7 +22,7 @@ from pfplab.covariance.auto import reach_of
 from pfplab.covariance.work import is_affordable, operations
 from pfplab.errors import InputError, warn_user
 from pfplab.fidelity.measure import Yardstick
-from pfplab.fidelity.pixels import PixelSample
+from pfplab.fidelity.pixels import FEWEST_PIXELS, PixelSample
 from pfplab.network import Network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores
 from pfplab.network.rewrites import dropout_last
@@ -36,8 +36,8 @@ _MOST_SCORING, _SCORING_WORK = 8, 2e12
 _FEWEST_TRIES, _MOST_TRIES, _SEARCH_WORK = 3, 24, 4e10
 _FEWEST_SCORING, _MOST_ENTRIES = 1024, 1 << 25
 _LARGEST_DRAW = 1e17
-# Each candidate is scored several times, so on fewer pixels than in a comparison: in all, and of each example.
-_PIXELS, _FEWEST_PIXELS = 1 << 12, 16
+# Each candidate is scored several times, so on fewer pixels in all than in a comparison.
+_PIXELS = 1 << 12
 
 
 def adapt(net: Network, x: Any, *, n: int = 256, seed: int = 0, progress: bool = True) -> Network:
@@ -84,7 +84,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
     sets = {"examples": x, **perturbed_copies(net, x, seed)}
     inputs, plain_work = np.concatenate(list(sets.values())), max(1, operations(body))
     work = plain_work * len(inputs)
-    pixels = PixelSample.of(head, len(inputs), count := max(_PIXELS // len(inputs), _FEWEST_PIXELS), seed)
+    pixels = PixelSample.of(head, len(inputs), count := max(_PIXELS // len(inputs), FEWEST_PIXELS), seed)
     entries = len(inputs) * math.prod(pixels.shape_of(body.output_shape))
     affordable = min(int(_SCORING_WORK / work), rows_at_once(entries, _MOST_ENTRIES))
     wanted = max(_MOST_SCORING * n, _FEWEST_SCORING)  # or the draws' own noise would hide that a pass is worse

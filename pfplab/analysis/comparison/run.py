@@ -27,6 +27,7 @@ from pfplab.errors import InputError
 from pfplab.fidelity.evaluation import Batch, evaluate, evaluate_sampler, join_blocks
 from pfplab.fidelity.evidence import Evidence
 from pfplab.fidelity.pixels import PixelSample
+from pfplab.metrics.classes import IGNORED
 from pfplab.names import Names, by_name, column_names
 from pfplab.network import Network, as_inputs
 from pfplab.network.scale import warn_about_scale
@@ -113,6 +114,9 @@ def compare(
         check_size((n, *sample.head.shape), "One example's array of draws")
         if head.has_pixels:
             check_size((kept, *sample.head.shape), "The results", remedy="Lower pixels, or give fewer examples.")
+    y = None if y is None else samples[0].targets(y)
+    if y is not None and samples[0].note and (y == IGNORED).all():
+        raise InputError(f"None of the {samples[0].note} has a label. Give more with pixels=, or leave out y.")
 
     with busy("Compiling", progress), catch_warnings():
         if head.has_pixels:  # nearly every such network would warn of what is measured here
@@ -137,7 +141,6 @@ def compare(
     found = [{PFP: ours, SAMPLING: theirs} for ours, theirs in zip(passed, sampled, strict=True)] + [{}]
     if y is not None:
         with busy("Scoring", progress):
-            y = samples[0].targets(y)
             fault, caveat = judge_width(net, sampled[0], x, y, n, samples[0])
         advice, warnings = advice._replace(width=fault), warnings + (caveat,) * bool(caveat)
     settings: dict[str, Any] = {"n": n, "seed": seed, "covariance": covariance, "threads": threads, "names": names}

@@ -118,8 +118,9 @@ class PixelClassesHead(DecisionHead):
 
     @classmethod
     def misfit(cls, shape: Shape) -> str:
-        wrong = f"takes an output of shape (classes, *space), but it has shape {shape}. Choose 'classes' or 'binary'."
-        return wrong * (len(shape) < 2)
+        if len(shape) > 1:
+            return ""
+        return f"takes an output of shape (classes, *space), but it has shape {shape}. Choose 'classes' or 'binary'."
 
     @property
     def name_count(self) -> int:
@@ -215,7 +216,10 @@ def _as_masks(y: Any, shape: Shape, classes: int) -> np.ndarray:
         )
     is_void = (labels == _VOID) & (classes <= _VOID)
     if classes == 2 and is_void.any() and not (labels == 1).any():
-        raise InputError(f"The label {_VOID} marks pixels to ignore, and no pixel has the label 1. Give y // {_VOID}.")
+        raise InputError(
+            f"The label {_VOID} marks pixels to ignore, and no pixel has the label 1. If {_VOID} is the foreground, "
+            f"give y // {_VOID}. Otherwise replace it with {IGNORED}."
+        )
     labels = np.where(is_void, IGNORED, labels)
     if (wrong := (labels != IGNORED) & ((labels < 0) | (labels >= classes) | (labels != np.round(labels)))).any():
         raise InputError(
