@@ -89,7 +89,7 @@ def swept_from(net: Network, start: int, uncertain: bool = False) -> Any:
 
 def _remedy(net: Network) -> str:
     if has_many_pixels(net):
-        return 'Use draws: pfp.compile(net, strategy="draws"), or pfp.compile_sampler.'
+        return 'Sample with pfp.compile_sampler, or with pfp.compile(net, strategy="draws").'
     adapting = " For one cheap pass, fit it to sampling with pfp.adapt." * bool(net.head.name)
     try:
         Sweep().working_size(net)
