@@ -1,12 +1,23 @@
-"""A small U-Net with Monte-Carlo dropout, which segments two overlapping digits."""
+"""A small U-Net with Monte-Carlo dropout, which segments two overlapping digits, against a long sampling run.
+
+It trains for about a minute, and then prints what accuracy.py does, on random pixels of each image.
+"""
+
+import functools
+import warnings
 
 import numpy as np
 import torch
 from torch import nn
 
 import pfplab as pfp
+from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.fidelity.measure import Yardstick
+from pfplab.fidelity.pixels import PixelSample
+from pfplab.results.timing import time_calls
+from pfplab.strategies.fixed import DRAWS as FIXED_DRAWS
 
-INPUT_SHAPE = (1, 28, 40)
+INPUT_SHAPE, DRAWS, REFERENCE_SEED = (1, 28, 40), 2048, 100
 
 _DIGITS, _TEST_EXAMPLES, _STEPS, _BATCH = (0, 1, 7), 200, 700, 16
 
@@ -60,3 +71,27 @@ def trained() -> tuple[pfp.Network, np.ndarray, np.ndarray]:
     test, _ = scenes(images[:150], classes[:150], _TEST_EXAMPLES, rng)
     unfamiliar, _ = scenes(*pfp.datasets.load("fashion-mnist", "sample"), _TEST_EXAMPLES, rng)
     return net, test, unfamiliar
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", UserWarning)  # that the pass is poor is what this measures
+    net, *sets = trained()
+    strategy, sampler = pfp.compile(net).strategy, pfp.compile_sampler(net.body)
+    methods = {"default": pfp.compile(net.body, strategy=strategy), "pass": pfp.compile(net.body, strategy="pass")}
+    print(f"The default strategy is {strategy!r}.")
+    for kind, x in zip(("In distribution", "Out of distribution"), sets, strict=True):
+        pixels = PixelSample.of(net.head, len(x))
+        draws = pixels.draws(functools.partial(sampler, n=DRAWS, seed=REFERENCE_SEED, progress=False), x, DRAWS)
+        yardstick = Yardstick(pixels.head.draws(draws))
+        for name, model in methods.items():
+            found = yardstick.evidence(pixels.result(model, x, 0 if model.strategy == "pass" else FIXED_DRAWS))
+            print(f"{kind}, {name}: worth {found.worth}, ratio {found.ratio:.2f}, on {pixels.note}", flush=True)
+    for batch in (1, 100):
+        calls = methods | {"ONNX Runtime": onnx_session(net.body)}
+        times = time_calls({name: functools.partial(call, sets[0][:batch]) for name, call in calls.items()}, seconds=1)
+        for name in methods:
+            print(f"Batch {batch}, {name}: {times[name].median / times['ONNX Runtime'].median:.1f} times ONNX Runtime")
+
+
+if __name__ == "__main__":
+    main()
