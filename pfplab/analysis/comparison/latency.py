@@ -16,7 +16,7 @@ _EQUAL = "Sampling of equal quality"
 _BUDGET_SECONDS, _GRACE_SECONDS = 3.0, 0.5
 # The longest timed call of the sampler. Its fixed costs are then negligible, so its time can be scaled to more draws.
 _CALL_SECONDS = 0.1
-# Beyond this, a kernel that also predicts a vector saves a few per cent at most, and is not worth compiling.
+# Beyond this, the kernel that also predicts saves a few per cent at most, and is not worth compiling.
 _SLOW_PASS_SECONDS = 0.02
 _ROUNDS, _WARM_UP_ROUNDS, _GROWTH = 5, 2, 4
 
@@ -36,12 +36,8 @@ def measure_latency(
     # Converted here, so that neither method is timed converting it.
     one = np.ascontiguousarray(x[:1], np.float32) if isinstance(x, np.ndarray) else x[:1]
 
-    # A softmax for each pixel takes far longer than the pass, and NumPy is slow at it.
-    if is_compiled := model.net.head.has_pixels and model._predicts_in_kernel[not isinstance(one, np.ndarray)]:
-        model.predict(one)
-
     def run_pass() -> Any:
-        return model.predict(one) if is_compiled else predict(model(one))
+        return predict(model(one))
 
     def run_draws(count: int) -> Callable[[], Any]:
         return lambda: predict(sampler(one, count, seed, progress=False))
@@ -56,7 +52,9 @@ def measure_latency(
     once = {PFP: of_pass, SAMPLING: of_draws, _EQUAL: of_draws * short / timed}
     rounds = int((end - perf_counter()) / sum(once.values())) - _WARM_UP_ROUNDS
     if rounds > 0:
-        passing = (lambda: model.predict(one)) if of_pass < _SLOW_PASS_SECONDS else run_pass
+        # With pixels the prediction takes most of the time, so both methods make it in NumPy.
+        in_kernel = of_pass < _SLOW_PASS_SECONDS and not model.net.head.has_pixels
+        passing = (lambda: model.predict(one)) if in_kernel else run_pass
         calls = {PFP: passing, SAMPLING: run_draws(timed), _EQUAL: run_draws(short)}
         times = time_calls(calls, rounds=min(rounds, _ROUNDS))
     else:

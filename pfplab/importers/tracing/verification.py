@@ -77,7 +77,8 @@ def verify(net: Network, recorder: Recorder, outputs: Sequence[int], axis: int |
     is_finite = (np.abs(theirs) < 1e18) | (_SCALES <= 1)[:, None, None]
     sizes = np.abs(theirs).max(axis=2, where=is_finite, initial=1e-30, keepdims=True)
     sizes = np.maximum(sizes, sizes[_SCALES == 1].max(axis=0))
-    errors = np.where(is_finite, np.abs((ours := run()) - theirs) / sizes, 0)
+    with np.errstate(invalid="ignore"):  # both may be infinite
+        errors = np.where(is_finite, np.abs((ours := run()) - theirs) / sizes, 0)
     if not errors.max() <= TOLERANCE:  # a norm, a saturated unit or an exp can magnify the rounding of float32
         with np.errstate(invalid="ignore"):
             rounding = np.nan_to_num(np.abs(run(jitter=1e-6) - ours) / sizes).max(axis=2, keepdims=True)

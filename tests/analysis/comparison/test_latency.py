@@ -65,6 +65,13 @@ def test_calls_beyond_the_budget_are_not_repeated(monkeypatch):
     assert (found.by_method["Sampling"].median, found.equal.median, found.timed_draws) == (200, 20, 1)
 
 
+def test_both_methods_predict_pixels_in_the_same_way(monkeypatch):
+    machine = Machine(monkeypatch, of_pass=1e-3, of_draw=1e-4, of_weights=0)
+    machine.net = pfp.Network([layers.SegmentationHead()], (2, 4))
+    latency.measure_latency(machine, machine.sample, X, 64, 16, 0)
+    assert not machine.predicts
+
+
 def test_a_slow_pass_does_not_make_the_draws_seem_slow(monkeypatch):
     machine = Machine(monkeypatch, of_pass=5, of_draw=0.001, of_weights=0, of_call=0.005)
     found = latency.measure_latency(machine, machine.sample, X, 1000, 10, 0)
