@@ -21,7 +21,9 @@ from tests.support import assert_near
 
 SHORT_RUN = len(PROPOSALS)
 SEEDS = range(int(os.environ.get("PFPLAB_RANDOM_NETWORKS") or SHORT_RUN))
-MODES = (*COVARIANCES, "adapted")
+# Each network gets one of the modes that only go forwards. tests/layers compiles every layer in all of them.
+FORWARDS = tuple(mode for mode in COVARIANCES if mode not in ("sweep", "auto"))
+MODES = ("forwards", "sweep", "auto", "adapted")
 ROUNDING = 16 * np.finfo(np.float32).eps
 
 
@@ -55,6 +57,7 @@ def is_beyond_float32(layer):
 @pytest.mark.parametrize("mode", MODES)
 def test_compiled_pass_matches_the_reference(net, seed, mode):
     net, covariance = (with_random_fit(net, seed), "auto") if mode == "adapted" else (net, mode)
+    covariance = str(np.random.default_rng([seed, 1]).choice(FORWARDS)) if mode == "forwards" else covariance
     # The modes take turns, so that each network meets both layouts with both kinds of input.
     turn = np.random.default_rng(seed).integers(4) + MODES.index(mode)
     layout = "NHWC" if turn & 2 and len(net.input_shape) == 3 else "NCHW"

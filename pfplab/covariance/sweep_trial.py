@@ -10,11 +10,9 @@ from pfplab.checks import Shape
 from pfplab.covariance import diagonal
 from pfplab.covariance.tape import record, summed_noise
 from pfplab.errors import InputError
-from pfplab.layers import Dense
-from pfplab.layers.recurrent.base import Recurrent
 from pfplab.layers.traits import Structure
-from pfplab.network import Network, chunk_rows, indices_of, layer_inputs
-from pfplab.network.synthetic import smooth_inputs, smooth_noise
+from pfplab.network import Network, chunk_rows, indices_of
+from pfplab.network.synthetic import has_steps, smooth_inputs, smooth_noise
 
 # The trial has fewer inputs, and then fewer directions, where it would take more multiply-adds, or the memory of
 # more chunks of the ordinary pass, than this.
@@ -34,7 +32,7 @@ class SweepTrial:
         most = max(_FEWEST_DIRECTIONS, min(sweeps, _MOST_DIRECTIONS))
         shape = net.shapes[first]
         x = smooth_inputs(random, count, net) if shape == net.input_shape else smooth_noise(random, count, shape)
-        if len(shape) != 3 and _has_steps(net):  # the noise of shared weights adds up if steps are alike
+        if len(shape) != 3 and has_steps(net):  # the noise of shared weights adds up if steps are alike
             x = (x + 1) / math.sqrt(2)
         indices = indices_of(Network(net.layers[first:], shape))
         x = indices.filled(x)
@@ -70,12 +68,6 @@ def _trial_directions(random: np.random.RandomState, count: int, most: int, shap
     signs = random.choice([-1.0, 1.0], (count, most - 1, outputs))
     differences = (signs - signs.mean(axis=2, keepdims=True)) / math.sqrt(most - 1)
     return np.concatenate([np.full((count, 1, outputs), outputs**-0.5), differences], 1).reshape(count, most, *shape)
-
-
-def _has_steps(net: Network) -> bool:
-    """Whether some weights act at each step of a sequence, along which `smooth_noise` is not smooth."""
-    inputs = layer_inputs(net.layers, net.input_shape)
-    return any(isinstance(layer, Dense | Recurrent) and len(shape) > 1 for layer, shape in inputs)
 
 
 def _prepares(structure: Structure | None) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pfplab.checks import Shape
-from pfplab.layers import AttentionSoftmax, Flatten, Normalize, Permute
+from pfplab.layers import Dense, Flatten, Normalize, Permute
 from pfplab.layers.recurrent.base import Recurrent
 from pfplab.network.indices import indices_of
-from pfplab.network.structure import Network
+from pfplab.network.structure import Network, layer_inputs
 
 #: The kinds of input that are off the usual scale, with their deviations.
 EXTREME_KINDS = {"faint noise": 1 / 3, "strong noise": 3.0}
@@ -29,6 +29,12 @@ def smooth_inputs(random: np.random.RandomState, count: int, net: Network) -> np
     return _joined(net, [smooth_noise(random, count, shape) for shape in _shapes(net)])
 
 
+def has_steps(net: Network) -> bool:
+    """Whether some weights act at each step of a sequence, along which `smooth_noise` is not smooth."""
+    inputs = layer_inputs(net.layers, net.input_shape)
+    return any(isinstance(layer, Dense | Recurrent) and len(shape) > 1 for layer, shape in inputs)
+
+
 def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     """`count` inputs of each of several kinds, by name.
 
@@ -36,8 +42,7 @@ def synthetic_inputs(net: Network, count: int) -> dict[str, np.ndarray]:
     The indices of embeddings are random and valid.
     """
     kinds = _real_inputs(net, count)
-    has_steps = any(isinstance(layer, Recurrent | AttentionSoftmax) for _, layer in net.walk())
-    if has_steps and 2 in map(len, _shapes(net)):
+    if has_steps(net) and 2 in map(len, _shapes(net)):
         # Its steps may be on either axis. Where neighbours are alike, the noise of their shared weights adds up.
         random, first = np.random.RandomState(1), net.layers[0]
         x = _joined(net, [_smooth_along_steps(random, count, shape) for shape in _shapes(net)])

@@ -139,7 +139,11 @@ def test_every_mode_is_the_ordinary_network_at_zero_variance(example, x, covaria
     assert out.cov is None or not out.cov.any()
 
 
-@pytest.mark.parametrize("covariance", COVARIANCES)
+# "output" runs the diagonal pass through the example too.
+COMPILED = [pytest.param(mode, marks=[pytest.mark.long] * (mode == "diagonal")) for mode in COVARIANCES]
+
+
+@pytest.mark.parametrize("covariance", COMPILED)
 def test_every_mode_compiles_to_the_reference(example, x, covariance):
     net = correlated(example)
     assert_within_tolerance(run_compiled(net, x.mean, covariance), pfp.propagate(net, x.mean, covariance))

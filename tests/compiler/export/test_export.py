@@ -73,8 +73,7 @@ def exported(tmp_path_factory):
     [
         *((model, target) for model in ("lenet5", "mlp") for target in ("host", "pi3", "pi4")),
         ("mlp", "pi5"),
-        ("resnet", "host"),
-        *(pytest.param("resnet", target, marks=pytest.mark.long) for target in ("pi3", "pi4")),
+        *(pytest.param("resnet", target, marks=pytest.mark.long) for target in ("host", "pi3", "pi4")),
     ],
 )
 def test_the_self_test_passes(exported, model, target):
