@@ -10,7 +10,7 @@ from pfplab.distributions import Distribution
 from pfplab.errors import InputError
 from pfplab.layers.arguments import as_parameter
 from pfplab.layers.base import Layer
-from pfplab.layers.traits.linearisation import Linearisation, Point, SharedNoise, Structure
+from pfplab.layers.traits.linearisation import Linearisation, Point, SharedNoise, Structure, no_push
 
 #: Indices are carried as floats, and float32 holds every whole number only up to this one.
 LARGEST_INDEX = 1 << 24
@@ -89,7 +89,7 @@ class _Rows(Structure):
 
         return Linearisation(
             pull=[None],
-            push=lambda dx: 0 * dx[..., None] * point.out.mean[:, None],
+            push=no_push,
             independent=lambda _: None if point.shares else var,
             shared=[SharedNoise(pull_to_rows)] if point.shares else [],
         )

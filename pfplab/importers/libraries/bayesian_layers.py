@@ -152,7 +152,7 @@ def recognise(module: Any) -> tuple[LayerLibrary, type[Layer]] | None:
 def translate(module: Any, name: str, library: LayerLibrary, kind: type[Layer]) -> Layer:
     """The pfplab layer for a recognised live layer."""
     if kind in (LSTM, GRU):
-        return (_drawn_once if library.recurrent else _redrawn)(module, name, library, kind)
+        return _drawn_once(module, name, library, kind) if library.recurrent else _redrawn(module, name, library)
     fields = _parameters(module, name, library, ("weight", "bias") if getattr(module, "bias", True) else ("weight",))
     if kind in _CONVOLUTIONS:
         if getattr(module, "padding_mode", "zeros") != "zeros":
@@ -180,7 +180,7 @@ def _parameters(module: Any, name: str, library: LayerLibrary, fields: Iterable[
     return found
 
 
-def _redrawn(module: Any, name: str, library: LayerLibrary, kind: Any) -> Layer:
+def _redrawn(module: Any, name: str, library: LayerLibrary) -> Layer:
     """bayesian-torch's LSTM calls two dense layers at every step, and each call draws."""
     ih, hh = (_parameters(getattr(module, at), f"{name}.{at}", library, ("weight", "bias")) for at in ("ih", "hh"))
     return LSTM(ih["weight"], hh["weight"], ih.get("bias"), hh.get("bias"), redraw=True, with_cell=True)
