@@ -24,7 +24,7 @@ from cases import Case, adapted_networks, all_cases, load_inputs, load_model
 
 import pfplab as pfp
 from pfplab.analysis import Reference
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.covariance import COVARIANCES
 from pfplab.errors import StrategyWarning, UnavailableError
 from pfplab.fidelity.measure import Yardstick

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import pfplab as pfp
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.fidelity.measure import Yardstick
 from pfplab.fidelity.pixels import PixelSample
 from pfplab.results.timing import time_calls

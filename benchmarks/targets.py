@@ -17,7 +17,7 @@ from cases import adapted_networks, all_cases, load_inputs, load_model
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.results.timing import time_calls
 
 DIGITS = pfp.datasets.load("mnist", "sample")[0]

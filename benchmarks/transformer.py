@@ -16,7 +16,7 @@ from imagenet import SIZE, images
 from transformers import AutoModel
 
 import pfplab as pfp
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 
 CLASSES, EXAMPLES, DRAWS = 10, 2, 256
 DEVIATION = 0.05

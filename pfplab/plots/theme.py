@@ -29,6 +29,7 @@ _COLORS = {
     "Deterministic twin": _GREEN,
     "Unscheduled PFP": _ORANGE,
     "ONNX Runtime": "#6b6ecf",
+    "OpenVINO": "#00285a",
     "PyTorch": _BROWN,
     "PyTorch sampling": "#17becf",
     "Pyro": _PURPLE,

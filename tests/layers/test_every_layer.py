@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session, openvino_session
 from pfplab.backend import Moments
 from pfplab.covariance import COVARIANCES, mode_for
 from pfplab.distributions import Distribution
@@ -61,8 +61,9 @@ def test_forward_pass_is_pytorchs(example, net, x):
         assert_allclose(draw, expected, atol=1e-12)
 
 
-def test_onnx_twin_is_the_forward_pass(example, net, x):
-    assert_allclose(onnx_session(net)(x.mean), example.run_twin(x.mean), atol=1e-5)
+@pytest.mark.parametrize("session", [onnx_session, pytest.param(openvino_session, marks=pytest.mark.long)])
+def test_onnx_twin_is_the_forward_pass(example, net, x, session):
+    assert_allclose(session(net)(x.mean), example.run_twin(x.mean), atol=1e-5)
 
 
 def test_layer_survives_a_file(net, x, tmp_path):

@@ -50,8 +50,8 @@ def benchmark(
         Every method that samples is timed at each number of draws.
     threads : int
     methods : list of str, optional
-        Any of "pfp", "twin", "unscheduled", "sampling", "onnxruntime", "torch", "torch-sampling" and
-        "pyro". The default is all that can run here. "pfp" is always timed.
+        Any of "pfp", "twin", "unscheduled", "sampling", "onnxruntime", "openvino", "torch", "torch-sampling"
+        and "pyro". The default is all that can run here. "pfp" is always timed.
     covariance, schedule
         As for `pfplab.compile`. The schedule applies to "pfp" alone.
     seconds : float

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pfplab.analysis.speed.inputs import relative_error, require_match
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session, openvino_session
 from pfplab.backend import NumpyBackend
 from pfplab.compiler import CompiledModel, Schedule, compile, compile_sampler, compile_twin
 from pfplab.errors import PfpError, UnavailableError, how_to_install
@@ -33,6 +33,7 @@ METHODS = {
     "unscheduled": MethodSpec("Unscheduled PFP", "moments"),
     "sampling": MethodSpec("Sampling", "draws"),
     "onnxruntime": MethodSpec("ONNX Runtime", "forward", "onnxruntime"),
+    "openvino": MethodSpec("OpenVINO", "forward", "openvino"),
     "torch": MethodSpec("PyTorch", "forward", "torch"),
     "torch-sampling": MethodSpec("PyTorch sampling", "draws", "torch"),
     "pyro": MethodSpec("Pyro", "draws", "pyro-ppl"),
@@ -101,6 +102,8 @@ class BenchmarkMethods(contextlib.ExitStack):
                 return functools.partial(compile_sampler(net, threads), progress=False)
             case "onnxruntime":
                 return onnx_session(net, threads)
+            case "openvino":
+                return openvino_session(net, threads)
         try:
             from pfplab.analysis.speed import torch_peers
 

@@ -1,7 +1,7 @@
-"""The deterministic network in ONNX Runtime: the baseline for speed."""
+"""The deterministic network as an ONNX graph, for the baselines of speed."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pfplab.backend import Parameter, Window
 from pfplab.backend.window import on_image
 from pfplab.checks import Shape
 from pfplab.distributions.base import mean_of
-from pfplab.errors import InputError, UnavailableError, how_to_install
+from pfplab.errors import InputError
 from pfplab.layers.containers.base import Container
 from pfplab.layers.conv_transpose import ConvTranspose
 from pfplab.layers.recurrent.base import Recurrent
@@ -37,13 +37,10 @@ _PLAIN = {
 _GATE_ORDERS = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}
 
 
-def onnx_session(net: Network, threads: int = 1) -> Callable[[np.ndarray], np.ndarray]:
-    """The ordinary pass with mean weights, built from ONNX's own operators and fully optimised."""
-    try:
-        import onnxruntime
-        from onnx import TensorProto, helper
-    except ImportError as error:
-        raise UnavailableError(f"This needs {error.name}.\n{how_to_install('onnx onnxruntime')}") from error
+def onnx_model(net: Network) -> bytes:
+    """The ordinary pass with mean weights, built from ONNX's own operators. Its input is called "x"."""
+    from onnx import TensorProto, helper
+
     graph = _Graph()
     out = graph.add("Identity", graph.chain(net.layers, "x", net.input_shape))
     x_port, out_port = (
@@ -52,10 +49,7 @@ def onnx_session(net: Network, threads: int = 1) -> Callable[[np.ndarray], np.nd
     )
     proto = helper.make_graph(graph.nodes, "twin", [x_port], [out_port], graph.constants)
     model = helper.make_model(proto, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return lambda x: session.run([out], {"x": x})[0]
+    return model.SerializeToString()
 
 
 class _Graph:
@@ -79,7 +73,7 @@ class _Graph:
     def _layer(self, layer: layers.Layer, x: str, shape: Shape) -> str:
         if changed := overridden(type(layer)) - RULE_METHODS:
             name, methods = type(layer).__name__, " and ".join(sorted(changed))
-            raise InputError(f"{name} has no twin in ONNX Runtime, since it defines its own {methods}.")
+            raise InputError(f"{name} has no twin in ONNX, since it defines its own {methods}.")
         match layer:
             case layers.Normalize():
                 mean, std = (_by_channel(values, shape) for values in (layer.mean, layer.std))
@@ -182,7 +176,7 @@ class _Graph:
         for kind, operator in _PLAIN.items():
             if isinstance(layer, kind):
                 return self.add(operator, x)
-        raise InputError(f"{type(layer).__name__} has no twin in ONNX Runtime.")
+        raise InputError(f"{type(layer).__name__} has no twin in ONNX.")
 
     def _conv_transpose(self, layer: ConvTranspose, x: str, shape: Shape) -> str:
         geometry = _geometry(layer.window) | {"output_padding": on_image(layer.output_padding, 0)}

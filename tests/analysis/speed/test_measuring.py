@@ -36,7 +36,8 @@ def test_multiply_adds_are_counted_by_hand(net):
 def test_every_method_is_timed_at_every_size(net):
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     result = pfp.benchmark(net, batch_sizes=[3, 1], draws=[1, 2], seconds=0, peak=False, threads=threads + 1)
-    plain, sampled = ("pfp", "twin", "unscheduled", "onnxruntime", "torch"), ("sampling", "torch-sampling", "pyro")
+    plain = ("pfp", "twin", "unscheduled", "onnxruntime", "openvino", "torch")
+    sampled = ("sampling", "torch-sampling", "pyro")
     cases = {(method, None) for method in plain} | {(method, n) for method in sampled for n in (1, 2)}
     found = {(m.method, m.draws, m.batch_size): m.multiply_adds for m in result.measurements}
     assert found.keys() == {(*case, size) for case in cases for size in (1, 3)}
@@ -46,9 +47,9 @@ def test_every_method_is_timed_at_every_size(net):
 
 
 def test_absent_peers_are_skipped_unless_asked_for(net, monkeypatch):
-    for name in ("onnxruntime", "pyro"):
+    for name in ("onnxruntime", "openvino", "pyro"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert pfp.benchmark(net, **QUICK).skipped.keys() == {"onnxruntime", "pyro"}
+    assert pfp.benchmark(net, **QUICK).skipped.keys() == {"onnxruntime", "openvino", "pyro"}
     with pytest.raises(pfp.PfpError, match="%pip install --no-deps pyro-ppl"):
         pfp.benchmark(net, methods="pyro", **QUICK)
 
@@ -145,7 +146,7 @@ def test_no_peer_takes_a_subclass_for_its_base():
 
     net, x = pfp.Network([Doubled(np.eye(3))], (3,)), np.ones((1, 3), np.float32)
     assert_allclose(torch_peers.deterministic(net)(x), 2 * x)
-    with pytest.raises(pfp.PfpError, match=r"Doubled has no twin in ONNX Runtime.* contract"):
+    with pytest.raises(pfp.PfpError, match=r"Doubled has no twin in ONNX.* contract"):
         methods.onnx_session(net)
 
 

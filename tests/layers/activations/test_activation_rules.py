@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.backend import Moments
 from pfplab.training.backend import TorchBackend
 from tests.support import assert_near, assert_within_tolerance, on_both_paths, run_compiled

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.layers import Add, Concat, Flatten, ReLU, Reshape, Residual
 from pfplab.network import chunk_rows, layer_inputs
 from tests.support import (

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.layers.reductions.maximum import MAX_RULES
 from tests.layers.examples import avg_pool, max_pool
 from tests.support import alone, assert_within_tolerance, filled, known, on_both_paths, random_gaussian, run_compiled

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import pfplab as pfp
 from pfplab import layers
-from pfplab.analysis.speed.onnx_twin import onnx_session
+from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.backend import NumpyBackend
 
 GRIDS = [
