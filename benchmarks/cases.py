@@ -10,6 +10,7 @@ PFPLAB_DATA holds their files:
 """
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 import pfplab as pfp
+from pfplab.analysis.speed.machine import cpu_name
 from pfplab.errors import UnavailableError
+from pfplab.files.cache import atomic_write, cache_dir, source_digest
+from pfplab.network.memory import digest
 
 MODES = ("auto", "diagonal", "output", "sweep")
-ADAPTED_ON = 32
+ADAPTED_ON, SEED = 32, 1
+_CODE = source_digest(".")  # now, since the files may be edited during a long run
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 
 
@@ -127,10 +132,27 @@ def load_inputs(name: str, count: int, shape: Sequence[int]) -> np.ndarray:
     return np.pad(x, [(0, 0)] * 2 + frame * 2).repeat(shape[0], axis=1)
 
 
+def adapting_inputs(net: pfp.Network, case: Case) -> list[np.ndarray]:
+    """In-distribution and OOD inputs that are not scored."""
+    return [load_inputs(name, count + ADAPTED_ON, net.input_shape)[count:] for name, count in case.inputs.items()]
+
+
+def adapt_once(net: pfp.Network, x: np.ndarray) -> tuple[pfp.Network, float]:
+    """`net` adapted on `x`, and the seconds of CPU time that took. Both are cached for this code and this CPU."""
+    path = cache_dir("fits") / f"{digest(net, x, SEED, _CODE, cpu_name())[:16]}.safetensors"
+    if not path.exists():
+        start = time.process_time()
+        fitted = pfp.adapt(net, x, seed=SEED, progress=False)
+        with atomic_write(path.with_suffix(".seconds")) as temporary:
+            temporary.write_text(str(time.process_time() - start))
+        pfp.save(fitted, path)
+    return pfp.load(path), float(path.with_suffix(".seconds").read_text())
+
+
 def adapted_networks(net: pfp.Network, case: Case, risks: bool = False) -> dict[str, pfp.Network]:
     """`net` adapted on inputs that are not scored, and with `risks` also on OOD inputs and on noise."""
-    own, other = (load_inputs(name, count + ADAPTED_ON, net.input_shape)[count:] for name, count in case.inputs.items())
+    own, other = adapting_inputs(net, case)
     inputs = {"adapted": own}
     if risks:
         inputs |= {"adapted on OOD": other, "adapted on noise": np.random.default_rng(0).random(own.shape, np.float32)}
-    return {name: pfp.adapt(net, x, seed=1, progress=False) for name, x in inputs.items()}
+    return {name: adapt_once(net, x)[0] for name, x in inputs.items()}

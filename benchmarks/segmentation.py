@@ -1,6 +1,6 @@
 """A small U-Net with Monte-Carlo dropout, which segments two overlapping digits, against a long sampling run.
 
-It trains for about a minute, and then prints what accuracy.py does, on random pixels of each image.
+It trains for about a minute, and then prints the worths of accuracy.py, on random pixels of each image.
 """
 
 import functools
@@ -11,10 +11,8 @@ import torch
 from torch import nn
 
 import pfplab as pfp
-from pfplab.analysis.speed.runtimes import onnx_session
 from pfplab.fidelity.measure import Yardstick
 from pfplab.fidelity.pixels import PixelSample
-from pfplab.results.timing import time_calls
 from pfplab.strategies.fixed import DRAWS as FIXED_DRAWS
 
 INPUT_SHAPE, DRAWS, REFERENCE_SEED = (1, 28, 40), 2048, 100
@@ -86,11 +84,6 @@ def main() -> None:
         for name, model in methods.items():
             found = yardstick.evidence(pixels.result(model, x, 0 if model.strategy == "pass" else FIXED_DRAWS))
             print(f"{kind}, {name}: worth {found.worth}, ratio {found.ratio:.2f}, on {pixels.note}", flush=True)
-    for batch in (1, 100):
-        calls = methods | {"ONNX Runtime": onnx_session(net.body)}
-        times = time_calls({name: functools.partial(call, sets[0][:batch]) for name, call in calls.items()}, seconds=1)
-        for name in methods:
-            print(f"Batch {batch}, {name}: {times[name].median / times['ONNX Runtime'].median:.1f} times ONNX Runtime")
 
 
 if __name__ == "__main__":
