@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pfplab.backend.bicubic import Bicubic
 from pfplab.backend.tensors import Moments, Parameter, Tensor
 from pfplab.backend.window import Window
 from pfplab.checks import Shape
@@ -20,6 +21,8 @@ class Primitives(ABC):
     tiny = 1e-150
     #: Whether the arithmetic is that of float32.
     single_precision = False
+    #: Whether a costly rule should `interpolate` in a table of its results.
+    prefers_tables = False
 
     def enter(self, layer: object) -> None:  # noqa: B027
         """Label the following operations with this layer, or with a name. The compiler names its kernels after it."""
@@ -85,6 +88,10 @@ class Primitives(ABC):
     @abstractmethod
     def normal_tail(self, a: Tensor) -> tuple[Tensor, Tensor]:
         """Φ(-a) and φ(a) for 0 ≤ a ≤ `tail_limit`, to a small relative error."""
+
+    def interpolate(self, table: Bicubic, sheet: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        """A table's four functions at each entry. It needs NumPy, or a backend that `prefers_tables`."""
+        return tuple(table(sheet, x, y))
 
     # Contractions
 

@@ -63,6 +63,10 @@ class _PortableTracer(Tracer):
 
     matmul = Backend.matmul
 
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype)
+        self.prefers_tables = False
+
     def exp(self, x: Tensor) -> Tensor:
         return self.apply("exp", x)
 

@@ -6,8 +6,9 @@ import tvm
 from tvm import s_tir, tirx
 
 from pfplab.compiler.codegen import contractions, driver, loops, tir
+from pfplab.compiler.codegen.interpolation import interpolation_function
 from pfplab.compiler.plan.program import Program
-from pfplab.compiler.plan.stages import AnyKernel, Lookup, Loop
+from pfplab.compiler.plan.stages import AnyKernel, Interpolation, Lookup, Loop
 from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.
@@ -66,6 +67,8 @@ def module_of(*functions: Any) -> Any:
 def _function(name: str, kernel: AnyKernel, program: Program) -> Any:
     if isinstance(kernel, Loop):
         return loops.loop_function(name, kernel, program.dtype)
+    if isinstance(kernel, Interpolation):
+        return interpolation_function(name, kernel)
     if isinstance(kernel, Lookup):
         return loops.lookup_function(name, kernel, program.dtype)
     function = contractions.define(kernel, program.dtype)

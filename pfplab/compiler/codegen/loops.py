@@ -1,7 +1,7 @@
 """Vectorised code for elementwise rules, copies, lookups and reductions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm import tirx
@@ -51,7 +51,7 @@ def lookup_function(name: str, kernel: Lookup, dtype: str) -> Any:
             return tirx.BufferStore(out, table[row * kernel.dim + j], [i * kernel.dim + j])
 
         check = tirx.IfThenElse(tirx.EQ(tirx.Cast(dtype, row), x[i]), tirx.Evaluate(0), flag)
-        copies = _runs(kernel.dim, kernel.lanes, lambda start, n: _vector(n, lambda lane: copy(start + lane)))
+        copies = tir.runs(kernel.dim, kernel.lanes, lambda start, n: tir.vector(n, lambda lane: copy(start + lane)))
         return tir.sequence([tirx.Bind(row, scalar.row_number(x[i], kernel.rows, dtype)), check, copies])
 
     return tir.c_function(name, [x, table, status, out], tir.loop(kernel.count, copy_row))
@@ -68,7 +68,9 @@ class _Emitter:
             entry = self._entry(indices, lane)
             return entry.then(self._store_results(entry, indices))
 
-        return tir.nest(outer, lambda i: _runs(length, width, lambda j, n: _vector(n, lambda k: store([*i, j + k], k))))
+        return tir.nest(
+            outer, lambda i: tir.runs(length, width, lambda j, n: tir.vector(n, lambda k: store([*i, j + k], k)))
+        )
 
     def in_phases(self, width: int) -> Any:
         """Each step runs the first phase on a new vector, the second on the one before it, and so on."""
@@ -88,7 +90,7 @@ class _Emitter:
             # Until the pipeline is full, late phases store rubbish in the first vector, which is then overwritten.
             start = tirx.Var("start", "int32")
             position = tirx.Bind(start, tirx.max(tirx.min((count - phase) * width, length - width), 0))
-            return tir.sequence([position, _vector(width, lambda lane: run_phase(phase, [*i, start + lane], lane))])
+            return tir.sequence([position, tir.vector(width, lambda lane: run_phase(phase, [*i, start + lane], lane))])
 
         phases = range(len(waiting), -1, -1)
         steps = -(-length // width) + len(waiting)
@@ -118,7 +120,7 @@ class _Emitter:
             def store(total: Any, at: list[Any], first: Any) -> Any:
                 index = self._index(kernel.inputs, [0] * reduced + [*at, first])
                 step = kernel.strides[-1][-1]
-                return _vector(
+                return tir.vector(
                     width, lambda lane: tirx.BufferStore(self._arrays[-1], total[lane], [index + lane * step])
                 )
 
@@ -126,10 +128,10 @@ class _Emitter:
             return tir.sequence([*begins, tir.nest(outer[:reduced], update), *stores])
 
         def columns(positions: list[list[Any]]) -> Any:
-            return _runs(length, span, lambda start, _: reduce(positions, start))
+            return tir.runs(length, span, lambda start, _: reduce(positions, start))
 
         def in_rows(at: list[Any]) -> Any:
-            return _runs(outer[-1], rows, lambda first, count: columns([[*at, first + row] for row in range(count)]))
+            return tir.runs(outer[-1], rows, lambda first, count: columns([[*at, first + row] for row in range(count)]))
 
         return (
             tir.nest(outer[reduced:], lambda at: columns([at])) if rows == 1 else tir.nest(outer[reduced:-1], in_rows)
@@ -149,7 +151,7 @@ class _Emitter:
             return tir.sequence([whole, self._update(total, indices, runs * width, rest)]) if rest else whole
 
         def fold(half: int) -> Any:
-            return _vector(half, lambda lane: self._combine(total, total[half + lane], lane))
+            return tir.vector(half, lambda lane: self._combine(total, total[half + lane], lane))
 
         def reduce(at: list[Any]) -> Any:
             updates = tir.nest(outer[kept:], lambda indices: row([*at, *indices]))
@@ -172,7 +174,7 @@ class _Emitter:
             entry = self._entry([*indices, start + lane], lane)
             return entry.then([self._combine(total, entry.value(self._kernel.results[0]), lane)])
 
-        return _vector(width, one)
+        return tir.vector(width, one)
 
     def _combine(self, total: Any, value: Any, lane: Any) -> Any:
         combined = scalar.operation(str(self._kernel.reducer), [value, total[lane]], self._dtype)
@@ -193,25 +195,5 @@ class _Emitter:
         return sum((index * stride for index, stride in steps if stride), tirx.const(0, "int32"))
 
 
-def _vector(width: int, body: Callable[[Any], Any]) -> Any:
-    if width == 3:  # for 64-bit ARM, LLVM crashes on some rules with three lanes
-        return tir.sequence([_vector(2, body), body(tirx.const(2, "int32"))])
-    return tir.loop(width, body, tirx.ForKind.VECTORIZED)
-
-
 def _filled(array: Any, width: int, value: Any) -> Any:
-    return _vector(width, lambda lane: tirx.BufferStore(array, value, [lane]))
-
-
-def _runs(length: int, width: int, body: Callable[[Any, int], Any]) -> Any:
-    """Cover `length` entries with ``body(start, width)``. The last vector overlaps the one before it."""
-    if length <= width:
-        return body(0, length)
-    if length % width == 0:
-        return tir.loop(length // width, lambda run: body(run * width, width))
-
-    def step(run: Any) -> Any:
-        start = tirx.Var("start", "int32")
-        return tir.sequence([tirx.Bind(start, tirx.Min(run * width, length - width)), body(start, width)])
-
-    return tir.loop(-(-length // width), step)
+    return tir.vector(width, lambda lane: tirx.BufferStore(array, value, [lane]))

@@ -28,6 +28,27 @@ def nest(extents: Sequence[int], body: Callable[[list[Any]], Any]) -> Any:
     return loop(extents[0], lambda first: nest(extents[1:], lambda rest: body([first, *rest])))
 
 
+def vector(width: int, body: Callable[[Any], Any]) -> Any:
+    """``body(lane)`` in `width` lanes at once."""
+    if width == 3:  # for 64-bit ARM, LLVM crashes on some rules with three lanes
+        return sequence([vector(2, body), body(tirx.const(2, "int32"))])
+    return loop(width, body, tirx.ForKind.VECTORIZED)
+
+
+def runs(length: int, width: int, body: Callable[[Any, int], Any]) -> Any:
+    """Cover `length` entries with ``body(start, width)``. The last vector overlaps the one before it."""
+    if length <= width:
+        return body(0, length)
+    if length % width == 0:
+        return loop(length // width, lambda run: body(run * width, width))
+
+    def step(run: Any) -> Any:
+        start = tirx.Var("start", "int32")
+        return sequence([tirx.Bind(start, tirx.Min(run * width, length - width)), body(start, width)])
+
+    return loop(-(-length // width), step)
+
+
 def pointer(name: str, dtype: str) -> Any:
     return tirx.Var(name, PointerType(PrimType(dtype), "global"))
 

@@ -4,17 +4,31 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from pfplab.backend import NumpyBackend, Window
+from pfplab.backend.bicubic import FUNCTIONS
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights, tiled
-from pfplab.compiler.plan.stages import Contraction, Lookup, Stage, loop_stage, merge_axes
+from pfplab.compiler.plan.stages import Contraction, Interpolation, Lookup, Stage, loop_stage, merge_axes
 from pfplab.compiler.plan.tiling import round_up
-from pfplab.compiler.plan.views import STATUS, Apply, Expr, View, constant, layout_of, map_views, packed, reindex
+from pfplab.compiler.plan.views import (
+    STATUS,
+    Apply,
+    Expr,
+    View,
+    constant,
+    layout_of,
+    map_views,
+    packed,
+    parts_of,
+    reindex,
+    substitute,
+)
 from pfplab.compiler.trace.once import Once
 
 # A costly rule needs runs of about this many vectors to keep the core busy.
@@ -38,6 +52,8 @@ class Builder:
         outputs = [packed(shape, order) for _ in exprs]
         if self._vectorised:
             exprs = map_views(exprs, lambda view: self._in_long_runs(view, outputs[0]))
+        while reads := [part for part in parts_of(exprs) if isinstance(part, Apply) and part.op == "interpolate"]:
+            exprs = substitute(exprs, self._interpolate(reads, shape, order))
         self._loop(outputs, exprs)
         return outputs
 
@@ -178,6 +194,17 @@ class Builder:
         out_height, out_width = window.positions(first.input_shape)
         results = (by_group(out[:, :out_height, :out_width], first.bias.shape[1] // groups) for out in outputs)
         return [self.reshape(result, result.shape, out_shape) for result in results]
+
+    def _interpolate(self, reads: Sequence[Apply], shape: Shape, order: Sequence[int]) -> dict[Expr, View]:
+        """Compute the first of some `reads` of tables, and with it all that read the same table at the same place."""
+        table, _, *place = cast(tuple[Any, ...], reads[0].args)
+        inputs, outputs = ([packed(shape, order) for _ in range(count)] for count in (len(place), FUNCTIONS))
+        self._loop(inputs, place)
+        coefficients = self._once(constant, self._once(np.expand_dims, table.coefficients, 0))
+        kernel = Interpolation(math.prod(shape), math.prod(table.coefficients.shape[:3]))
+        views = coefficients, *inputs, *outputs
+        self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label))
+        return {read: out for read in reads for each, out in enumerate(outputs) if read.args == (table, each, *place)}
 
     def _pack(self, weights: Expr, channels: Shape, kernel: Contraction) -> View:
         """`pack_weights` while the pass runs: with the channels last and padded, and then cut into vectors."""

@@ -1,4 +1,4 @@
-"""The three kinds of kernel that all networks are made of. They know shapes, but no values."""
+"""The kinds of kernel that all networks are made of. They know shapes, but no values."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pfplab.backend import Window
+from pfplab.backend.bicubic import FUNCTIONS
 from pfplab.checks import Shape
 from pfplab.compiler.plan.views import Apply, Buffer, Expr, View, parts_of
 
@@ -181,7 +182,23 @@ class Lookup:
         return self.count * self.dim
 
 
-AnyKernel: TypeAlias = Loop | Contraction | Lookup
+@dataclass(frozen=True)
+class Interpolation:
+    """Evaluates the functions of a `Bicubic` with so many `cells` at `count` places.
+
+    The operands are the coefficients, the three results of `special.place_in_table`, and an output for each function.
+    """
+
+    count: int
+    cells: int
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds."""
+        return self.count * 16 * FUNCTIONS
+
+
+AnyKernel: TypeAlias = Loop | Contraction | Lookup | Interpolation
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +222,8 @@ class Stage:
 
 def is_costly(exprs: Sequence[Expr]) -> bool:
     """Whether `exprs` deserve a loop of their own, instead of being computed wherever they are read."""
-    return sum(isinstance(part, Apply) for part in parts_of(exprs)) > _CHEAP_INSTRUCTIONS
+    ops = [part.op for part in parts_of(exprs) if isinstance(part, Apply)]
+    return len(ops) > _CHEAP_INSTRUCTIONS or "interpolate" in ops
 
 
 def loop_stage(

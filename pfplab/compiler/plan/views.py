@@ -1,7 +1,7 @@
 """Strided views of memory, and expressions over them that are not computed yet."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -107,6 +107,15 @@ def map_views(exprs: Sequence[Expr], change: Callable[[View], View]) -> list[Exp
     new: dict[Expr, Expr] = {}
     for part in parts_of(exprs):
         new[part] = change(part) if isinstance(part, View) else Apply(part.op, tuple(new.get(a, a) for a in part.args))
+    return [new.get(expr, expr) for expr in exprs]
+
+
+def substitute(exprs: Sequence[Expr], stored: Mapping[Expr, View]) -> list[Expr]:
+    """`exprs` with views in place of the operations that are `stored`."""
+    new: dict[Expr, Expr] = {**stored}
+    for part in parts_of(exprs):
+        if isinstance(part, Apply) and part not in new:
+            new[part] = Apply(part.op, tuple(new.get(arg, arg) for arg in part.args))
     return [new.get(expr, expr) for expr in exprs]
 
 

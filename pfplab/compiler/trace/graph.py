@@ -9,10 +9,11 @@ import numpy as np
 from pfplab.checks import Shape
 from pfplab.errors import CompileError
 
-#: Operations on single entries. Comparisons give 0 or 1; `special` explains the last three.
+#: Operations on single entries. Comparisons give 0 or 1; `special` explains the last four.
+#: The first two arguments of "interpolate" are a `Bicubic` and the number of one of its functions.
 ELEMENTWISE = {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "abs", "sqrt", "exp", "log", "erfc"),
-    *("less", "less_equal", "equal", "where", "scale_by_rounded", "exponent", "mantissa"),
+    *("less", "less_equal", "equal", "where", "scale_by_rounded", "exponent", "mantissa", "interpolate"),
 }
 
 

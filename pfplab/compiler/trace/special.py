@@ -53,6 +53,12 @@ def mills_ratio(a: Node) -> Node:
     return t * _horner(t, _MILLS)
 
 
+def place_in_table(sheet: Node, x: Node, y: Node, columns: int, rows: int) -> tuple[Node, Node, Node]:
+    """A number whose lowest bits count the cells of a `Bicubic`, and x and y within that cell."""
+    column, row = (x.tracer.minimum(at - 0.5, n - 1) + _ROUNDER - _ROUNDER for at, n in ((x, columns), (y, rows)))
+    return (sheet * columns + column) * rows + (row + _ROUNDER), x - column, y - row
+
+
 def _exp2(x: Node, coefficients: Sequence[float]) -> Node:
     rounded = x + _ROUNDER
     return x.tracer.apply("scale_by_rounded", _horner(x - (rounded - _ROUNDER), coefficients), rounded)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor, Window
+from pfplab.backend.bicubic import FUNCTIONS, Bicubic
 from pfplab.checks import Shape
 from pfplab.compiler.trace import special
 from pfplab.compiler.trace.graph import Node
@@ -36,6 +37,7 @@ class Tracer(Backend):
 
     def __init__(self, dtype: str = "float32") -> None:
         self.dtype, self.single_precision = dtype, dtype == "float32"
+        self.prefers_tables = self.single_precision
         self.variances: set[Node] = set()
         self.label, self.pooling = "input", False
         self.labels: dict[int, list[str]] = {}
@@ -129,6 +131,13 @@ class Tracer(Backend):
         inside = a < self.tail_limit
         tail, density = 0.5 * self.apply("erfc", a / math.sqrt(2)), self.exp(-0.5 * a * a) / math.sqrt(2 * math.pi)
         return inside * tail, inside * density
+
+    def interpolate(self, table: Bicubic, sheet: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        if _is_known(sheet, x, y):
+            values = self._fold(table, (sheet, x, y))
+            return tuple(values[function] for function in range(FUNCTIONS))
+        place = special.place_in_table(sheet, x, y, *table.coefficients.shape[1:3])
+        return tuple(self.node("interpolate", (table, each, *place), place[0].shape) for each in range(FUNCTIONS))
 
     def dense(self, x: Tensor, weight: Tensor) -> Tensor:
         if _is_known(x):

@@ -10,6 +10,7 @@ from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
 from pfplab.layers.activations.hermite import Curve
 from pfplab.layers.activations.quadrature import Integrals, Quadrature, integrate, quadrature_for
+from pfplab.layers.activations.table import table_for
 from pfplab.layers.arguments import as_input
 from pfplab.layers.base import Layer
 from pfplab.layers.subclassing import FORWARD_METHODS, is_older, overridden
@@ -96,7 +97,10 @@ class Elementwise(Layer, is_dataclass=False):  # so that a user's subclass may b
                     f"{type(self).__name__} needs a moment_rule, because its {name} is a {type(value).__name__}. "
                     "Quadrature of its forward pass covers only the noise of the input."
                 )
-        return integrate(ops, self.forward, self._checked_quadrature(), mean, var)
+        scheme = self._checked_quadrature()
+        if ops.prefers_tables and (table := table_for(self.forward, scheme)):
+            return table.read(ops, self.forward, mean, var)
+        return integrate(ops, self.forward, scheme, mean, var)
 
     def _at_zero(self) -> dict[str, Any]:
         """The `kink` or the `jump` of `Curve`, for a function that is linear on both sides of zero."""

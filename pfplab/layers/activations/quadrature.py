@@ -13,9 +13,11 @@ from pfplab.backend import Backend, NumpyBackend, Tensor
 
 Function = Callable[[Backend, Tensor], Tensor]
 
+#: The largest input variance at which the moments are to hold to an absolute thousandth.
+WIDEST = 50
 # The nodes of a piece are the first of these that come so close on the trial's grid of means and variances.
 _COUNTS, _TOLERANCE = (12, 16, 20, 24, 32, 48, 64, 96), 6e-4
-_MEANS, _VARIANCES = np.linspace(-10, 10, 31), (0.03, 0.3, 1, 3, 8, 20, 50)
+_MEANS, _VARIANCES = np.linspace(-10, 10, 31), (0.03, 0.3, 1, 3, 8, 20, WIDEST)
 # Kinks are sought on ±32, in steps of this size.
 _STEP, _MOST_KINKS = 2.0**-8, 4
 
@@ -68,7 +70,7 @@ def integrate(ops: Backend, function: Function, scheme: Quadrature, mean: Tensor
     narrowest = scheme.straight
     for kink in scheme.cuts if scheme.has_kinks else ():
         narrowest = ops.minimum(narrowest, ops.abs(mean - kink) / scheme.reach)
-    narrowest = ops.maximum(narrowest, 2.0**-13 * ops.abs(mean) + 1e-12)
+    narrowest = ops.maximum(narrowest, resolution(ops, mean))
     wider = ops.maximum(var, narrowest * narrowest)
     std, value = ops.sqrt(wider), function(ops, mean)
     z, weights = _nodes(ops, scheme, mean, std)
@@ -85,6 +87,11 @@ def integrate(ops: Backend, function: Function, scheme: Quadrature, mean: Tensor
     share, tangent = var / wider, _derivative(ops, function, mean, 1.5 * narrowest)
     slope = share * (rise / std) + (1 - share) * tangent
     return Integrals(value + share * (shift - rise * centre), slope * slope * var + share * share * rest, slope)
+
+
+def resolution(ops: Backend, mean: Tensor) -> Tensor:
+    """The least standard deviation that float32 can integrate over."""
+    return 2.0**-13 * ops.abs(mean) + 1e-12
 
 
 def _derivative(ops: Backend, function: Function, x: Tensor, step: Tensor) -> Tensor:
@@ -122,7 +129,7 @@ def quadrature_for(function: Function) -> Quadrature:
             return np.array(integrate(ops, function, scheme._replace(**changes), mean, var)[:2])
 
         fine, wide = moments(nodes=160), moments(nodes=160, reach=8)
-        allowed = _TOLERANCE * np.maximum(np.abs(fine) / _VARIANCES[-1], 1)
+        allowed = _TOLERANCE * np.maximum(np.abs(fine) / WIDEST, 1)
         enough = (count for count in _COUNTS if not (np.abs(moments(nodes=count) - fine) > allowed).any())
         scheme = scheme._replace(nodes=next(enough, _COUNTS[-1]))
         failing = (np.abs(moments() - wide) > 1e-3 * np.maximum(np.abs(wide), 1)).any(axis=(0, 2))

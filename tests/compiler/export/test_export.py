@@ -127,6 +127,14 @@ def test_upsampling_and_attention_export(tmp_path, target, strategy):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.parametrize("target", [pytest.param("pi3", marks=pytest.mark.long), "pi4"])
+def test_an_activations_table_exports(tmp_path, target):
+    rng = np.random.default_rng(0)
+    net = dense(21, layers.SiLU(), random_dense(rng, 21, 3), layers.Hardswish(), random_dense(rng, 3, 2))
+    result = run(pfp.export(net, tmp_path / "out", target, "sweep"), "selftest", target=target)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_discrete_weights_export(tmp_path):
     weight = pfp.Discrete([-1, 0, 1], np.random.default_rng(0).dirichlet(np.ones(3), (3, 3)))
     net, x = pfp.Network([layers.Dense(weight), layers.Sign(), layers.Dense(weight)], (3,)), np.eye(3) - 0.2
