@@ -1,6 +1,7 @@
 """Everything besides the network that decides what code is made."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from pfplab.checks import as_choice, as_flag
 from pfplab.compiler.target import Cpu, host
@@ -34,6 +35,8 @@ class Schedule:
     loops : {"auto", "one", "two"}
         Whether a layer's mean and variance share a loop. "auto" shares it where that saves loads: in
         a dense layer that gets one example.
+    convolutions : {"winograd", "direct"}
+        "winograd" computes a convolution's means with Winograd's algorithm, where that takes less work.
     moments : {"variance", "raw"}
         "raw" is the published form, E[w²]·E[x²] - M²·m². It cancels in float32, so it keeps no
         promise of accuracy.
@@ -47,6 +50,7 @@ class Schedule:
     pooling: str = "vectorised"
     elementwise: str = "vectorised"
     loops: str = "auto"
+    convolutions: str = "winograd"
     moments: str = "variance"
 
     def __post_init__(self) -> None:
@@ -60,14 +64,15 @@ class Schedule:
     @classmethod
     def none(cls) -> "Schedule":
         """Every step switched off: the loops as the rules define them."""
-        steps = dict.fromkeys(("reorder", "vectorize", "blocking", "unroll", "packing"), False)
-        return cls(pooling="generic", elementwise="generic", loops="two", moments="variance", **steps)
+        steps: dict[str, Any] = dict.fromkeys(("reorder", "vectorize", "blocking", "unroll", "packing"), False)
+        return cls(pooling="generic", elementwise="generic", loops="two", convolutions="direct", **steps)
 
 
 _CHOICES = {
     "pooling": ("vectorised", "generic"),
     "elementwise": ("vectorised", "generic"),
     "loops": ("auto", "one", "two"),
+    "convolutions": ("winograd", "direct"),
     "moments": ("variance", "raw"),
 }
 
@@ -87,6 +92,9 @@ class Options:
         Make the code clock each layer.
     tuned : bool
         Use the schedules that tuning has adopted.
+    winograd_points : int
+        The most inputs of a Winograd tile along one axis. With four, an output depends on its own window alone and
+        is rounded as a plain sum is. Six save more work, but round several times as much, and across the tile.
     """
 
     precision: str = "float32"
@@ -94,6 +102,7 @@ class Options:
     target: Cpu | None = None
     timed: bool = False
     tuned: bool = False
+    winograd_points: int = 4
 
     @property
     def cpu(self) -> Cpu:

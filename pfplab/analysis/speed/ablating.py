@@ -17,7 +17,7 @@ from pfplab.analysis.speed.printing import digits, in_milliseconds, timing_cells
 from pfplab.checks import as_int, as_number
 from pfplab.compiler import Schedule, compile
 from pfplab.errors import InputError
-from pfplab.layers import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
+from pfplab.layers import AvgPool1d, AvgPool2d, Conv1d, Conv2d, MaxPool1d, MaxPool2d
 from pfplab.network import Network, as_network
 from pfplab.propagation import propagate
 from pfplab.results.base import TabularResult
@@ -26,6 +26,7 @@ from pfplab.results.timing import Timing, time_calls
 
 _DENSE_STEPS = ("reorder", "vectorize", "blocking", "unroll", "packing")
 _SWITCHES = {"pooling": ("generic", "vectorised"), "moments": ("raw", "variance"), "loops": ("two", "one", "auto")}
+_SWITCHES |= {"convolutions": ("direct", "winograd")}
 STUDIES = ("dense", *_SWITCHES)
 
 
@@ -108,8 +109,8 @@ def ablation(
     net, x, batch_sizes, covariance, seconds
         As for `pfplab.benchmark`.
     studies : list of str, optional
-        Any of "dense", "pooling", "moments" and "loops". The default is all, less "pooling" for a
-        network that has none.
+        Any of "dense", "pooling", "moments", "loops" and "convolutions". The default is all, less "pooling" for a
+        network that has none, and less "convolutions" unless one has a kernel of length 3.
     threads : int
         For the last step of "dense", "+ parallel". All other variants have one.
     """
@@ -141,8 +142,12 @@ def ablation(
 def as_studies(studies: Any, net: Network) -> list[str]:
     """The studies that a user asked for, or for None all that apply to `net`."""
     if studies is None:
-        pools = any(isinstance(layer, MaxPool1d | MaxPool2d | AvgPool1d | AvgPool2d) for _, layer in net.walk())
-        return [study for study in STUDIES if pools or study != "pooling"]
+        layers = [layer for _, layer in net.walk()]
+        applies = {
+            "pooling": any(isinstance(each, MaxPool1d | MaxPool2d | AvgPool1d | AvgPool2d) for each in layers),
+            "convolutions": any(isinstance(each, Conv1d | Conv2d) and 3 in each.window.kernel for each in layers),
+        }
+        return [study for study in STUDIES if applies.get(study, True)]
     if not (chosen := as_choices(studies, STUDIES, "Each study")):
         raise InputError(f"studies is empty. Choose from {', '.join(STUDIES)}.")
     return chosen

@@ -1,14 +1,15 @@
 """Schedule a program's kernels and compile them with TVM."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tvm
 from tvm import s_tir, tirx
 
-from pfplab.compiler.codegen import contractions, driver, loops, tir
+from pfplab.compiler.codegen import contractions, driver, loops, tir, winograd
 from pfplab.compiler.codegen.interpolation import interpolation_function
 from pfplab.compiler.plan.program import Program
-from pfplab.compiler.plan.stages import AnyKernel, Interpolation, Lookup, Loop
+from pfplab.compiler.plan.stages import AnyKernel, Interpolation, Lookup, Loop, Winograd, kernels_of
 from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.
@@ -19,9 +20,9 @@ def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
     """The program as an ``IRModule`` of C functions. Programs with different prefixes can be linked together."""
     names: dict[AnyKernel, str] = {}
     for call in program.calls:
-        for kernel in (call.kernel, *call.batched):
+        for kernel in kernels_of(call.kernel, call.batched):
             names.setdefault(kernel, f"{prefix}_{type(kernel).__name__.lower()}_{len(names)}")
-    functions = [_function(name, kernel, program) for kernel, name in names.items()]
+    functions = [function for kernel in names for function in _functions(kernel, names, program)]
     return module_of(*functions, *driver.entry_points(program, names, prefix))
 
 
@@ -64,16 +65,19 @@ def module_of(*functions: Any) -> Any:
     return tvm.IRModule({function.attrs["global_symbol"]: function for function in functions})
 
 
-def _function(name: str, kernel: AnyKernel, program: Program) -> Any:
+def _functions(kernel: AnyKernel, names: Mapping[AnyKernel, str], program: Program) -> list[Any]:
+    name = names[kernel]
     if isinstance(kernel, Loop):
-        return loops.loop_function(name, kernel, program.dtype)
+        return [loops.loop_function(name, kernel, program.dtype)]
     if isinstance(kernel, Interpolation):
-        return interpolation_function(name, kernel)
+        return [interpolation_function(name, kernel)]
     if isinstance(kernel, Lookup):
-        return loops.lookup_function(name, kernel, program.dtype)
+        return [loops.lookup_function(name, kernel, program.dtype)]
+    if isinstance(kernel, Winograd):
+        return winograd.winograd_functions(name, kernel, names[kernel.product], program.dtype)
     function = contractions.define(kernel, program.dtype)
     if trace := dict(program.traces).get(kernel):
         scheduled = contractions.replay(function, trace).mod["main"]
     else:
         scheduled = contractions.schedule(function, kernel, program.options.schedule)
-    return tir.c_function(name, scheduled.params, scheduled.body)
+    return [tir.c_function(name, scheduled.params, scheduled.body)]

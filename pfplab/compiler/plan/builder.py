@@ -14,7 +14,7 @@ from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights, tiled
-from pfplab.compiler.plan.stages import Contraction, Interpolation, Lookup, Stage, loop_stage, merge_axes
+from pfplab.compiler.plan.stages import Contraction, Interpolation, Lookup, Stage, Winograd, loop_stage, merge_axes
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import (
     STATUS,
@@ -29,6 +29,7 @@ from pfplab.compiler.plan.views import (
     reindex,
     substitute,
 )
+from pfplab.compiler.plan.winograd import fastest_form, pack_at_points, pack_bias_at_points
 from pfplab.compiler.trace.once import Once
 
 # A costly rule needs runs of about this many vectors to keep the core busy.
@@ -168,6 +169,7 @@ class Builder:
         """
         kernel, *batched = choose_kernels(sums, self._options)
         first = sums[0]
+        kernel = fastest_form(kernel, first, self._options) if weights is None else kernel
         (rows, _, height, width), window, groups = first.input_shape, first.window, first.groups
 
         def by_group(view: View, count: int) -> View:
@@ -182,14 +184,9 @@ class Builder:
             self.store(inside, self.reshape(expr, first.inputs[0].shape, inside.shape))
 
         outputs = [packed((*kernel.out_shape[:4], kernel.vectors * kernel.lanes)) for _ in sums]
-        if weights is None:
-            terms = (weight for weighted in sums for weight in weighted.weights)
-            blocked = self._once(constant, self._once(pack_weights, kernel, groups, *terms))
-        else:
-            blocked = self._pack(weights, out_shape[1:4], kernel)
-        shifts = [*(weighted.bias for weighted in sums), *(each.scale for each in sums if each.scale is not None)]
-        biases = self._once(constant, self._once(pack_biases, kernel, groups, *shifts))
-        views = (x, blocked, biases, *outputs)
+        views = [x, *self._parameters(kernel, sums, weights, out_shape), *outputs]
+        if isinstance(kernel, Winograd):
+            views += [packed((*kernel.points, step)) for step in kernel.point_steps]
         self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label, tuple(batched)))
         out_height, out_width = window.positions(first.input_shape)
         results = (by_group(out[:, :out_height, :out_width], first.bias.shape[1] // groups) for out in outputs)
@@ -205,6 +202,22 @@ class Builder:
         views = coefficients, *inputs, *outputs
         self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label))
         return {read: out for read in reads for each, out in enumerate(outputs) if read.args == (table, each, *place)}
+
+    def _parameters(
+        self, kernel: Contraction, sums: Sequence[WeightedSum], weights: Expr | None, out_shape: Shape
+    ) -> tuple[View, View]:
+        """The weights and the biases, as `kernel` reads them."""
+        once, groups = self._once, sums[0].groups
+        terms = [weight for weighted in sums for weight in weighted.weights]
+        shifts = [*(weighted.bias for weighted in sums), *(each.scale for each in sums if each.scale is not None)]
+        if isinstance(kernel, Winograd):
+            at_points = once(pack_at_points, kernel, *terms), once(pack_bias_at_points, kernel, *shifts)
+            return once(constant, at_points[0]), once(constant, at_points[1])
+        if weights is None:
+            blocked = once(constant, once(pack_weights, kernel, groups, *terms))
+        else:
+            blocked = self._pack(weights, out_shape[1:4], kernel)
+        return blocked, once(constant, once(pack_biases, kernel, groups, *shifts))
 
     def _pack(self, weights: Expr, channels: Shape, kernel: Contraction) -> View:
         """`pack_weights` while the pass runs: with the channels last and padded, and then cut into vectors."""

@@ -13,7 +13,7 @@ from pfplab.checks import Shape, check_size
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.planner import plan
 from pfplab.compiler.plan.records import tuned_traces
-from pfplab.compiler.plan.stages import AnyKernel, Contraction, Stage
+from pfplab.compiler.plan.stages import AnyKernel, Contraction, Stage, kernels_of
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import Buffer
 from pfplab.compiler.trace.graph import Node
@@ -153,7 +153,7 @@ def place(inputs: Sequence[Node], outputs: dict[str, Node], options: Options, dr
     )
     input_shapes = {node.attrs: node.shape[1:] for node in inputs}
     output_shapes = {name: node.shape[1:] for name, node in outputs.items()}
-    traces = tuned_traces((kernel for stage in stages for kernel in (stage.kernel, *stage.batched)), options)
+    traces = tuned_traces((kernel for stage in stages for kernel in kernels_of(stage.kernel, stage.batched)), options)
     options = replace(options, tuned=False)  # the traces alone decide the code
     program = Program(options, input_shapes, output_shapes, chunk, calls, workspace_bytes, weight_bytes, traces)
     return Placed(program, list(constants.values()), list(drawn.values()))

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pfplab.compiler.options import Options, Schedule
-from pfplab.compiler.plan.stages import AnyKernel, Contraction
+from pfplab.compiler.plan.stages import AnyKernel, Contraction, is_tunable
 from pfplab.errors import UnavailableError
 from pfplab.files.cache import cache_dir
 
@@ -97,7 +97,7 @@ def tuned_traces(kernels: Iterable[AnyKernel], options: Options) -> tuple[tuple[
     """The adopted trace of each kernel that has one. A study of the default schedule's steps gets none."""
     if not options.tuned or options.schedule != Schedule():
         return ()
-    distinct = dict.fromkeys(kernel for kernel in kernels if isinstance(kernel, Contraction))
+    distinct = dict.fromkeys(kernel for kernel in kernels if is_tunable(kernel))
     found = {kernel: adopted(read(path_of(kernel, options))) for kernel in distinct}
     return tuple((kernel, trial.trace) for kernel, trial in found.items() if trial)
 

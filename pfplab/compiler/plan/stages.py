@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from pfplab.backend import Window
 from pfplab.backend.bicubic import FUNCTIONS
@@ -12,6 +12,7 @@ from pfplab.compiler.plan.views import Apply, Buffer, Expr, View, parts_of
 
 # A rule with more instructions is limited by the latency of its arithmetic, not by memory.
 _CHEAP_INSTRUCTIONS = 14
+_CACHE_LINE = 16  # numbers in float32
 #: The window of a dense layer.
 POINTWISE = Window((1, 1))
 
@@ -163,6 +164,45 @@ class Gram(Contraction):
         return depth, lane
 
 
+@dataclass(frozen=True, kw_only=True)
+class Winograd(Contraction):
+    """A convolution that takes fewer multiply-adds, as `pfplab.compiler.plan.winograd` explains.
+
+    Each `tile` of outputs comes from one dense `product` at each of its `points`. The weights and the biases are those
+    of the products. Two further operands hold the inputs and the outputs of the products, for a block of tiles.
+    """
+
+    product: Contraction
+
+    @property
+    def points(self) -> Shape:
+        """Along each axis, as many as a tile has inputs."""
+        return tuple(step + length - 1 for step, length in zip(self.tile[1:3], self.window.kernel, strict=True))
+
+    @property
+    def tiles(self) -> Shape:
+        return self.rows, self.height // self.tile[1], self.width // self.tile[2]
+
+    @property
+    def blocks(self) -> int:
+        return -(-math.prod(self.tiles) // self.product.rows)
+
+    @property
+    def input_lanes(self) -> int:
+        """Fewer channels than lanes are rounded up to a power of two, and so reach into a spare position."""
+        return min(self.lanes, 1 << (self.depth - 1).bit_length())
+
+    @property
+    def point_steps(self) -> Shape:
+        """From one point to the next in the two further operands. An odd number of lines fills a cache evenly."""
+        sizes = math.prod(self.product.x_shape) + self.input_lanes, math.prod(self.product.out_shape)
+        return tuple((-(-size // _CACHE_LINE) | 1) * _CACHE_LINE for size in sizes)
+
+    @property
+    def work(self) -> int:
+        return self.blocks * math.prod(self.points) * self.product.work
+
+
 @dataclass(frozen=True)
 class Lookup:
     """Copies `count` rows out of a table of shape (rows, dim).
@@ -218,6 +258,16 @@ class Stage:
     operands: tuple[tuple[Buffer, int], ...]
     label: str
     batched: tuple[Contraction, ...] = ()
+
+
+def kernels_of(kernel: AnyKernel, batched: Sequence[Contraction]) -> tuple[AnyKernel, ...]:
+    """All kernels that one call may run."""
+    return (kernel, kernel.product) if isinstance(kernel, Winograd) else (kernel, *batched)
+
+
+def is_tunable(kernel: AnyKernel) -> TypeGuard[Contraction]:
+    """Whether the kernel has a schedule. Of a `Winograd` kernel, only the product has."""
+    return isinstance(kernel, Contraction) and not isinstance(kernel, Winograd)
 
 
 def is_costly(exprs: Sequence[Expr]) -> bool:

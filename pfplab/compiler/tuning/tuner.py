@@ -9,7 +9,7 @@ from pfplab.checks import as_flag, as_int, as_number
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options, as_precision
 from pfplab.compiler.plan import records
-from pfplab.compiler.plan.stages import Contraction
+from pfplab.compiler.plan.stages import Contraction, is_tunable, kernels_of
 from pfplab.compiler.tuning.result import TuningResult
 from pfplab.compiler.tuning.runner import LocalRunner, Runner
 from pfplab.covariance import as_mode
@@ -66,10 +66,10 @@ def tune_on(
     layers: dict[Contraction, dict[str, None]] = {}
     examples: dict[Contraction, int] = {}
     for call in program.calls:
-        for kernel in (call.kernel, *reversed(call.batched)):
-            if isinstance(kernel, Contraction):
+        for kernel in kernels_of(call.kernel, call.batched[::-1]):
+            if is_tunable(kernel):
                 layers.setdefault(kernel, {})[call.label] = None
-                examples[kernel] = 1 if kernel is call.kernel else kernel.rows
+                examples[kernel] = kernel.rows if kernel in call.batched else 1
 
     trials, interrupted = 0, False
     layout = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
