@@ -114,10 +114,17 @@ def test_ablation_adds_one_step_at_a_time(net, monkeypatch):
 
     monkeypatch.setattr(ablating, "compile", record)
     table = pfp.ablation(net, batch_sizes=1, seconds=0, threads=3).table
-    assert table.groupby("study").size().to_dict() == {"dense": 7, "pooling": 2, "moments": 2, "loops": 3}
+    variants = table.groupby("study").size().to_dict()
+    assert variants == {"dense": 7, "pooling": 2, "moments": 2, "loops": 3, "convolutions": 2}
     steps = [[s.reorder, s.vectorize, s.blocking, s.unroll, s.packing, threads == 3] for s, threads in compiled[:7]]
     assert np.array_equal(steps, np.tri(7, 6, -1))
-    others = [{"pooling": "generic"}, {"moments": "raw"}, {"loops": "two"}, {"loops": "one"}]
+    others = [
+        {"pooling": "generic"},
+        {"moments": "raw"},
+        {"loops": "two"},
+        {"loops": "one"},
+        {"convolutions": "direct"},
+    ]
     assert compiled[7:] == [(pfp.Schedule(**switch), 1) for switch in others]
 
 

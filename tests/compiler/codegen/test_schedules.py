@@ -15,6 +15,7 @@ RNG = np.random.default_rng(0)
 # Each switch gets the smallest network that it acts on.
 DENSE = pfp.Network([random_dense(RNG, 5, 19), random_dense(RNG, 19, 21)], (5,))
 CONV = pfp.Network([random_conv(RNG, (19, 2, 2, 2))], (2, 4, 4))
+WIDE = pfp.Network([random_conv(RNG, (32, 32, 3, 3))], (32, 10, 10))
 POOL = pfp.Network([random_conv(RNG, (3, 1, 1, 1)), layers.ReLU(), layers.MaxPool2d(2)], (1, 4, 6))
 SWITCHES = {
     "reorder": (CONV, False),
@@ -25,6 +26,7 @@ SWITCHES = {
     "pooling": (POOL, "generic"),
     "elementwise": (POOL, "generic"),
     "moments": (DENSE, "raw"),
+    "convolutions": (WIDE, "direct"),
 }
 
 
