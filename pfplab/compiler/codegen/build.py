@@ -1,6 +1,6 @@
 """Schedule a program's kernels and compile them with TVM."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tvm
@@ -8,7 +8,7 @@ from tvm import s_tir, tirx
 
 from pfplab.compiler.codegen import contractions, driver, loops, tir, winograd
 from pfplab.compiler.codegen.interpolation import interpolation_function
-from pfplab.compiler.plan.program import Program
+from pfplab.compiler.plan.program import KernelCall, Program
 from pfplab.compiler.plan.stages import AnyKernel, Interpolation, Lookup, Loop, Winograd, kernels_of
 from pfplab.compiler.target import Cpu
 
@@ -18,12 +18,22 @@ _LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggre
 
 def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
     """The program as an ``IRModule`` of C functions. Programs with different prefixes can be linked together."""
+    names = kernel_names(program.calls, prefix)
+    return module_of(*kernel_functions(names, program), *driver.entry_points(program, names, prefix))
+
+
+def kernel_names(calls: Iterable[KernelCall], prefix: str) -> dict[AnyKernel, str]:
+    """A name for each kernel that the `calls` need."""
     names: dict[AnyKernel, str] = {}
-    for call in program.calls:
+    for call in calls:
         for kernel in kernels_of(call.kernel, call.batched):
             names.setdefault(kernel, f"{prefix}_{type(kernel).__name__.lower()}_{len(names)}")
-    functions = [function for kernel in names for function in _functions(kernel, names, program)]
-    return module_of(*functions, *driver.entry_points(program, names, prefix))
+    return names
+
+
+def kernel_functions(names: Mapping[AnyKernel, str], program: Program) -> list[Any]:
+    """The C functions of these kernels of `program`."""
+    return [function for kernel in names for function in _functions(kernel, names, program)]
 
 
 def build(program: Program, prefix: str = "pfp", entry: Any = None) -> Any:

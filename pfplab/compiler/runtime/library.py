@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pfplab.compiler.plan.program import Program
-from pfplab.compiler.runtime.scratch import object_file, scratch
+from pfplab.compiler.runtime.scratch import scratch
 from pfplab.errors import CompileError, UnavailableError, warn_user
 from pfplab.files.cache import atomic_write, cache_dir, source_digest
 
@@ -83,13 +83,14 @@ def _shared_library(program: Program) -> bytes:
     """The linked program, or nothing if no C compiler links it."""
     if not (linker := _linker()):
         return b""
-    from pfplab.compiler.codegen.build import build
+    from pfplab.compiler.runtime.objects import object_files
 
-    code = object_file(build(program))
+    codes = object_files(program)
     with scratch() as folder:
-        (folder / "kernel.o").write_bytes(code)
-        linked = folder / "kernel.so"
-        succeeded = _succeeds([*linker, "-shared", "-o", str(linked), str(folder / "kernel.o"), "-lm"])
+        parts, linked = [folder / f"part{number}.o" for number in range(len(codes))], folder / "kernel.so"
+        for part, code in zip(parts, codes, strict=True):
+            part.write_bytes(code)
+        succeeded = _succeeds([*linker, "-shared", "-o", str(linked), *map(str, parts), "-lm"])
         return linked.read_bytes() if succeeded and linked.exists() else b""
 
 

@@ -15,7 +15,7 @@ import pfplab as pfp
 from pfplab.compiler.codegen.build import scheduled_module
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options
-from pfplab.compiler.runtime import library
+from pfplab.compiler.runtime import library, objects
 from pfplab.compiler.target import Cpu
 from pfplab.files import cache
 from tests.support import assert_within_tolerance, random_dense, run_python, small_cnn
@@ -36,6 +36,26 @@ print(*pfp.compile(net, strategy="pass")(np.ones(net.input_shape)).mean[0], "tvm
     *means, loaded_tvm = printed.split()
     assert loaded_tvm == "False"
     assert_allclose(np.array(means, float), pfp.propagate(other, np.ones(other.input_shape)).mean[0], atol=1e-5)
+
+
+@on_posix
+def test_a_process_compiles_a_kernel_once_for_each_way_to_compile_it(monkeypatch, tmp_path):
+    made, functions = [], objects.kernel_functions
+    monkeypatch.setenv("PFPLAB_CACHE", str(tmp_path))
+    monkeypatch.setattr(objects, "_compiled", {})
+    monkeypatch.setattr(objects, "kernel_functions", lambda names, of: made.extend(names) or functions(names, of))
+
+    def new_kernels(net, **options):
+        made.clear()
+        x = np.arange(6.0).reshape(2, 3)
+        assert_within_tolerance(pfp.compile(net, "diagonal", **options)(x), pfp.propagate(net, x, "diagonal"))
+        return set(made)
+
+    first = new_kernels(NET)
+    longer = new_kernels(pfp.Network([*NET, pfp.layers.ReLU()], (3,)))
+    assert first and longer and first.isdisjoint(longer)
+    assert new_kernels(NET, schedule=pfp.Schedule(unroll=False)) == first
+    assert new_kernels(NET, dtype="float64")
 
 
 def test_everything_runs_without_a_c_compiler(monkeypatch, tmp_path):
