@@ -8,6 +8,7 @@ from typing import Any
 from tvm import tirx
 
 from pfplab.compiler.plan.stages import Constant, Instruction, Loop
+from pfplab.compiler.trace.special import ROUNDER
 
 COMPARISONS: dict[str, Callable[..., Any]] = {"less": tirx.LT, "less_equal": tirx.LE, "equal": tirx.EQ}
 
@@ -103,8 +104,11 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "exp": tirx.exp,
     "log": tirx.log,
     "erfc": lambda x: tirx.call_pure_extern("float64", "erfc", x),
+    "rint": lambda x: x + constant(ROUNDER, "float32") - constant(ROUNDER, "float32"),
     # x·2^k, where the lowest bits of `rounded` hold k
     "scale_by_rounded": lambda x, rounded: tirx.reinterpret("float32", _bits(x) + (_bits(rounded) << 23)),
+    # The bits of an int32 that numbers one of so many rows
+    "as_index": lambda x, rows: tirx.reinterpret("float32", row_number(x, rows.value, "float32")),
     "exponent": lambda x: tirx.Cast("float32", _exponent(x)),
     "mantissa": lambda x: tirx.reinterpret("float32", _bits(x) - (_exponent(x) << 23)),
 }

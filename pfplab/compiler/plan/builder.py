@@ -198,9 +198,8 @@ class Builder:
         inputs, outputs = ([packed(shape, order) for _ in range(count)] for count in (len(place), FUNCTIONS))
         self._loop(inputs, place)
         coefficients = self._once(constant, self._once(np.expand_dims, table.coefficients, 0))
-        kernel = Interpolation(math.prod(shape), math.prod(table.coefficients.shape[:3]))
-        views = coefficients, *inputs, *outputs
-        self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label))
+        operands = tuple((view.buffer, 0) for view in (coefficients, *inputs, *outputs))
+        self.stages.append(Stage(Interpolation(math.prod(shape)), operands, self.label))
         return {read: out for read in reads for each, out in enumerate(outputs) if read.args == (table, each, *place)}
 
     def _parameters(

@@ -224,13 +224,12 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Interpolation:
-    """Evaluates the functions of a `Bicubic` with so many `cells` at `count` places.
+    """Evaluates the functions of a `Bicubic` at `count` places.
 
     The operands are the coefficients, the three results of `special.place_in_table`, and an output for each function.
     """
 
     count: int
-    cells: int
 
     @property
     def work(self) -> int:

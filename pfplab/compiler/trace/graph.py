@@ -9,11 +9,11 @@ import numpy as np
 from pfplab.checks import Shape
 from pfplab.errors import CompileError
 
-#: Operations on single entries. Comparisons give 0 or 1; `special` explains the last four.
+#: Operations on single entries. Comparisons give 0 or 1; `special` explains the last five.
 #: The first two arguments of "interpolate" are a `Bicubic` and the number of one of its functions.
 ELEMENTWISE = {
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "abs", "sqrt", "exp", "log", "erfc"),
-    *("less", "less_equal", "equal", "where", "scale_by_rounded", "exponent", "mantissa", "interpolate"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "abs", "sqrt", "exp", "log", "erfc", "rint"),
+    *("less", "less_equal", "equal", "where", "scale_by_rounded", "exponent", "mantissa", "as_index", "interpolate"),
 }
 
 

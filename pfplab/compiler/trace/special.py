@@ -7,6 +7,7 @@ error, highest power first.
 import math
 from collections.abc import Sequence
 
+from pfplab.checks import Shape
 from pfplab.compiler.trace.graph import Node
 
 #: Beyond this the tail carries less than 1e-13 of the variance, and squares of it turn denormal.
@@ -19,8 +20,8 @@ _EXP2_SHORT = (9.58287645077e-3, 5.59064248913e-2, 0.240240980769, 0.69312419410
 # ReLU's variance, in which the leading terms cancel, holds to 1.5e-4 in exact arithmetic.
 _MILLS = (-233.415321496, 182.805460398, -1.57917231483, 12.3365918013, 3.09739810013, 1.00342930170)
 _MILLS_SHIFT = 3.25
-# Adding this rounds a float32 to a whole number, which then stands in the lowest bits.
-_ROUNDER = 1.5 * 2**23
+#: Adding this rounds a float32 to a whole number, which then stands in the lowest bits.
+ROUNDER = 1.5 * 2**23
 _LOG2_E = math.log2(math.e)
 
 
@@ -53,15 +54,20 @@ def mills_ratio(a: Node) -> Node:
     return t * _horner(t, _MILLS)
 
 
-def place_in_table(sheet: Node, x: Node, y: Node, columns: int, rows: int) -> tuple[Node, Node, Node]:
-    """A number whose lowest bits count the cells of a `Bicubic`, and x and y within that cell."""
-    column, row = (x.tracer.minimum(at - 0.5, n - 1) + _ROUNDER - _ROUNDER for at, n in ((x, columns), (y, rows)))
-    return (sheet * columns + column) * rows + (row + _ROUNDER), x - column, y - row
+def place_in_table(sheet: Node, x: Node, y: Node, shape: Shape) -> tuple[Node, Node, Node]:
+    """Where a cell starts among a `Bicubic`'s coefficients of `shape`, as the bits of an int32, and x and y within it.
+
+    The start lies in the table even for NaN.
+    """
+    ops = x.tracer
+    column, row = (ops.apply("rint", ops.minimum(at - 0.5, n - 1)) for at, n in ((x, shape[1]), (y, shape[2])))
+    start = sheet * math.prod(shape[1:]) + column * math.prod(shape[2:]) + row * math.prod(shape[3:])
+    return ops.apply("as_index", start, math.prod(shape) - math.prod(shape[3:]) + 1), x - column, y - row
 
 
 def _exp2(x: Node, coefficients: Sequence[float]) -> Node:
-    rounded = x + _ROUNDER
-    return x.tracer.apply("scale_by_rounded", _horner(x - (rounded - _ROUNDER), coefficients), rounded)
+    rounded = x + ROUNDER
+    return x.tracer.apply("scale_by_rounded", _horner(x - (rounded - ROUNDER), coefficients), rounded)
 
 
 def _horner(x: Node, coefficients: Sequence[float]) -> Node:

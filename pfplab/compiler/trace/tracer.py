@@ -136,7 +136,7 @@ class Tracer(Backend):
         if _is_known(sheet, x, y):
             values = self._fold(table, (sheet, x, y))
             return tuple(values[function] for function in range(FUNCTIONS))
-        place = special.place_in_table(sheet, x, y, *table.coefficients.shape[1:3])
+        place = special.place_in_table(sheet, x, y, table.coefficients.shape)
         return tuple(self.node("interpolate", (table, each, *place), place[0].shape) for each in range(FUNCTIONS))
 
     def dense(self, x: Tensor, weight: Tensor) -> Tensor:

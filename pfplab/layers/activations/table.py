@@ -44,8 +44,8 @@ class _Axis(NamedTuple):
         return self.far + self.near
 
     def position(self, ops: Backend, length: Tensor, edge: Tensor) -> Tensor:
-        beyond = ops.maximum(length - edge, 0.0)
-        return self.far * self.middle / (self.middle + beyond) + self.near * (ops.maximum(edge - length, 0.0) / edge)
+        beyond = ops.maximum(excess := length - edge, 0.0)
+        return self.far * self.middle / (self.middle + beyond) + (beyond - excess) * (self.near / edge)
 
     def length(self, position: np.ndarray, edge: np.ndarray) -> np.ndarray:
         beyond = self.middle * (self.far / np.maximum(position, 1e-20) - 1)
@@ -173,7 +173,7 @@ def _error(curve: _Curve, table: Table) -> float:
 def _trials(grid: _Grid) -> tuple[np.ndarray, np.ndarray]:
     """A column of means and one of standard deviations: amid each cell, at the table's ends, and where sheets meet."""
     cuts, ends = np.array(grid.scheme.cuts), np.geomspace(1e-5, 0.2, 7)
-    x, y = (np.r_[ends, np.arange(axis.cells) + 0.5, axis.far - 0.01] for axis in (grid.columns, grid.rows))
+    x, y = (np.r_[ends, np.arange(axis.cells) + 0.5, axis.far - ends] for axis in (grid.columns, grid.rows))
     seams = np.add.outer((cuts[1:] + cuts[:-1]) / 2, [-1e-3, 1e-3])
     parts = grid.inputs(x, y), np.meshgrid(seams, np.geomspace(1e-3, 1e2, 200)), np.meshgrid(_LINE, 1e-4)
     mean, std = (np.concatenate(each, axis=None) for each in zip(*parts, strict=True))

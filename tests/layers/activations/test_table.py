@@ -87,3 +87,10 @@ def test_an_overflow_is_refused_and_reads_nothing_outside_the_table():
     net = pfp.Network([layers.Dense(pfp.Gaussian([[1e15], [-1e15], [1.0]], 1e30)), layers.SiLU()], (1,))
     with pytest.raises(pfp.PfpError, match="overflow"):
         run_compiled(net, [[1e30]], "diagonal")
+
+
+@pytest.mark.parametrize("bias", [pfp.Gaussian([0.5, -1, -4], [0.02, 0.7, 9]), None], ids=["variance", "mean"])
+def test_one_moment_may_be_the_same_for_every_input(bias):
+    weight = np.ones((3, 1)) if bias is not None else pfp.Gaussian(np.zeros((3, 1)), 0.7)
+    net, x = pfp.Network([layers.Dense(weight, bias), layers.SiLU()], (1,)), np.linspace(-3, 3, 9)[:, None]
+    assert_within_tolerance(run_compiled(net, x, "diagonal"), pfp.propagate(net, x, "diagonal"))
