@@ -59,15 +59,18 @@ def mode_for(covariance: Any, net: Network, uncertain: bool = False, correlated:
     if correlated:  # no shorter sweep can use the input's covariance
         return _FIXED["sweep"]
     warn_if_cut_short(net, uncertain)
-    start = reach_of(net, uncertain).start
-    if dropout_last(net.layers) == net.layers:
-        return swept_from(net, start, uncertain)
-    return Adapted(Adaptation(start, reordered=True))
+    fit = _unfitted(net, uncertain)
+    return Adapted(fit) if fit.reordered else swept_from(net, fit.start, uncertain, fit.thinned)
 
 
 def default_fit(net: Network) -> Adaptation:
     """What "auto" does with plain inputs: the `adaptation` of `net`, or else its unfitted equivalent."""
-    return net.adaptation or Adaptation(reach_of(net, False).start, reordered=dropout_last(net.layers) != net.layers)
+    return net.adaptation or _unfitted(net, False)
+
+
+def _unfitted(net: Network, uncertain: bool) -> Adaptation:
+    reach = reach_of(net, uncertain)
+    return Adaptation(reach.start, reordered=dropout_last(net.layers) != net.layers, thinned=reach.thinned)
 
 
 def describe_mode(covariance: str, net: Network, uncertain: bool = False) -> str:
@@ -76,8 +79,8 @@ def describe_mode(covariance: str, net: Network, uncertain: bool = False) -> str
         return repr(covariance)
     if net.adaptation and not uncertain:
         return f"'auto' (adapted: {net.adaptation.summary})"
-    start, net = reach_of(net, uncertain).start, Network(dropout_last(net.layers), net.input_shape)
-    if not isinstance(mode := swept_from(net, start, uncertain), Sweep):
+    reach, net = reach_of(net, uncertain), Network(dropout_last(net.layers), net.input_shape)
+    if not isinstance(mode := swept_from(net, reach.start, uncertain), Sweep):
         return f"'auto' (no sweep of {'Gaussian' if uncertain else 'plain'} inputs: as 'output')"
-    reach = f"sweeps back to layer {mode.start}, {type(net.layers[mode.start]).__name__}"
-    return f"'auto' ({reach}{', for Gaussian inputs' * uncertain})"
+    depth = f"sweeps back to layer {mode.start}, {type(net.layers[mode.start]).__name__}"
+    return f"'auto' ({depth}{', thinned' * reach.thinned}{', for Gaussian inputs' * uncertain})"

@@ -45,7 +45,9 @@ class Adapted:
         net = Network((*front, *back), net.input_shape)
         if self.fit.covariance == "shared":
             return shared, net
-        return swept_from(net, len(front)) if self.fit.factors is None else Sweep(len(front), self.fit.factors), net
+        if self.fit.factors is not None:
+            return Sweep(len(front), self.fit.factors), net
+        return swept_from(net, len(front), thinned=self.fit.thinned), net
 
 
 def split_at_start(net: Network, fit: Adaptation) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:

@@ -2,13 +2,14 @@
 
 The network is tried in NumPy on a few fixed inputs. The shortest sweep that gives nearly the output variances of the
 whole one is taken, so the choice depends on the layers, their means and their variances, and on nothing else.
+The sweep is thinned if that saves much work and hardly changes those variances.
 A network with correlated weights is swept from its first random layer, since such weights are widest for inputs
 unlike the data, as the trial's inputs are.
 """
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pfplab.backend import Moments, NumpyBackend
 from pfplab.covariance import diagonal, output
 from pfplab.covariance.structures import is_matrix
 from pfplab.covariance.sweep import Sweep, has_many_pixels
-from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work
+from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work, thinning_savings
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
 from pfplab.layers.traits import Structure
@@ -30,6 +31,8 @@ from pfplab.network.rewrites import dropout_last
 _CHEAP, _AFFORDABLE = (0.15, 2e5), (32, 1e6)
 # A sweep suffices if its variances are within this factor of the whole sweep's, and loses much beyond that one.
 _ENOUGH, _MUCH = 1.06, 1.43
+# A sweep is thinned if that saves so many multiply-adds, and changes the variances by no more (root mean square).
+_LEAST_SAVING, _THINNING_ERROR = 1e6, 0.04
 
 
 class ShortSweepWarning(UserWarning):
@@ -48,11 +51,14 @@ class Reach:
         The outputs' variance over that of the whole sweep, on the trial inputs.
     cuts_features : bool
         Whether it drops a correlation in a network with correlated weights, whose cost no trial can show.
+    thinned : bool
+        Whether the noise of kernels and large images is estimated from a sample of their entries.
     """
 
     start: int
     share: float
     cuts_features: bool = False
+    thinned: bool = False
 
     @property
     def error(self) -> float:
@@ -80,11 +86,11 @@ def warn_if_cut_short(net: Network, uncertain: bool) -> None:
         )
 
 
-def swept_from(net: Network, start: int, uncertain: bool = False) -> Any:
+def swept_from(net: Network, start: int, uncertain: bool = False, thinned: bool = False) -> Any:
     """The mode that sweeps back to layer `start`."""
     # "output" is the sweep of a last matrix on independent vectors, in fewer steps.
     is_last = start == len(net.layers) - 1 and output.has_covariance(net) and not (uncertain and start == 0)
-    return output if is_last or start == len(net.layers) else Sweep(start)
+    return output if is_last or start == len(net.layers) else Sweep(start, thins=thinned)
 
 
 def _remedy(net: Network) -> str:
@@ -133,7 +139,12 @@ def _choose(net: Network, uncertain: bool) -> Reach:
         start = max((i for i in starts if i < start and costs[i] >= 2 * costs[start]), default=starts[0])
         longer = Reach(start, trial.share(start))
         best = longer if longer.error <= max(_ENOUGH, best.error / _ENOUGH) else best
-    return best
+    if uncertain or len(net.output_shape) > 1:  # the trial knows neither an input's variances nor each pixel's error
+        return best
+    savings = thinning_savings(net.layers[best.start :], shapes[best.start], outputs)
+    # The errors of several kernels partly cancel, and the pass of a network with one may be exact.
+    pays = len(savings) > 1 and sum(savings) > max(cheap, _LEAST_SAVING)
+    return replace(best, thinned=pays and trial.thinning_error(best.start) <= _THINNING_ERROR)
 
 
 def _first_noise(net: Network, uncertain: bool) -> int:

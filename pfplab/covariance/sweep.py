@@ -29,10 +29,12 @@ class Sweep:
     """The mode that sweeps back to the input of layer `start`, and takes the variances there as independent.
 
     With `factors`, that input is a vector whose correlation is ``factors @ factors.T`` off the diagonal.
+    If it `thins`, it estimates the noise of kernels and large images from a sample of their entries.
     """
 
     start: int = 0
     factors: np.ndarray | None = None
+    thins: bool = False
 
     @property
     def takes_covariance(self) -> bool:
@@ -40,7 +42,7 @@ class Sweep:
 
     def run(self, ops: Backend, layers: Sequence[Layer], x: Moments) -> Moments:
         front = diagonal.run(ops, layers[: self.start], x) if self.start else x
-        tape = record(ops, layers[self.start :], front, self.factors)
+        tape = record(ops, layers[self.start :], front, self.factors, self.thins)
         mean, shape = tape.x.mean, tuple(tape.x.mean.shape[1:])
         if tape.x.var is None:
             return Moments(mean)
@@ -54,7 +56,8 @@ class Sweep:
             return Moments(mean, total(tape.fresh, 0 * ops.abs(mean), var))
         identity = ops.constant(np.eye(shape[0])[None])
         fresh = None if tape.fresh is None else identity * tape.fresh[:, None]
-        cov = total(fresh, summed_noise(ops, older, identity), 0 * mean[:, None] * identity if fresh is None else None)
+        swept = summed_noise(ops, older, identity, thins=self.thins)
+        cov = total(fresh, swept, 0 * mean[:, None] * identity if fresh is None else None)
         return Moments(mean, ops.maximum(ops.diagonal(ops.store(cov)), 0.0), cov)
 
     def has_covariance(self, net: Network) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pfplab.checks import Shape, check_size
 from pfplab.layers import Layer
 from pfplab.layers.traits import Structure
+from pfplab.layers.traits.thinning import terms_left_out
 from pfplab.network import layer_inputs
 
 
@@ -35,6 +36,15 @@ def forward_and_backward_work(layer: Layer, shape: Shape, outputs: int) -> tuple
         forward += products
         backward += outputs * products
     return forward, backward
+
+
+def thinning_savings(layers: Sequence[Layer], shape: Shape, outputs: int) -> list[int]:
+    """The multiply-adds that a sweep for `outputs` outputs saves in each layer whose kernel can be thinned."""
+    savings = []
+    for layer, before in layer_inputs(layers, shape):
+        if (structure := layer.known_structure(before)) and (left_out := terms_left_out(structure, before)):
+            savings.append(outputs * math.prod(layer.output_shape(before)) * left_out)
+    return savings
 
 
 def _entries(layer: Layer, shape: Shape) -> int:

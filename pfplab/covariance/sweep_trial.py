@@ -51,12 +51,32 @@ class SweepTrial:
         logs = [np.log(row[usable]).mean() for row in ratios if (usable := (row > 0) & np.isfinite(row)).any()]
         return math.exp(max(logs, key=abs, default=0.0))
 
+    def thinning_error(self, start: int) -> float:
+        """The relative error, as a root mean square, that thinning gives the variances of a sweep from `start`.
+
+        It is that of single outputs or of their differences, since a sum of many outputs would average it away.
+        """
+        _, count, *shape = self._directions.shape
+        chosen = np.linspace(0, math.prod(shape) - 1, count).round()
+        outputs = (chosen[:, None] == np.arange(math.prod(shape))).reshape(1, count, *shape).astype(float)
+        exact, thinned = (self._covariance(max(start, self._first), outputs, thins) for thins in (False, True))
+        pairs = zip(_single_and_paired(thinned), _single_and_paired(exact), strict=True)
+        return max(math.sqrt(np.mean((a[b > 0] / b[b > 0] - 1) ** 2)) if b.any() else 0.0 for a, b in pairs)
+
     def _variances(self, start: int) -> np.ndarray:
         """As (2, inputs): summed over all outputs, and over their differences, which are all that a softmax sees."""
-        tape = record(self._ops, self._layers[start:], self._inputs[start])
-        cov: Tensor = total(np.zeros((len(tape.x.mean), 1, 1)), summed_noise(self._ops, [tape], self._directions))
-        each = np.einsum("bii->bi", cov)
+        each = np.einsum("bii->bi", self._covariance(start, self._directions))
         return np.array([each.sum(axis=1), each[:, 1:].sum(axis=1)])
+
+    def _covariance(self, start: int, directions: np.ndarray, thins: bool = False) -> Tensor:
+        tape = record(self._ops, self._layers[start:], self._inputs[start], thins=thins)
+        return total(np.zeros((len(tape.x.mean), 1, 1)), summed_noise(self._ops, [tape], directions, thins=thins))
+
+
+def _single_and_paired(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of the outputs, and of the difference of each two."""
+    var = np.einsum("bii->bi", cov)
+    return var, var[:, None] + var[:, :, None] - 2 * cov
 
 
 def _trial_directions(random: np.random.RandomState, count: int, most: int, shape: Shape) -> np.ndarray:

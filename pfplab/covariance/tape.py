@@ -14,6 +14,7 @@ from pfplab.covariance.sweep_cost import checked_entries
 from pfplab.distributions import Tied
 from pfplab.layers import Layer
 from pfplab.layers.traits import Linearisation, Structure
+from pfplab.layers.traits.thinning import at_fewer_positions, thinned
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,13 @@ class Tape:
         return found
 
 
-def record(ops: Backend, layers: Sequence[Layer], x: Moments, factors: np.ndarray | None = None) -> Tape:
-    """Run the diagonal pass from `x`, whose entries are independent unless it has a `cov` or `factors`."""
+def record(
+    ops: Backend, layers: Sequence[Layer], x: Moments, factors: np.ndarray | None = None, thins: bool = False
+) -> Tape:
+    """Run the diagonal pass from `x`, whose entries are independent unless it has a `cov` or `factors`.
+
+    If it `thins`, the noise of kernels is estimated from some of their cells.
+    """
 
     def add_input(sensitivities: Tensor, add: Add) -> None:
         add(ops.matmul(sensitivities, ops.cholesky(x.cov)), 1.0)
@@ -72,19 +78,24 @@ def record(ops: Backend, layers: Sequence[Layer], x: Moments, factors: np.ndarra
         add(ops.dense(sensitivities * ops.sqrt(x.var)[:, None], ops.constant(factors.T)), 1.0)
 
     if x.cov is not None:
-        return _record(ops, layers, Tape(Moments(x.mean, x.var), None, (add_input,), has_older=True))
+        return _record(ops, layers, Tape(Moments(x.mean, x.var), None, (add_input,), has_older=True), thins)
     if factors is not None and x.var is not None:
         unshared = ops.constant(np.maximum(1 - np.square(factors).sum(axis=1), 0))
-        return _record(ops, layers, Tape(x, x.var * unshared, (add_factors,), has_older=True))
-    return _record(ops, layers, Tape(x, x.var))
+        return _record(ops, layers, Tape(x, x.var * unshared, (add_factors,), has_older=True), thins)
+    return _record(ops, layers, Tape(x, x.var), thins)
 
 
 def summed_noise(
-    ops: Backend, tapes: Sequence[Tape], directions: Tensor, measure: Callable[..., Tensor] | None = None
+    ops: Backend,
+    tapes: Sequence[Tape],
+    directions: Tensor,
+    measure: Callable[..., Tensor] | None = None,
+    thins: bool = False,
 ) -> Tensor | None:
     """The covariance that all noise gives `directions` of (1, count, *x's shape), or the sum of another `measure`.
 
-    Each of the `tapes` starts where the next one ends.
+    Each of the `tapes` starts where the next one ends. If it `thins`, the independent noise of large images is
+    estimated from some of their positions.
     """
     measure = measure or functools.partial(_covariance, ops)
     parts: list[Tensor] = []
@@ -96,7 +107,7 @@ def summed_noise(
             flat = ops.reshape(scaled, (*scaled.shape[:2], math.prod(parameter.shape)))
             tied[parameter.name] = total(tied.get(parameter.name), flat)
         else:
-            parts.append(measure(effects, noise))
+            parts.append(measure(*at_fewer_positions(effects, noise)) if thins else measure(effects, noise))
 
     found = directions
     for tape in tapes:
@@ -110,7 +121,7 @@ def _covariance(ops: Backend, effects: Tensor, noise: Tensor | Joint) -> Tensor:
     return ops.gram(effects, noise)
 
 
-def _record(ops: Backend, layers: Sequence[Layer], tape: Tape, forks: tuple[Tape, ...] = ()) -> Tape:
+def _record(ops: Backend, layers: Sequence[Layer], tape: Tape, thins: bool, forks: tuple[Tape, ...] = ()) -> Tape:
     """`forks` are the tapes before the containers that hold `layers`, the innermost first."""
     shape = tuple(tape.x.mean.shape[1:])
     for position, layer in enumerate(layers):
@@ -125,16 +136,19 @@ def _record(ops: Backend, layers: Sequence[Layer], tape: Tape, forks: tuple[Tape
             continue
         if structure.has_joint_noise and tape.has_older:
             checked_entries(layers[:position], shape, tape.x.mean.shape[1], "random features")
-        tape = _extended(ops, layer, structure, tape, forks)
+        structure = thinned(structure, tuple(tape.x.mean.shape[1:])) if thins else structure
+        tape = _extended(ops, layer, structure, tape, thins, forks)
     return tape
 
 
-def _extended(ops: Backend, layer: Layer, structure: Structure, tape: Tape, forks: tuple[Tape, ...]) -> Tape:
+def _extended(
+    ops: Backend, layer: Layer, structure: Structure, tape: Tape, thins: bool, forks: tuple[Tape, ...]
+) -> Tape:
     """`tape` with one more layer."""
     inputs, steps = [replace(tape, steps=())], tape.steps
     if structure.routes:  # their sensitivities add up at the fork
         steps, start = (*steps, inputs[0].pull_back), Tape(tape.x, None, has_older=tape.x.var is not None)
-        inputs = [_record(ops, route, start, (tape, *forks)) for route in structure.routes]
+        inputs = [_record(ops, route, start, thins, (tape, *forks)) for route in structure.routes]
     shares = structure.shares_noise(layer.output_shape(tuple(tape.x.mean.shape[1:])))
     point = point_at(ops, layer, structure, [each.x for each in inputs], shares)
     passes_only_fresh = tape.x.var is None or (structure.entrywise and not tape.has_older)

@@ -19,9 +19,9 @@ from pfplab.network import Network, as_network, with_adaptation
 from pfplab.network.adaptation import Adaptation, Scores, Shortcut
 
 #: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, 5 the
-#: names and the import's report, 6 `Tied` parameters, and 7 an input shape for each of several inputs. A network is
-#: written in the oldest version that holds it, so that older releases read it where they can.
-FORMAT_VERSION = 7
+#: names and the import's report, 6 `Tied` parameters, 7 an input shape for each of several inputs, and 8 a thinned
+#: sweep. A network is written in the oldest version that holds it, so that older releases read it where they can.
+FORMAT_VERSION = 8
 HEADER_KEY = "pfplab"
 
 _NEWER_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
@@ -69,6 +69,8 @@ def read_network(path: PathLike) -> Network:
 
 
 def _version(net: Network) -> int:
+    if net.adaptation and net.adaptation.thinned:
+        return 8
     if net.input_parts:
         return 7
     kinds = {type(parameter).__name__ for _, layer in net.walk() for parameter in layer.parameters().values()}

@@ -70,6 +70,8 @@ class Adaptation(TabularResult):
         What `pfplab.compile` uses.
     n, seed : int
         The number of draws of a hybrid or of "draws", and their seed.
+    thinned : bool
+        Whether the sweep estimates the noise of kernels and large images from a sample of their entries.
     """
 
     start: int
@@ -85,6 +87,7 @@ class Adaptation(TabularResult):
     strategy: str = "pass"
     n: int = 0
     seed: int = 0
+    thinned: bool = False
 
     _table_options: ClassVar = {"justify": "right"}
 
@@ -106,6 +109,7 @@ class Adaptation(TabularResult):
         parts += ["correlated features"] * (self.factors is not None)
         parts += [_counted(len(self.shortcuts), "shortcut")] * bool(self.shortcuts)
         parts.append("shared noise" if self.covariance == "shared" else f"swept from layer {self.start}")
+        parts += ["thinned"] * self.thinned
         parts += [f"variances times {self.variance_factor:.2f}"] * (self.variance_factor != 1)
         return ", ".join([*parts, *["a random scale"] * bool(self.scale_share)])
 

@@ -34,7 +34,7 @@ class Weights(Structure):
             own_input = Moments(None, x.var) if point.shares or asks_rule else x
             found = total(
                 product_variance(Moments(None, var), Moments(weight.mean), contract),
-                product_variance(own_input, Moments(None, weight.var), contract),
+                self.weight_variance(ops, own_input),
             )
             if asks_rule:
                 return total(found, point.at_means.var)
@@ -73,6 +73,10 @@ class Weights(Structure):
     def read_bias(self, ops: Backend) -> Moments:
         """The moments of the bias, which are None if there is none."""
         return Moments(None) if self.bias is None else ops.read(self.bias)
+
+    def weight_variance(self, ops: Backend, x: Moments) -> Tensor | None:
+        """V·(m² + v), where a mean of None is zero."""
+        return product_variance(x, Moments(None, self.read(ops).var), functools.partial(self.contract, ops))
 
     @abstractmethod
     def contract(self, ops: Backend, x: Tensor, weight: Tensor) -> Tensor:
