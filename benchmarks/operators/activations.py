@@ -42,8 +42,12 @@ def quadrature(layer: layers.Layer, x: pfp.Gaussian) -> pfp.Gaussian:
 
 def main() -> None:
     x = grid(201, 60)
-    print(f"{'worst error of':28}{'mean':>9}{'variance':>10}{'relative, where the variance is over 1e-4':>43}")
+    print(f"{'worst error of':37}{'mean':>9}{'variance':>10}{'relative, where the variance is over 1e-4':>43}")
     for layer in ACTIVATIONS:
-        found, true = pfp.propagate(pfp.Network([layer], (1,)), x), quadrature(layer, x)
-        mean, var, sizeable = np.abs(found.mean - true.mean), np.abs(found.var - true.var), true.var > 1e-4
-        print(f"{layer!r:28}{mean.max():9.1e}{var.max():10.1e}{(var[sizeable] / true.var[sizeable]).max():43.1e}")
+        net, true = pfp.Network([layer], (1,)), quadrature(layer, x)
+        results = {repr(layer): pfp.propagate(net, x)}
+        if type(layer).moment_rule is layers.Elementwise.moment_rule:
+            results["    compiled in float32"] = pfp.compile(net, "diagonal")(x)
+        for name, found in results.items():
+            mean, var, sizeable = np.abs(found.mean - true.mean), np.abs(found.var - true.var), true.var > 1e-4
+            print(f"{name:37}{mean.max():9.1e}{var.max():10.1e}{(var[sizeable] / true.var[sizeable]).max():43.1e}")

@@ -22,6 +22,7 @@ class Elementwise(Layer, is_dataclass=False):  # so that a user's subclass may b
 
     Subclasses write ``forward(self, ops, x)``. That is enough, since the moments then come from quadrature. A
     closed form in ``moment_rule(self, ops, mean, var)`` is faster, and a layer with a random parameter needs one.
+    Compiled code reads the quadrature's results from a table, where one fits.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
