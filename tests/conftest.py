@@ -1,5 +1,6 @@
 import gc
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,19 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PFPLAB_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         patch.delenv("PFPLAB_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_timings():
+    """No test depends on a real time, so a timing by the real clock stops after its fewest rounds."""
+    from pfplab.results import timing
+
+    def take_turns(turns, seconds, *rest, original=timing.take_turns, **options):
+        return original(turns, 0 if timing.perf_counter is time.perf_counter else seconds, *rest, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "take_turns", take_turns)
         yield
 
 

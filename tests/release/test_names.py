@@ -34,17 +34,16 @@ def test_public_names_keep_their_arguments_and_attributes(release):
     assert not faults, "\n".join(faults)
 
 
-@for_each_release
-def test_imports_work_in_a_new_process(release):
+def test_imports_work_in_a_new_process():
     """Here no other test has imported a module, and so made it an attribute of its package."""
-    names = {name: entry for name, entry in read(release, "names").items() if "." not in name.partition(":")[2]}
-    dotted = {name.replace(":", "."): entry for name, entry in names.items()}
+    names = (item for release in RELEASES for item in read(release, "names").items())
+    dotted = [(name.replace(":", "."), entry) for name, entry in names if "." not in name.partition(":")[2]]
     # These are imported on request. They bring in other modules, which would then pass by accident.
     later = tuple(f"pfplab.{name}." for name in ("figures", "training", "widgets", "cli", "plots"))
-    at_once = [name for name in dotted if not name.startswith(later)]
+    at_once = [name for name, _ in dotted if not name.startswith(later)]
     lines = ["import pfplab", *at_once, "pfplab.figures, pfplab.training, pfplab.widgets"]
-    lines += ["import pfplab.cli, pfplab.plots", *dotted]
-    lines += [f"assert callable({name}), {name}" for name, entry in dotted.items() if entry]  # no module hides one
+    lines += ["import pfplab.cli, pfplab.plots", *(name for name, _ in dotted)]
+    lines += [f"assert callable({name}), {name}" for name, entry in dotted if entry]  # no module hides one
     ran = subprocess.run([sys.executable, "-"], input="\n".join(lines), capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stderr
 

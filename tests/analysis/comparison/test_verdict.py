@@ -1,3 +1,4 @@
+import functools
 import html
 import re
 
@@ -12,6 +13,7 @@ from tests.support import small_cnn
 
 RNG = np.random.default_rng(0)
 LATENCY = {"PFP": Timing(1, 1, 1), "Sampling": Timing(100, 100, 100)}
+UNITS = np.array([1.0, 1e3])
 THE_DEFAULT_PASS = 'pfp.compile(net, strategy="pass")'
 
 
@@ -30,14 +32,17 @@ def sine():
     return pfp.compare(pfp.load("sine"), pfp.datasets.load("sine", "test")[0][:30], progress=False)
 
 
+@functools.cache
+def sampled_targets(n, examples):
+    return pfp.predict(UNITS * np.random.default_rng(1).normal(size=(n, examples, 2)), noise=UNITS)
+
+
 def regression(shift=0.0, scale=1.0, examples=200, n=1000, unfamiliar=None, noise=1.0):
     """Draws of two targets with the deviations 1 and 1,000, and a pass whose errors are in those units."""
-    units = np.array([1.0, 1e3])
-    draws = units * np.random.default_rng(1).normal(size=(n, examples, 2))
 
     def methods(shift, scale):
-        passed = pfp.Gaussian(np.full((examples, 2), shift * units), np.full((examples, 2), (scale * units) ** 2))
-        return {"PFP": pfp.predict(passed, noise=noise * units), "Sampling": pfp.predict(draws, noise=units)}
+        passed = pfp.Gaussian(np.full((examples, 2), shift * UNITS), np.full((examples, 2), (scale * UNITS) ** 2))
+        return {"PFP": pfp.predict(passed, noise=noise * UNITS), "Sampling": sampled_targets(n, examples)}
 
     sets = methods(shift, np.array(scale)), methods(*unfamiliar) if unfamiliar else {}
     return RegressionComparison(*sets, np.zeros((examples, 1)), None, LATENCY, n, 0, "output", 1, ("near", "far"))
