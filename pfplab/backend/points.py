@@ -34,32 +34,13 @@ def ranked_points(k: int, points: int = POINTS) -> np.ndarray:
 
 
 def point_offsets(ops: Backend, logits: Moments, points: int = POINTS) -> Tensor:
-    """How far the logits lie from their means at `ranked_points`, as (examples, classes, points).
-
-    It indexes by arrays, which NumPy and PyTorch can and compiled code cannot.
-    """
-    (batch, k), std = logits.mean.shape, ops.sqrt(logits.var)
-    order = (-(logits.mean + _OPTIMISM * std)).argsort(axis=1, stable=True)
-    normal, examples, rank = ops.constant(ranked_points(k, points).T), np.arange(batch)[:, None], order.argsort(1)
+    """How far the logits lie from their means at `ranked_points`, as (examples, classes, points)."""
+    std, normal = ops.store(ops.sqrt(logits.var)), ops.constant(ranked_points(logits.mean.shape[1], points))
+    order = ops.argsort(ops.store(-(logits.mean + _OPTIMISM * std)))
+    ranks = ops.argsort(order)
     if logits.cov is None:
-        return std[:, :, None] * normal[rank]
-    ordered = logits.cov[examples, order].swapaxes(1, 2)[examples, order].swapaxes(1, 2)
-    return (ops.cholesky(ordered) @ normal)[examples, rank]
-
-
-def permuted_offsets(ops: Backend, logits: Moments) -> Tensor:
-    """`point_offsets` for compiled code and few classes. It sorts with a matrix of the axes (batch, class, rank)."""
-    k, std = logits.mean.shape[1], ops.store(ops.sqrt(logits.var))
-    scores = ops.store(logits.mean + _OPTIMISM * std)
-    other, own = scores[:, :, None], scores[:, None]
-    ahead = ops.where(ops.constant(np.tri(k, k=-1).T) > 0, other >= own, other > own)  # ties keep their order
-    ranks = ops.store(ops.sum(ahead, (1,))[:, :, None] == ops.constant(np.arange(k)))
-    if logits.cov is None:
-        root = std[:, :, None] * ranks
-    else:
-        ordered = ops.matmul(ops.transpose(ranks, (0, 2, 1)), ops.matmul(logits.cov, ranks))
-        root = ops.matmul(ranks, ops.cholesky(ordered))
-    return ops.dense(root, ops.constant(ranked_points(k)))
+        return ops.store(std[:, :, None] * ops.lookup(ranks, ops.transpose(normal, (1, 0))))
+    return ops.take(ops.correlated(normal, logits.cov, order), ranks)
 
 
 def softmax_offsets(ops: Backend, logits: Moments) -> Tensor:

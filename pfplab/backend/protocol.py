@@ -63,6 +63,13 @@ class Backend(Primitives):
         """Each example's matrix product, of (batch, ..., m, k) and (batch, ..., k, n)."""
         return self.sum(b[..., None, :, :] * a[..., None], (len(a.shape) - 1,))
 
+    def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        """Σ a·b over the last axis."""
+        return self.sum(a * b, (max(len(a.shape), len(b.shape)) - 1,))
+
+    def min(self, x: Tensor, axes: Shape) -> Tensor:
+        return -self.max(-x, axes)
+
     def conv_transpose2d(self, x: Tensor, weight: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
         """The transpose of `conv2d` with this weight, from (batch, out, H', W') to images of `size`."""
         return transposed_conv2d(self, x, weight, window, groups, size)
@@ -95,9 +102,8 @@ class Backend(Primitives):
     def cholesky(self, cov: Tensor) -> Tensor:
         """Lower-triangular L with L·Lᵀ = `cov`, for each example's matrix, which may be singular."""
         size, columns = cov.shape[1], []
-        # As in `covariance_root`, slightly larger variances hide the rounding of a singular matrix.
-        cov = cov * self.constant(1 + np.eye(size) * size * (2.0**-22 if self.single_precision else 2.0**-51))
-        for j in range(size):  # every step has the same shapes, so that compiled steps share their code
+        cov = cov * self.constant(1 + np.eye(size) * cholesky_jitter(size, self.single_precision))
+        for j in range(size):
             cov = self.store(cov)
             left, pivot = self.sqrt(self.maximum(self.diagonal(cov), 0.0)), cov[:, j, j : j + 1]
             live = pivot > 0
@@ -107,3 +113,35 @@ class Backend(Primitives):
             cov = cov - column[:, :, None] * column[:, None]
             columns.append(column[:, None])
         return self.transpose(self.concat(columns, 1), (0, 2, 1))
+
+    def correlated(self, normal: Tensor, cov: Tensor, order: Tensor) -> Tensor:
+        """Give constant standard-normal points of shape (points, k) each example's `cov`, as (batch, k, points).
+
+        It uses the Cholesky factor of the entries in their `order`, which is also that of the result.
+        """
+        for _ in ("rows", "columns"):
+            cov = self.transpose(self.take(cov, order), (0, 2, 1))
+        return self.dense(self.cholesky(cov), normal)
+
+    def argsort(self, x: Tensor) -> Tensor:
+        """The positions of each example's entries, from the least entry to the largest. Ties keep their order."""
+        own, other, at = x[:, None], x[:, :, None], positions(self, x)
+        ranks = self.sum(self.where(at[:, :, None] < at[:, None], other <= own, other < own), (1,))
+        # Unlike a sum, the maximum is a valid position even where NaN has spoilt the ranks.
+        return self.max(self.where(ranks[:, :, None] == at[:, None], at[:, :, None], 0.0), (1,))
+
+    def take(self, x: Tensor, rows: Tensor) -> Tensor:
+        """Each example's `rows`, such as those of `argsort`, from its own matrix in `x`."""
+        batch, count, width = x.shape
+        starts = self.constant(count * np.arange(batch)[:, None])
+        return self.lookup(rows + starts, self.reshape(x, (batch * count, width)))
+
+
+def positions(ops: Backend, x: Tensor) -> Tensor:
+    """0, 1, 2, ... for each vector in `x`. They count as computed, so compiled code stores no matrix made of them."""
+    return ops.store(ops.where(x < 0, *[ops.constant(np.arange(x.shape[1]))] * 2))
+
+
+def cholesky_jitter(size: int, single_precision: bool) -> float:
+    """The share by which larger variances hide the rounding of a singular matrix, as in `covariance_root`."""
+    return min(size, 256) * (2.0**-22 if single_precision else 2.0**-51)

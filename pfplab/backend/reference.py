@@ -59,8 +59,20 @@ class NumpyBackend(Backend):
     def max(self, x: Tensor, axes: Shape) -> Tensor:
         return np.max(x, axis=axes)
 
+    def min(self, x: Tensor, axes: Shape) -> Tensor:
+        return np.min(x, axis=axes)
+
+    def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        return np.einsum("...i,...i->...", a, b)
+
     def lookup(self, x: Tensor, table: Tensor) -> Tensor:
         return table[as_row_numbers(x, len(table))]
+
+    def argsort(self, x: Tensor) -> Tensor:
+        return np.argsort(x, axis=1, kind="stable")
+
+    def take(self, x: Tensor, rows: Tensor) -> Tensor:
+        return x[np.arange(len(x))[:, None], rows]
 
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         if window.padded(x.shape) != x.shape[-2:]:

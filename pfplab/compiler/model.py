@@ -118,7 +118,7 @@ class CompiledModel:
             raise self._explained(error, x) from None
 
     def predict(self, x: Any) -> Any:
-        """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 32 classes or 256 labels."""
+        """``pfplab.predict(self(x))``, in one compiled call for draws, or for up to 1,024 classes or 256 labels."""
         x = x if type(x) is np.ndarray else in_order(x, self.net)
         if not self._predicts_in_kernel[isinstance(x, Gaussian)]:
             return predict(self(x))

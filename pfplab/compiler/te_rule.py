@@ -61,7 +61,7 @@ class TeRule:
 class _PortableTracer(Tracer):
     """Leaves exp and log to TVM, whose usual simplifier would undo the rounding in `special.exp`."""
 
-    matmul = Backend.matmul
+    matmul, cholesky = Backend.matmul, Backend.cholesky
 
     def __init__(self, dtype: str) -> None:
         super().__init__(dtype)

@@ -1,13 +1,16 @@
 """The mean softmax of many rows of logits in NumPy, a few rows at a time."""
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import as_point_count, point_offsets
+from pfplab.backend.protocol import cholesky_jitter
+from pfplab.backend.single import SingleNumpyBackend
 from pfplab.checks import as_choice
 from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions import Gaussian
@@ -17,6 +20,8 @@ from pfplab.prediction.outputs import in_float64
 
 # `average_gaussian` adapts its points with a matrix of classes by classes. More classes get a plain average.
 _MOST_MOVED_CLASSES = 2048
+# More classes are averaged in float32, unless that may change the variances that matter by more than this share.
+_MOST_FLOAT64_CLASSES, _ROUNDING_SHARE = 128, 2e-3
 _OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
 
 
@@ -70,11 +75,31 @@ def _pairwise(logits: Any) -> np.ndarray:
 
 
 def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAverage:
-    ops, moments, offsets_of = NumpyBackend(), in_float64(logits), functools.partial(point_offsets, points=points)
-    if logits.shape[1] > _MOST_MOVED_CLASSES and not (scale_share and logits.cov is not None):
-        average = _average(moments.mean[:, :, None] + offsets_of(ops, moments))
-        return average._replace(unresolved=logits.var.max(axis=1) > 1)
-    return average_gaussian(ops, moments, scale_share, offsets_of, lambda _, scaled: _average(scaled))
+    ops, offsets_of = NumpyBackend(), functools.partial(point_offsets, points=points)
+    if not (scale_share and logits.cov is not None):
+        if logits.shape[1] > _MOST_MOVED_CLASSES:
+            moments = in_float64(logits)
+            average = _average(moments.mean[:, :, None] + offsets_of(ops, moments))
+            return average._replace(unresolved=logits.var.max(axis=1) > 1)
+        if logits.shape[1] > _MOST_FLOAT64_CLASSES and _suits_float32(logits):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                moments = Moments(np.asarray(logits.mean, np.float64), logits.var, logits.cov)
+                average = average_gaussian(SingleNumpyBackend(), moments, 0.0, offsets_of)
+                if all(np.isfinite(each).all() for each in average):
+                    return average
+    return average_gaussian(ops, in_float64(logits), scale_share, offsets_of, lambda _, scaled: _average(scaled))
+
+
+def _suits_float32(logits: Gaussian) -> bool:
+    """Whether rounding is small beside the noise between the leader and its rivals. Common noise can make it large.
+
+    A chunk holds only one example of many classes.
+    """
+    (mean,), (var,), leader = logits.mean, logits.var, logits.mean.argmax()
+    weights = softmax(np.delete(mean, leader))
+    both = weights @ np.delete(var, leader) + var[leader]
+    between = both if logits.cov is None else both - 2 * weights @ np.delete(logits.cov[0, leader], leader)
+    return cholesky_jitter(len(mean), True) * both + SingleNumpyBackend.tiny < _ROUNDING_SHARE * between
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

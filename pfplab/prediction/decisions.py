@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Tensor
-from pfplab.backend.points import permuted_offsets, sobol_points
+from pfplab.backend.points import point_offsets, sobol_points
 from pfplab.checks import Shape, as_array
 from pfplab.distributions.gaussian import Gaussian, unchecked
 from pfplab.errors import InputError, warn_user
@@ -107,12 +107,13 @@ class DecisionHead(TaskHead):
         if isinstance(outputs, Moments):
             logits = self.decisions(ops, outputs)
             shape = logits.mean.shape[:-1]
-            average = average_gaussian(ops, _as_rows(ops, logits), self.scale_share, permuted_offsets)
+            rows = Moments(*(None if x is None else ops.store(x) for x in vars(_as_rows(ops, logits)).values()))
+            average = average_gaussian(ops, rows, self.scale_share, point_offsets)
         else:
             draws = self.decisions(ops, Moments(outputs)).mean
             (_, n, *decisions, classes), shape = draws.shape, (1, *draws.shape[2:-1])
-            rows = ops.transpose(ops.reshape(draws, (n, math.prod(decisions), classes)), (1, 2, 0))
-            average = average_points(ops, ops.store(rows))
+            points = ops.transpose(ops.reshape(draws, (n, math.prod(decisions), classes)), (1, 2, 0))
+            average = average_points(ops, ops.store(points))
         return {name: ops.reshape(each, (*shape, *each.shape[1:])) for name, each in average._asdict().items()}
 
     def from_kernel(

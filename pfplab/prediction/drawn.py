@@ -71,5 +71,5 @@ class DrawnGaussian(Gaussian):
 def drawn_moments(ops: Backend, draws: Tensor, with_covariance: bool = False) -> Moments:
     """The moments of a `DrawnGaussian` on any backend, for one example's draws of shape (1, n, ...)."""
     n, (mean, offsets) = draws.shape[1], centre(ops, draws, (1,))
-    cov = ops.gram(ops.transpose(offsets, (0, 2, 1)), 1 / n) if with_covariance else None
+    cov = ops.matmul(ops.transpose(offsets, (0, 2, 1)), offsets) / n if with_covariance else None
     return Moments(mean[:, 0], ops.sum(offsets * offsets, (1,)) / n, cov)

@@ -18,8 +18,8 @@ from pfplab.prediction.fields import Field
 from pfplab.prediction.outputs import HeadDraws, HeadGaussian
 from pfplab.prediction.view import TaskView
 
-#: For more classes, only NumPy predicts from a pass: the compiled Cholesky factor takes a few kernel calls for each.
-MOST_COMPILED_CLASSES = 32
+#: For more classes, only NumPy predicts from a pass: memory grows with their square, and time with their cube.
+MOST_COMPILED_CLASSES = 1024
 #: How a network gets another task than its layers imply.
 TO_REGRESSION = "For regression, import with task='regression' (--task), or end the network with GaussianHead."
 TO_LABELS = (
@@ -116,7 +116,7 @@ class Head:
             return f"The outputs are the moments before the last layer, and the prediction: {', '.join(self.fields)}."
         return (
             "The outputs are moments alone, before any final Softmax: probabilities are exported only for a "
-            f"vector of 2 to {MOST_COMPILED_CLASSES} logits."
+            f"vector of 2 to {MOST_COMPILED_CLASSES:,} logits."
         )
 
     def _keeps_task(self, values: np.ndarray) -> bool:

@@ -14,9 +14,9 @@ The last term keeps s² below 1 where the means vanish in the noise.
 
 from collections.abc import Callable
 
-import numpy as np
-
 from pfplab.backend import Backend, Moments, Tensor
+from pfplab.backend.protocol import positions
+from pfplab.backend.tensors import outer
 
 #: Gives how far equally likely Gaussian logits lie from their means, as `pfplab.backend.points.point_offsets` does.
 OffsetsOf = Callable[[Backend, Moments], Tensor]
@@ -31,21 +31,21 @@ def scaled_offsets(ops: Backend, logits: Moments, share: float, offsets_of: Offs
     `offsets_of` gives the same for a Gaussian. It gets u, and one more dimension for r.
     """
     k = logits.mean.shape[1]
-    last = np.eye(k + 1)[k]
     mean = _centred(ops, logits.mean, 1)
+    last = ops.store(ops.where(positions(ops, mean) < k, 0.0, 1.0))
     cov = _centred(ops, _centred(ops, logits.cov, 1), 2)
     # The softmax ignores noise that shifts all logits, and with some the covariance has full rank again.
     shift = ops.sum(ops.diagonal(cov), (1,))[:, None, None] / k**2
-    cov = ops.store(cov + shift * ops.constant(np.outer(1 - last, 1 - last)))
+    cov = ops.store(cov + shift * outer(1 - last))
 
     # For t ~ N(0, 1/share), the variance of t given z + m·t is s²/share. It is the last pivot of their covariance.
-    joint = mean + ops.constant(last)
+    joint = mean + last
     pivot = ops.cholesky(cov + joint[:, :, None] * joint[:, None] / share)[:, k, k]
     s2 = ops.store(share * pivot * pivot)[:, None, None]
 
-    rest = (cov - s2 * mean[:, :, None] * mean[:, None]) / (1 + s2) + ops.constant(np.outer(last, last))
+    rest = (cov - s2 * mean[:, :, None] * mean[:, None]) / (1 + s2) + outer(last)
     rest = ops.store(rest)
-    offsets = offsets_of(ops, Moments(mean + ops.constant(_FIRST * last), ops.maximum(ops.diagonal(rest), 0.0), rest))
+    offsets = offsets_of(ops, Moments(mean + _FIRST * last, ops.maximum(ops.diagonal(rest), 0.0), rest))
     log_var = ops.log(1 + s2)
     r = ops.exp(ops.sqrt(log_var) * offsets[:, k:] - 0.5 * log_var)
     return (r - 1) * mean[:, :k, None] + r * offsets[:, :k]

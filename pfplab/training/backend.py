@@ -162,6 +162,12 @@ class TorchBackend(Backend):
             as_row_numbers(x.numpy(force=True), len(table))
         return functional.embedding(x.long(), table)
 
+    def argsort(self, x: Tensor) -> Tensor:
+        return x.argsort(dim=1, stable=True)
+
+    def take(self, x: Tensor, rows: Tensor) -> Tensor:
+        return x.take_along_dim(rows[:, :, None], dim=1)
+
     def windows(self, x: Tensor, window: Window, fill: float) -> Tensor:
         x = _padded(x, window, fill)
         for span, stride in zip(window.span, window.stride, strict=True):

@@ -110,3 +110,27 @@ def test_groups_of_classes_that_rise_together(k, groups, own):
     probs, aleatoric = sampled(np.zeros(k), root, 20_000)
     found = pfp.predict(pfp.Gaussian(np.zeros((1, k)), 10.0, (root @ root.T)[None])).mutual_information
     assert_allclose(found, entr(probs).sum() - aleatoric, rtol=0.1)
+
+
+def test_a_thousand_classes_in_identical_pairs_are_five_hundred():
+    mean = np.random.default_rng(0).normal(size=500)
+    probs, aleatoric = sampled(mean, np.full(500, 3.0), 20_000)
+    found = pfp.predict(pfp.Gaussian(np.tile(mean, (1, 2)), 9.0, np.tile(9 * np.eye(500), (1, 2, 2))))
+    assert_allclose(found.mutual_information, entr(probs).sum() - aleatoric, rtol=0.03)
+    assert abs(np.mean(found.log_probs[0] - np.log(np.tile(probs, 2) / 2))) < 0.05
+
+
+@pytest.mark.parametrize(("var", "common"), [(1e-3, 0), (1e-3, 1e5), (1e-60, 0)])
+def test_many_classes_keep_what_float32_would_round_away(var, common):
+    mean = np.random.default_rng(0).normal(size=(1, 400))
+    found = pfp.predict(pfp.Gaussian(mean, var + common, var * np.eye(400)[None] + common))
+    probs = softmax(mean, axis=1)
+    assert_allclose(found.mutual_information, var / 2 * (1 - (probs**2).sum()), rtol=0.01)
+    assert_allclose(found.probs, probs, rtol=max(var, 1e-12))
+
+
+def test_many_classes_with_a_slightly_indefinite_covariance():
+    cov = np.eye(200)
+    cov[0, 1] = cov[1, 0] = 1.0005
+    found = pfp.predict(pfp.Gaussian(two_rivals(200, (1, 2)), 1.0, cov[None]))
+    assert_allclose(found.mutual_information, two_class_information(0, 2), rtol=0.03)

@@ -6,10 +6,10 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from pfplab.compiler.codegen import contractions, driver, loops, tir, winograd
+from pfplab.compiler.codegen import cholesky, contractions, driver, loops, tir, winograd
 from pfplab.compiler.codegen.interpolation import interpolation_function
 from pfplab.compiler.plan.program import KernelCall, Program
-from pfplab.compiler.plan.stages import AnyKernel, Interpolation, Lookup, Loop, Winograd, kernels_of
+from pfplab.compiler.plan.stages import AnyKernel, Cholesky, Interpolation, Lookup, Loop, Winograd, kernels_of
 from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.
@@ -81,6 +81,8 @@ def _functions(kernel: AnyKernel, names: Mapping[AnyKernel, str], program: Progr
         return [loops.loop_function(name, kernel, program.dtype)]
     if isinstance(kernel, Interpolation):
         return [interpolation_function(name, kernel)]
+    if isinstance(kernel, Cholesky):
+        return [cholesky.cholesky_function(name, kernel, program.dtype)]
     if isinstance(kernel, Lookup):
         return [loops.lookup_function(name, kernel, program.dtype)]
     if isinstance(kernel, Winograd):

@@ -1,12 +1,14 @@
 """From a network to a folder."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pfplab.checks import as_flag
+from pfplab.chunks import FITS_MEMORY, rows_at_once
 from pfplab.compiler.boards import cpu_for
 from pfplab.compiler.choosing.choice import choose
 from pfplab.compiler.export.selftest import selftest_bytes
@@ -41,7 +43,7 @@ def export(
     """Write `net` as a folder that a C compiler turns into a library, a self-test and a benchmark.
 
     It gives the moments before any final `Softmax` or `GaussianHead`, in float32. It also gives the prediction of
-    the task, as the folder's README says; from the pass, for up to 32 classes or 256 labels.
+    the task, as the folder's README says; from the pass, for up to 1,024 classes or 256 labels.
 
     Parameters
     ----------
@@ -83,6 +85,8 @@ def export(
     predicted = {port: head.fields[port] for port in outputs if port not in units["pass"].program.outputs}
     # A whole chunk and the largest remainder make every size of tile run. Draws fill the tiles themselves.
     count = 3 if draws else max(3, 2 * max(unit.program.chunk for unit in units.values()) - 1)
+    # The covariances of many classes would make the self-test's data hundreds of megabytes.
+    count = max(3, min(count, rows_at_once(sum(map(math.prod, outputs.values())), FITS_MEMORY)))
     examples = _noise(net, count) if given is None else given
 
     contents = {"reference.bin": selftest_bytes(net, examples, draws or covariance, outputs)}

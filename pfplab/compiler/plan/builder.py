@@ -14,7 +14,16 @@ from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights, tiled
-from pfplab.compiler.plan.stages import Contraction, Interpolation, Lookup, Stage, Winograd, loop_stage, merge_axes
+from pfplab.compiler.plan.stages import (
+    Cholesky,
+    Contraction,
+    Interpolation,
+    Lookup,
+    Stage,
+    Winograd,
+    loop_stage,
+    merge_axes,
+)
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import (
     STATUS,
@@ -87,6 +96,18 @@ class Builder:
         operands = tuple((view.buffer, view.offset) for view in views)
         self.stages.append(Stage(Lookup(math.prod(shape), rows, dim, lanes), operands, self.label))
         return out
+
+    def cholesky(self, cov: Expr, var: Expr, shape: Shape) -> View:
+        """A matrix whose upper triangle is the transposed factor of `cov`, with `var` for its diagonal."""
+        (count, k, _), lanes = shape, self._options.lanes
+        tile = (4, 2 * lanes) if k > _LONG_RUN * lanes else (1, lanes)
+        size = round_up(k, math.lcm(*tile))
+        padded = packed((count, size + 1, size))
+        self._fill(0.0, padded[:, :, k:], padded[:, k:size, :k])
+        self.store(padded[:, :k, :k], cov)
+        self.store(padded[:, size, :k], var)
+        self.stages.append(Stage(Cholesky(count, size, lanes, tile), ((padded.buffer, 0),), self.label))
+        return padded[:, :k, :k]
 
     def reduce(self, expr: Expr, shape: Shape, axes: Shape, reducer: str) -> View:
         order = layout_of([expr], len(shape))

@@ -122,6 +122,8 @@ class _Planner:
                 return self.builder.windows(sources[0], shape, *node.attrs)
             case "lookup":
                 return self.builder.lookup(sources[0], sources[1], shape, node.inputs[1].shape)
+            case "cholesky":
+                return self.builder.cholesky(sources[0], sources[1], shape)
             case "gram":
                 return self.builder.gram(sources[0], sources[1], shape, node.inputs[1].shape)
             case "matmul":

@@ -237,7 +237,26 @@ class Interpolation:
         return self.count * 16 * FUNCTIONS
 
 
-AnyKernel: TypeAlias = Loop | Contraction | Lookup | Interpolation
+@dataclass(frozen=True)
+class Cholesky:
+    """Turns the upper triangle of each of `count` matrices into that of U, with UᵀU the matrix.
+
+    The one operand has the shape (count, size + 1, size). Its last rows hold the diagonals, and are used up. What
+    becomes of the lower triangles is undefined. `size` is a multiple of both lengths of the `tile` (rows, columns).
+    """
+
+    count: int
+    size: int
+    lanes: int
+    tile: Shape
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds."""
+        return self.count * self.size**3 // 6
+
+
+AnyKernel: TypeAlias = Loop | Contraction | Lookup | Cholesky | Interpolation
 
 
 @dataclass(frozen=True, eq=False)

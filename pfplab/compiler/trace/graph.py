@@ -27,7 +27,7 @@ class Node:
         What made it, and records arithmetic on it.
     op : str
         "input", "constant", an elementwise operation, "contract", "correlate" (a convolution of two
-        activations), "matmul", "gram", or a reduction or reindexing of the backend protocol.
+        activations), "matmul", "gram", "cholesky", or a reduction or reindexing of the backend protocol.
     args : tuple of Node or float
     attrs
         The operation's settings. A constant keeps its values here, with one row for each draw.

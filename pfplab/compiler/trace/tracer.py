@@ -10,6 +10,7 @@ import numpy as np
 
 from pfplab.backend import Backend, Moments, NumpyBackend, Parameter, Tensor, Window
 from pfplab.backend.bicubic import FUNCTIONS, Bicubic
+from pfplab.backend.protocol import cholesky_jitter, positions
 from pfplab.checks import Shape
 from pfplab.compiler.trace import special
 from pfplab.compiler.trace.graph import Node
@@ -164,6 +165,13 @@ class Tracer(Backend):
         roots = self.sqrt(self._tensor(weights))
         roots = self.reshape(roots, (*[1] * (len(x.shape) - len(roots.shape)), *roots.shape))
         return self.node("gram", (x, roots), (1, x.shape[1], x.shape[1]))
+
+    def cholesky(self, cov: Tensor) -> Tensor:
+        if _is_known(cov):
+            return super().cholesky(cov)
+        var = self.diagonal(cov) * (1 + cholesky_jitter(cov.shape[1], self.single_precision))
+        upper, at = self.node("cholesky", (cov, var), cov.shape), positions(self, var)
+        return self.transpose(self.where(at[:, :, None] <= at[:, None], upper, 0.0), (0, 2, 1))
 
     def kernel_gradient(self, dy: Tensor, x: Tensor, window: Window, groups: int) -> Tensor:
         if _is_known(dy, x):

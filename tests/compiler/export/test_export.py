@@ -186,15 +186,34 @@ def test_the_example_of_the_readme_runs(exported):
 @pytest.mark.parametrize(
     ("net", "covariance", "outputs"),
     [
-        (dense(33), "diagonal", 2),
+        (dense(1025), "diagonal", 2),
         (pfp.Network([layers.Dense(np.eye(3)), layers.Softmax()], (3,)), "output", 7),
     ],
-    ids=["many classes", "certain"],
+    ids=["too many classes", "certain"],
 )
 def test_other_networks(tmp_path, net, covariance, outputs):
     pfp.export(net, tmp_path, covariance=covariance, x=np.eye(3))
     assert len(json.loads((tmp_path / "model.json").read_text())["outputs"]) == outputs
     assert run(tmp_path, "selftest").returncode == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("how", "target"),
+    [
+        *(({"covariance": "output"}, target) for target in ("host", "pi3", "pi4")),
+        ({"covariance": "diagonal"}, "host"),
+        ({"strategy": "draws"}, "pi4"),
+    ],
+    ids=str,
+)
+def test_a_thousand_classes_with_a_singular_covariance(tmp_path, how, target):
+    rng = np.random.default_rng(0)
+    net = dense(48, layers.ReLU(), layers.Dense(rng.normal(0, 0.3, (1000, 48))))
+    pfp.export(net, tmp_path, target, x=None if target == "host" else np.ones((1, 3)), **how)  # emulation is slow
+    assert json.loads((tmp_path / "model.json").read_text())["outputs"]["probs"] == [1000]
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 50e6
+    assert (ran := run(tmp_path, "selftest", target=target)).returncode == 0, ran.stdout
 
 
 def test_the_command_says_what_a_regressor_gives(tmp_path, capsys):

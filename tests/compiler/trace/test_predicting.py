@@ -37,9 +37,14 @@ def test_a_gaussian_input():
     assert_predicts(classifier(), X)
 
 
-@pytest.mark.parametrize("classes", [2, 32, 33])
+@pytest.mark.parametrize("classes", [2, 33, 403])
 def test_few_and_many_classes(classes):
     assert_predicts(classifier(classes), X.mean)
+
+
+def test_a_network_that_overflows_is_not_blamed_on_the_ranking():
+    with pytest.raises(pfp.PfpError, match="overflow"):
+        pfp.compile(classifier(), "output").predict(np.full((1, 4), 1e30, np.float32))
 
 
 def test_a_final_softmax_is_not_applied_twice():
