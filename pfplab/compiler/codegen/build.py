@@ -19,7 +19,8 @@ _LLVM_OPTIONS = {"fast-math-contract": True, "cl-opt": ["-unroll-threshold-aggre
 def scheduled_module(program: Program, prefix: str = "pfp") -> Any:
     """The program as an ``IRModule`` of C functions. Programs with different prefixes can be linked together."""
     names = kernel_names(program.calls, prefix)
-    return module_of(*kernel_functions(names, program), *driver.entry_points(program, names, prefix))
+    calling = *driver.helpers(program.options, prefix), *driver.entry_points(program, names, prefix)
+    return module_of(*kernel_functions(names, program), *calling)
 
 
 def kernel_names(calls: Iterable[KernelCall], prefix: str) -> dict[AnyKernel, str]:

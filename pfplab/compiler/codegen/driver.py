@@ -20,6 +20,7 @@ from tvm import tirx
 from tvm.target.codegen import llvm_get_system_triple
 
 from pfplab.compiler.codegen import tir
+from pfplab.compiler.options import Options
 from pfplab.compiler.plan.program import Address, KernelCall, Program, Status
 from pfplab.compiler.target import Cpu
 from pfplab.errors import CompileError
@@ -32,9 +33,12 @@ _CLOCKS = {"linux": 1, "apple": 4}
 
 def entry_points(program: Program, names: Mapping[Any, str], prefix: str = "pfp") -> list[Any]:
     """The driver's functions, given the name of each kernel. Their own names start with `prefix`."""
-    clock = [_tick(program.options.cpu)] if program.options.timed else []
-    run = _Run(program, names, prefix).functions
-    return [_check_finite(program.dtype, prefix), *clock, *run, _repeat(program, prefix)]
+    return [*_Run(program, names, prefix).functions, _repeat(program, prefix)]
+
+
+def helpers(options: Options, prefix: str = "pfp") -> list[Any]:
+    """The functions that `entry_points` call besides the kernels."""
+    return [_check_finite(options.dtype, prefix), *([_tick(options.cpu)] if options.timed else [])]
 
 
 def packed_entry(program: Program) -> Any:

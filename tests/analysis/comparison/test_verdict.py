@@ -66,7 +66,7 @@ def test_the_diagonal_pass_fails_on_lenet_even_on_a_few_digits():
 
 @pytest.mark.parametrize(("examples", "n", "wanted"), [(40, 20, "give n=1000"), (3, 1000, "at least 30 examples")])
 def test_few_draws_or_examples_cannot_tell(examples, n, wanted):
-    verdict = on_digits(examples, n=n).verdict
+    verdict = on_digits(examples, n=n, latency=False).verdict
     assert verdict.trusted is None and wanted in str(verdict)
 
 
