@@ -33,13 +33,18 @@ def ranked_points(k: int, points: int = POINTS) -> np.ndarray:
     return _in_blocks(k, points, min(k, points // 8))
 
 
+def optimistic_logits(ops: Backend, logits: Moments) -> Tensor:
+    """What the classes are ranked by: a value that each logit reaches now and then."""
+    return logits.mean + _OPTIMISM * ops.sqrt(logits.var)
+
+
 def point_offsets(ops: Backend, logits: Moments, points: int = POINTS) -> Tensor:
     """How far the logits lie from their means at `ranked_points`, as (examples, classes, points)."""
-    std, normal = ops.store(ops.sqrt(logits.var)), ops.constant(ranked_points(logits.mean.shape[1], points))
-    order = ops.argsort(ops.store(-(logits.mean + _OPTIMISM * std)))
+    normal = ops.constant(ranked_points(logits.mean.shape[1], points))
+    order = ops.argsort(ops.store(-optimistic_logits(ops, logits)))
     ranks = ops.argsort(order)
     if logits.cov is None:
-        return ops.store(std[:, :, None] * ops.lookup(ranks, ops.transpose(normal, (1, 0))))
+        return ops.store(ops.store(ops.sqrt(logits.var))[:, :, None] * ops.lookup(ranks, ops.transpose(normal, (1, 0))))
     return ops.take(ops.correlated(normal, logits.cov, order), ranks)
 
 
@@ -78,7 +83,7 @@ def _in_blocks(k: int, points: int, width: int) -> np.ndarray:
     blocks = [shifted() + 0.5]
     # The winner among many classes lies further out than the centre of the last cell, so these fill their cells.
     blocks += [random.permutation(shifted() + random.uniform(size=cells.shape)) for _ in range(width, k, width)]
-    normal = np.hstack([_whitened(ndtri(block / points)) for block in blocks])[:, :k]
+    normal = np.asfortranarray(np.hstack([_whitened(ndtri(block / points)) for block in blocks])[:, :k])  # for BLAS
     normal.flags.writeable = False
     return normal
 

@@ -63,7 +63,7 @@ class NumpyBackend(Backend):
         return np.min(x, axis=axes)
 
     def dot(self, a: Tensor, b: Tensor) -> Tensor:
-        return np.einsum("...i,...i->...", a, b)
+        return (a[..., None, :] @ b[..., None])[..., 0, 0]
 
     def lookup(self, x: Tensor, table: Tensor) -> Tensor:
         return table[as_row_numbers(x, len(table))]

@@ -19,19 +19,31 @@ class SingleNumpyBackend(NumpyBackend):
     def store(self, x: Tensor) -> Tensor:
         return self.constant(x)
 
+    def cholesky(self, cov: Tensor) -> Tensor:
+        return np.stack([_factor(matrix, None) for matrix in cov])
+
     def correlated(self, normal: Tensor, cov: Tensor, order: Tensor) -> Tensor:
-        return np.stack([self._correlated(normal, *example) for example in zip(cov, order, strict=True)])
+        from scipy.linalg.blas import strmm  # NumPy would multiply by the zeros too
 
-    def _correlated(self, normal: np.ndarray, cov: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """Raises `LinAlgError` for a matrix that is further from positive definite than float32's rounding."""
-        from scipy.linalg import blas, lapack  # NumPy would factor a copy in float64, and multiply by the zeros too
+        roots = map(_factor, cov, order)
+        return np.stack([strmm(1.0, root, normal, side=True, lower=True, trans_a=True).T for root in roots])
 
-        size = len(cov)
-        upper = np.empty((size, size), np.float32)  # LAPACK reads it as a lower triangle
+
+def _factor(cov: np.ndarray, order: np.ndarray | None) -> np.ndarray:
+    """A matrix whose lower triangle is the Cholesky factor of `cov`, with its entries in `order`.
+
+    Raises `LinAlgError` for a matrix that is further from positive definite than 1.6% of its variances.
+    """
+    from scipy.linalg.lapack import spotrf  # NumPy would factor a copy in float64
+
+    size = len(cov)
+    upper = np.empty((size, size), np.float32)  # LAPACK reads it as a lower triangle
+    for jitter in cholesky_jitter(size, True) * 16.0 ** np.arange(3):
         for rows in chunks_within(size, size, FITS_CACHE):
-            upper[rows, rows.start :] = cov[order[rows]].take(order[rows.start :], axis=1)
-        np.fill_diagonal(upper, upper.diagonal() * (1 + cholesky_jitter(size, True)) + self.tiny)
-        root, failed = lapack.spotrf(upper.T, lower=True, clean=False, overwrite_a=True)
-        if failed:
-            raise np.linalg.LinAlgError("The covariance is not positive definite in float32.")
-        return blas.strmm(1.0, root, normal, side=True, lower=True, trans_a=True).T
+            later = slice(rows.start, None)
+            upper[rows, later] = cov[rows, later] if order is None else cov[order[rows]].take(order[later], axis=1)
+        np.fill_diagonal(upper, upper.diagonal() * (1 + jitter) + SingleNumpyBackend.tiny)
+        root, failed = spotrf(upper.T, lower=True, clean=order is None, overwrite_a=True)
+        if not failed:
+            return root
+    raise np.linalg.LinAlgError("The covariance is not positive definite in float32.")

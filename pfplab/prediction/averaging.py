@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pfplab.backend import Moments, NumpyBackend
-from pfplab.backend.points import as_point_count, point_offsets
-from pfplab.backend.protocol import cholesky_jitter
+from pfplab.backend.points import as_point_count, optimistic_logits, point_offsets
 from pfplab.backend.single import SingleNumpyBackend
 from pfplab.checks import as_choice
 from pfplab.chunks import FITS_CACHE, chunks_within
@@ -20,8 +19,10 @@ from pfplab.prediction.outputs import in_float64
 
 # `average_gaussian` adapts its points with a matrix of classes by classes. More classes get a plain average.
 _MOST_MOVED_CLASSES = 2048
-# More classes are averaged in float32, unless that may change the variances that matter by more than this share.
-_MOST_FLOAT64_CLASSES, _ROUNDING_SHARE = 128, 2e-3
+# More classes are averaged in float32, unless the variance between them is smaller than this.
+_MOST_FLOAT64_CLASSES, _LEAST_FLOAT32_VARIANCE = 128, 1e-26
+# Noise is worth removing from all logits if its variance is this many times that between them.
+_COMMON_NOISE = 16
 _OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
 
 
@@ -75,31 +76,48 @@ def _pairwise(logits: Any) -> np.ndarray:
 
 
 def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAverage:
-    ops, offsets_of = NumpyBackend(), functools.partial(point_offsets, points=points)
-    if not (scale_share and logits.cov is not None):
-        if logits.shape[1] > _MOST_MOVED_CLASSES:
-            moments = in_float64(logits)
-            average = _average(moments.mean[:, :, None] + offsets_of(ops, moments))
-            return average._replace(unresolved=logits.var.max(axis=1) > 1)
-        if logits.shape[1] > _MOST_FLOAT64_CLASSES and _suits_float32(logits):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                moments = Moments(np.asarray(logits.mean, np.float64), logits.var, logits.cov)
-                average = average_gaussian(SingleNumpyBackend(), moments, 0.0, offsets_of)
+    offsets_of = functools.partial(point_offsets, points=points)
+
+    def on(ops: NumpyBackend, moments: Moments) -> SoftmaxAverage:
+        return average_gaussian(ops, moments, scale_share, offsets_of, lambda _, scaled: _average(scaled))
+
+    if logits.shape[1] > _MOST_MOVED_CLASSES and not (scale_share and logits.cov is not None):
+        moments = in_float64(logits)
+        average = _average(moments.mean[:, :, None] + offsets_of(NumpyBackend(), moments))
+        return average._replace(unresolved=logits.var.max(axis=1) > 1)
+    if logits.shape[1] > _MOST_FLOAT64_CLASSES:  # a chunk then holds one example
+        mean = np.asarray(logits.mean, np.float64)
+        if not logits.var.any():
+            return _average(mean[:, :, None])
+        with contextlib.suppress(np.linalg.LinAlgError):
+            if single := _for_float32(Moments(mean, logits.var, logits.cov)):
+                average = on(SingleNumpyBackend(), single)
                 if all(np.isfinite(each).all() for each in average):
                     return average
-    return average_gaussian(ops, in_float64(logits), scale_share, offsets_of, lambda _, scaled: _average(scaled))
+    return on(NumpyBackend(), in_float64(logits))
 
 
-def _suits_float32(logits: Gaussian) -> bool:
-    """Whether rounding is small beside the noise between the leader and its rivals. Common noise can make it large.
+def _for_float32(logits: Any) -> Moments | None:
+    """One example without a large noise common to all logits, which the softmax ignores and which would round the rest.
 
-    A chunk holds only one example of many classes.
+    All logits lose a share of the first-ranked one's noise. That only shifts each point, since the ranking keeps the
+    old variances. None if the noise between the classes is itself too small for float32.
     """
-    (mean,), (var,), leader = logits.mean, logits.var, logits.mean.argmax()
-    weights = softmax(np.delete(mean, leader))
-    both = weights @ np.delete(var, leader) + var[leader]
-    between = both if logits.cov is None else both - 2 * weights @ np.delete(logits.cov[0, leader], leader)
-    return cholesky_jitter(len(mean), True) * both + SingleNumpyBackend.tiny < _ROUNDING_SHARE * between
+    (scores,), cov = optimistic_logits(NumpyBackend(), logits), logits.cov
+    first, var = scores.argmax(), (logits.var[0] if cov is None else cov[0].diagonal()).astype(np.float64)
+    with_first = np.zeros(len(var)) if cov is None else cov[0, first].astype(np.float64)
+    of_differences = (var - with_first) - (with_first - var[first])
+    between = softmax(np.delete(scores, first)) @ np.delete(of_differences, first)
+    if not between > _LEAST_FLOAT32_VARIANCE:
+        return None
+    if var[first] < _COMMON_NOISE * between:
+        return logits
+    share, rest = 1 - np.sqrt(between / var[first]), np.empty(cov.shape, np.float32)
+    of_columns = (share * with_first).astype(cov.dtype)
+    of_rows = (of_columns - share**2 * var[first]).astype(cov.dtype)
+    for rows in chunks_within(len(var), len(var), FITS_CACHE):
+        rest[0, rows] = cov[0, rows] - of_columns - of_rows[rows, None]
+    return Moments(logits.mean, logits.var, rest)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

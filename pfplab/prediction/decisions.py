@@ -113,7 +113,7 @@ class DecisionHead(TaskHead):
             draws = self.decisions(ops, Moments(outputs)).mean
             (_, n, *decisions, classes), shape = draws.shape, (1, *draws.shape[2:-1])
             points = ops.transpose(ops.reshape(draws, (n, math.prod(decisions), classes)), (1, 2, 0))
-            average = average_points(ops, ops.store(points))
+            average = average_points(ops, points)
         return {name: ops.reshape(each, (*shape, *each.shape[1:])) for name, each in average._asdict().items()}
 
     def from_kernel(

@@ -63,7 +63,7 @@ def average_softmax(ops: Backend, logits: Moments, offsets: Tensor) -> SoftmaxAv
 
 def average_points(ops: Backend, logits: Tensor) -> SoftmaxAverage:
     """The plain average over equally likely `logits`, in a form that keeps small uncertainties in float32."""
-    log_p = ops.store(_log_softmax(ops, logits))
+    log_p = ops.store(_log_softmax(ops, ops.store(logits)))
     peak = ops.max(log_p, (2,))
     log_probs = ops.store(peak + ops.log(over_points(ops, ops.exp(log_p - peak[:, :, None]))))
     probs = ops.exp(log_probs)
@@ -90,7 +90,7 @@ def average_gaussian(
 ) -> SoftmaxAverage:
     """Average over Gaussian `logits` at the points of `offsets_of`. With a random scale, that is a plain `average`."""
     if scale_share and logits.cov is not None:
-        return average(ops, ops.store(logits.mean[:, :, None] + scaled_offsets(ops, logits, scale_share, offsets_of)))
+        return average(ops, logits.mean[:, :, None] + scaled_offsets(ops, logits, scale_share, offsets_of))
     return average_softmax(ops, logits, offsets_of(ops, logits))
 
 

@@ -59,7 +59,10 @@ def moved_means(ops: Backend, logits: Moments, gaps: Tensor, leader: Tensor, off
 
 def leader_loss(ops: Backend, q: Tensor, log_rest: Tensor) -> Tensor:
     """1 + (1 - q)·log(1 - q)/q, given that logarithm. A series serves where the two terms cancel."""
-    series = q * (1 / 2 + q * (1 / 6 + q * (1 / 12 + q * (1 / 20 + q * (1 / 30)))))
+    series = q * (1 / 30)
+    for coefficient in (1 / 20, 1 / 12, 1 / 6, 1 / 2):
+        series += coefficient
+        series *= q
     return ops.where(q < 0.1, series, 1 + (1 - q) * log_rest / ops.maximum(q, 0.1))
 
 
@@ -106,11 +109,17 @@ class _Points:
         self._average_offset = ops.matmul(self._probs[:, None], self._offsets)
 
         # Each logit's covariance with the leader's, and with the average logit less the leader's.
-        self._with_leader, of_rivals = self._times_cov(leader), ops.store(self._probs * rivals)
-        with_average = self._times_cov(of_rivals) - ops.sum(of_rivals, (1,))[:, None] * self._with_leader
-        self._with_average = ops.store(with_average - self._of_leader(with_average))
-        self._own_direction = ops.store(var - self._with_leader) - self._with_average
-        self._is_narrow = (var - self._with_leader) - (self._with_leader - self._of_leader(self._with_leader)) < 1
+        with_leader, of_rivals = self._times_cov(leader), ops.store(self._probs * rivals)
+        with_average = self._times_cov(of_rivals) - ops.sum(of_rivals, (1,))[:, None] * with_leader
+        with_average = ops.store(with_average - self._of_leader(with_average))
+        self._cov_with_average = ops.store(with_leader + with_average)
+        self._own_direction = ops.store(var - with_leader) - with_average
+        self._leader_direction = ops.store(with_leader - self._of_leader(with_leader))
+
+        # The variances of each logit less the leader's, and less the average logit.
+        from_leader = ops.store(var - with_leader) - self._leader_direction
+        self._var = ops.maximum(from_leader - 2 * with_average + ops.dot(of_rivals, with_average)[:, None], 0.0)
+        self._is_narrow = from_leader < 1
 
     def means(self, rows: slice) -> MovedMeans:
         """Those of the classes in `rows`. Here, row c of a tensor holds the points as class c has moved them."""
@@ -136,10 +145,8 @@ class _Points:
     def _move(self, rows: slice) -> _Move:
         ops, probs, behind = self._ops, self._probs[:, rows], self._behind[:, rows]
         # Each logit's covariance with y, up to a constant in each row, which the softmax ignores.
-        directions = ops.store(self._cov(rows) - self._with_leader[:, None])
-        directions -= self._with_average[:, None]
-        own, leaders = self._own_direction[:, rows], ops.matmul(directions, self._leader[:, :, None])[:, :, 0]
-        var = ops.maximum(own - ops.matmul(directions, self._probs[:, :, None])[:, :, 0], 0.0)
+        directions = ops.store(self._cov(rows) - self._cov_with_average[:, None])
+        own, leaders, var = self._own_direction[:, rows], self._leader_direction[:, rows], self._var[:, rows]
         centred, std = self._offsets[:, rows] - self._average_offset, ops.sqrt(var)
 
         # A class that rises with others never wins alone. Where the points reach its bulk, they show how far to move.

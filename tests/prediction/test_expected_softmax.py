@@ -134,3 +134,21 @@ def test_many_classes_with_a_slightly_indefinite_covariance():
     cov[0, 1] = cov[1, 0] = 1.0005
     found = pfp.predict(pfp.Gaussian(two_rivals(200, (1, 2)), 1.0, cov[None]))
     assert_allclose(found.mutual_information, two_class_information(0, 2), rtol=0.03)
+
+
+@pytest.mark.parametrize(("common", "dtype"), [(1e3, np.float32), (1e9, np.float64)])
+def test_common_noise_on_many_classes_with_a_singular_covariance_and_zero_variances(common, dtype):
+    rng = np.random.default_rng(0)
+    mean, root = 2 * rng.normal(size=300), rng.normal(0, 0.3, (300, 20)) * (rng.random((300, 1)) < 0.7)
+    probs, aleatoric = sampled(mean, root, 20_000)
+    cov = (root @ root.T + common).astype(dtype)
+    found = pfp.predict(pfp.Gaussian(mean[None], np.diag(cov)[None], cov[None]))
+    assert_allclose(found.mutual_information, entr(probs).sum() - aleatoric, rtol=0.03)
+    assert_allclose(found.probs[0], probs, rtol=0.08)
+
+
+def test_many_classes_without_noise_give_the_softmax():
+    mean = np.random.default_rng(0).normal(size=(2, 400))
+    found = pfp.predict(pfp.Gaussian(mean, np.outer([0, 1], np.ones(400))))[0]
+    assert_allclose(found.probs, softmax(mean[:1], axis=1), rtol=1e-12)
+    assert found.mutual_information == 0

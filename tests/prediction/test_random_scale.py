@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.backend import Moments, NumpyBackend
 from pfplab.backend.points import point_offsets
+from pfplab.covariance import default_fit
+from pfplab.network import with_adaptation
 from pfplab.prediction.random_scale import scaled_offsets
 from pfplab.prediction.tasks.classes import ClassesHead
 from tests.support import dropout_mlp, small_cnn
@@ -50,6 +53,19 @@ def test_the_prediction_is_that_of_a_log_normal_times_a_gaussian():
     assert_allclose(pfp.predict(out).probs, expected.probs, atol=0.01)
 
 
+@pytest.mark.parametrize("var", [1e-8, 1.0])
+def test_many_classes_get_their_scale_in_float32(var):
+    rng, classes, n = np.random.default_rng(0), 200, 20_000
+    mean = rng.normal(0, 2, classes)
+    mean -= mean.mean()
+    cov = var * (np.eye(classes) + 0.1 * np.outer(mean, mean))
+    s2 = 1 / (mean @ np.linalg.solve(cov, mean) / 0.5 + 1)
+    scale = rng.lognormal(-np.log1p(s2) / 2, np.sqrt(np.log1p(s2)), (n, 1))
+    draws = scale * rng.multivariate_normal(mean, (cov - s2 * np.outer(mean, mean)) / (1 + s2), n, method="cholesky")
+    found = pfp.predict(ClassesHead(scale_share=0.5).gaussian(mean[None], np.diag(cov)[None], cov[None]))
+    assert_allclose(found.mutual_information, pfp.predict(draws[:, None]).mutual_information, rtol=0.03)
+
+
 def test_logits_without_noise_or_with_noise_across_their_mean_get_no_scale():
     mean, across = np.array([[2.0, 0, -2]]), np.array([1.0, -2, 1])
     for cov in (np.zeros((1, 3, 3)), 0.1 * np.outer(across, across)[None]):
@@ -86,6 +102,14 @@ def test_compiled_code_agrees(dtype):
     for found in (fast.predict(X), pfp.predict(fast(X))):
         for name in ("probs", "entropy", "mutual_information"):
             assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-3)
+
+
+def test_compiled_code_keeps_a_small_information():
+    body = pfp.Network([NET[0], layers.ReLU(), layers.Dropout(1e-7), *NET[-1:]], NET.input_shape)
+    net = with_adaptation(body, replace(default_fit(body), scale_share=0.5))
+    found, expected = pfp.compile(net).predict(X), pfp.predict(pfp.propagate(net, X))
+    rounding = np.finfo(np.float32).eps ** 2  # of the logits themselves
+    assert_allclose(found.mutual_information, expected.mutual_information, rtol=0.01, atol=rounding)
 
 
 def test_a_final_softmax_has_it_in_numpy_and_in_pytorch():
