@@ -1,20 +1,34 @@
-"""Instruction counts of the boards' dense and convolution loops, and llvm-mca's estimates. Nothing is run or timed."""
+"""Instruction counts of the boards' dense and convolution kernels, and llvm-mca's estimates. Nothing is timed.
 
+The second table needs the cross compilers and QEMU.
+"""
+
+import itertools
 import re
 import shutil
 import statistics
 import subprocess
+import tempfile
 
+import numpy as np
 from listing import InnerLoop, contraction_loops
 
 import pfplab as pfp
 from pfplab.compiler.boards import BOARDS
 from pfplab.compiler.codegen.build import build
-from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.lowering import lower_forward, lower_moments
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.program import Program
 from pfplab.compiler.target import Cpu
 
 ITERATIONS = 100
+TOOLS = {"pi3": ("arm-linux-gnueabihf-gcc", "qemu-arm"), "pi4": ("aarch64-linux-gnu-gcc", "qemu-aarch64")}
+#: It runs one example of zeros for each of its arguments.
+MAIN = """
+_Alignas(64) static char memory[4][1 << 22];
+int pfp_run(void *, void *, void *, void *, long long);
+int main(int count, char **arguments) { return pfp_run(memory[0], memory[1], memory[2], memory[3], count - 1); }
+"""
 
 
 def estimated_cycles(loop: InnerLoop, cpu: Cpu) -> float:
@@ -37,7 +51,31 @@ def estimate(loops: list[InnerLoop], cpu: Cpu) -> str:
     return spread(cycles, 2) if all(cycles) else "no model of the core"
 
 
-def main() -> None:
+def executed(program: Program, board: str) -> int:
+    """The instructions that one example takes, from the log of an emulator that runs them one at a time."""
+    compiler, emulator = TOOLS[board]
+    with tempfile.TemporaryDirectory() as folder:
+        build(program).write_to_file(f"{folder}/kernels.o")
+        link = [compiler, "-static", "kernels.o", "-x", "c", "-", "-o", "main"]
+        subprocess.run(link, input=MAIN, text=True, cwd=folder, check=True, capture_output=True)
+        trace = [emulator, "-singlestep", "-d", "exec,nochain", "./main"]
+        logs = (subprocess.run([*trace, *more], cwd=folder, check=True, capture_output=True) for more in ([], ["x"]))
+        without, with_one = (log.stderr.count(b"\n") for log in logs)
+    return with_one - without
+
+
+def print_convolutions() -> None:
+    print("| Target | Channels and size | Plain sums, thousands | Small tiles | Large tiles |\n|---|---|---|---|---|")
+    for board, (channels, size) in itertools.product(TOOLS, ((16, 32), (64, 8))):
+        conv = pfp.layers.Conv2d(np.random.default_rng(0).normal(size=(channels, channels, 3, 3)), padding=1)
+        net = pfp.Network([conv], (channels, size, size))
+        options = (Options(target=BOARDS[board], winograd_points=points) for points in (0, 4, 8))
+        plain, small, large = (executed(lower_forward(net, each)[0], board) for each in options)
+        cells = f"{plain / 1e3:,.0f} | {small / plain:.0%} | {large / plain:.0%}"
+        print(f"| `{board}` | {channels}, {size}×{size} | {cells} |", flush=True)
+
+
+def print_loops() -> None:
     print("| Target | Model | Loops | Instructions | Vector multiply-adds | Spills | Estimated cycles a multiply-add |")
     print("|---|---|---|---|---|---|---|")
     for board, cpu in BOARDS.items():
@@ -52,4 +90,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print_loops()
+    print()
+    print_convolutions()

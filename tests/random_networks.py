@@ -54,7 +54,7 @@ def with_random_fit(net, seed):
         factors = rng.uniform(-0.5, 0.5, (*body.shapes[start], 3))
     corrections = {path: Correction(rng.uniform(0.5, 2, shape[0])) for path, shape in shapes.items()}
     shortcuts = frozenset(shortcut for shortcut in shortcuts_before(places, start) if rng.integers(4))
-    return with_adaptation(net, Adaptation(start, corrections, factors, shortcuts))
+    return with_adaptation(net, Adaptation(start, corrections, factors, shortcuts, large_tiles=bool(rng.integers(2))))
 
 
 def random_input(net, seed, gaussian):

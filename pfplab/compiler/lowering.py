@@ -16,9 +16,10 @@ from pfplab.compiler.trace.raw_moments import with_raw_moments
 from pfplab.compiler.trace.sampling import SamplingTracer
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.covariance import mode_for
+from pfplab.covariance.adapted import Adapted
 from pfplab.errors import warn_user
 from pfplab.layers import Normalize
-from pfplab.network import Network, inputs_by_path, run_forward
+from pfplab.network import Network, run_forward
 from pfplab.network.indices import indices_of, is_whole_shift
 from pfplab.sampling.noise import Noise
 from pfplab.strategies.compact import entries_of_a_draw
@@ -53,7 +54,10 @@ def lower_moments(
     """
     mode = mode_for(covariance, net, uncertain, correlated)
     mode.working_size(net)  # refuses a network that is too large for the mode
-    options = replace(options, winograd_points=_winograd_points(net, covariance, uncertain))
+    if covariance == "full":  # its convolutions of covariance matrices give variances
+        options = replace(options, winograd_points=0)
+    elif isinstance(mode, Adapted) and mode.fit.large_tiles:
+        options = replace(options, winograd_points=8)
     net = with_raw_moments(net) if options.schedule.moments == "raw" else net
     ops = _labelled(Tracer(options.dtype), net)
     inputs = _inputs(ops, net, uncertain, correlated)
@@ -145,15 +149,6 @@ def _placed_forward(ops: Tracer, net: Network, options: Options) -> Placed:
     # Sharing a loop depends on the weights' values, and all draws must fit one program.
     options = replace(options, schedule=replace(options.schedule, loops="two"))
     return place([x], {"out": run_forward(ops, net.layers, x)}, options)
-
-
-def _winograd_points(net: Network, covariance: str, uncertain: bool) -> int:
-    """Zero where covariances are convolved. A pass with shortcuts may round more, unless it has a step function."""
-    if covariance == "full":
-        return 0
-    steps = (getattr(layer.known_structure(shape), "jump", None) for layer, shape in inputs_by_path(net).values())
-    takes_shortcuts = covariance == "auto" and not uncertain and net.adaptation and net.adaptation.shortcuts
-    return 6 if takes_shortcuts and not any(steps) else 4
 
 
 def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> list[Node]:

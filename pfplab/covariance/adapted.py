@@ -9,13 +9,13 @@ from pfplab.covariance import shared
 from pfplab.covariance.auto import swept_from
 from pfplab.covariance.sweep import Sweep
 from pfplab.layers import Layer
-from pfplab.layers.adapted import WindowAveragedConv
+from pfplab.layers.adapted import AveragedWeights, LargestMeanPool
 from pfplab.network import Network, Path
 from pfplab.network.adaptation import Adaptation
 from pfplab.network.rewrites import dropout_last
 
-# The term of a convolution's variance that each kind of shortcut averages over the window.
-_AVERAGED_TERMS = {"own": "weight", "passed": "input"}
+# The term of a weighted sum's variance that each kind of shortcut changes.
+_TERMS = {"own": "weight", "passed": "input"}
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,19 @@ def with_stand_ins(layers: Sequence[Layer], fit: Adaptation, prefix: Path = ()) 
     result = correction_at(0)
     for position, layer in enumerate(layers):
         path = (*prefix, position)
-        terms = frozenset(term for kind, term in _AVERAGED_TERMS.items() if (path, kind) in fit.shortcuts)
         if branches := {name: with_stand_ins(branch, fit, (*path, name)) for name, branch in layer.branches().items()}:
             layer = layer.with_branches(branches)
         pools_first = (path, "pool") in fit.shortcuts
-        result.insert(len(result) - pools_first, WindowAveragedConv(layer, terms) if terms else layer)
+        result.insert(len(result) - pools_first, _with_shortcuts(layer, path, fit))
         result += correction_at(position + 1)
     return tuple(result)
+
+
+def _with_shortcuts(layer: Layer, path: Path, fit: Adaptation) -> Layer:
+    over_window, of_rank_one = (
+        frozenset(term for kind, term in _TERMS.items() if (path, kind + ending) in fit.shortcuts)
+        for ending in ("", "-rank")
+    )
+    if over_window or of_rank_one:
+        return AveragedWeights(layer, over_window, of_rank_one)
+    return LargestMeanPool(layer) if (path, "largest") in fit.shortcuts else layer

@@ -28,14 +28,8 @@ class Correction(Identity):
         return Moments(x.mean, var * ops.align(ops.constant(self.gain), var))
 
 
-class WindowAveragedConv(Wrapper):
-    """A convolution whose variance uses a kernel's average over the window in place of the kernel.
-
-    That is a 1×1 convolution and a box filter. `terms` says for which of `variance_terms`: "weight" averages V in
-    V·(m² + v), and "input" averages M² in M²·v.
-    """
-
-    terms: frozenset[str]
+class _CheaperRule(Wrapper):
+    """`layer` with another moment rule."""
 
     def forward(self, ops: Backend, x: Tensor) -> Tensor:
         return self.layer.forward(ops, x)
@@ -43,23 +37,61 @@ class WindowAveragedConv(Wrapper):
     def structure(self, shape: Shape) -> Any:
         return self.layer.known_structure(shape)
 
+
+class LargestMeanPool(_CheaperRule):
+    """A max-pooling that passes on the input with the largest mean, as if all inputs of a window moved together."""
+
     def moments(self, ops: Backend, x: Moments) -> Moments:
         ops.enter(self.layer)
-        trait: Convolution = self.structure(tuple(x.mean.shape[1:]))
+        return replace(self.layer, rule="largest-mean").moments(ops, x)
+
+
+class AveragedWeights(_CheaperRule):
+    """A dense layer or a convolution whose variance uses averages in place of its weights.
+
+    Each field names some of `variance_terms`: "weight" for V in V·(m² + v), and "input" for M² in M²·v.
+
+    Attributes
+    ----------
+    over_window : frozenset of str
+        A kernel is replaced by its average over the window. That is a 1×1 convolution and a box filter.
+    of_rank_one : frozenset of str
+        The weights are replaced by a factor for each input times a factor for each output, with the same sums.
+    """
+
+    over_window: frozenset[str]
+    of_rank_one: frozenset[str]
+
+    def moments(self, ops: Backend, x: Moments) -> Moments:
+        ops.enter(self.layer)
+        trait = self.structure(tuple(x.mean.shape[1:]))
         weight, bias = trait.read(ops), trait.read_bias(ops)
-        mean, terms = trait.contract(ops, x.mean, weight.mean), variance_terms(x, weight).items()
+        terms = variance_terms(x, weight)
+        terms |= {name: _with_one_input(ops, *terms[name]) for name in terms if name in self.of_rank_one}
+        boxed = {name: terms.pop(name) for name in list(terms) if name in self.over_window}
         var = total(
-            *(trait.contract(ops, *pair) for name, pair in terms if name not in self.terms),
-            _averaged_sum(ops, [pair for name, pair in terms if name in self.terms], trait),
+            *(trait.contract(ops, *pair) for pair in terms.values()),
+            _averaged_sum(ops, [pair for name, pair in boxed.items() if name not in self.of_rank_one], trait),
+            _averaged_sum(ops, [pair for name, pair in boxed.items() if name in self.of_rank_one], trait),
         )
-        shift, spread = (None if part is None else ops.align(part, mean) for part in (bias.mean, bias.var))
+        mean = trait.contract(ops, x.mean, weight.mean)
+        shift, spread = (None if part is None else trait.align_bias(ops, part, mean) for part in (bias.mean, bias.var))
         return Moments(total(mean, shift), total(var, spread))
+
+
+def _with_one_input(ops: Backend, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The average of the input channels, each counted by its share of all weights, and the weights summed over them."""
+    axis = len(x.shape) - 1 if len(weight.shape) == 2 else 1
+    shares = ops.sum(weight, (0, *range(2, len(weight.shape))))
+    shares = shares / ops.maximum(ops.sum(shares, (0,)), ops.tiny)
+    average = ops.sum(x * ops.align(shares, x, axis), (axis,))
+    return ops.reshape(average, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), ops.sum(weight, (1,))[:, None]
 
 
 def _averaged_sum(ops: Backend, terms: list[tuple[Tensor, Tensor]], trait: Convolution) -> Tensor | None:
     if not terms:
         return None
-    window, (outputs, inputs, *_) = trait.window, trait.weight.shape
+    window, (outputs, inputs, *_) = trait.window, terms[0][1].shape
     terms = [(trait.as_image(x), trait.as_image(kernel)) for x, kernel in terms]
 
     def mixed(x: Tensor, kernel: Tensor) -> Tensor:

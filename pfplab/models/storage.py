@@ -16,11 +16,12 @@ from pfplab.files.paths import PathLike, as_path, open_file, refusing_damage
 from pfplab.importers.report import ImportReport
 from pfplab.layers.adapted import Correction
 from pfplab.network import Network, as_network, with_adaptation
-from pfplab.network.adaptation import Adaptation, Scores, Shortcut
+from pfplab.network.adaptation import FREE_SHORTCUTS, Adaptation, Scores, Shortcut
 
 #: Version 2 added the adaptation, 3 the parameters that are no `Gaussian`, 4 the adaptation's `repairs`, 5 the
 #: names and the import's report, 6 `Tied` parameters, 7 an input shape for each of several inputs, and 8 a thinned
-#: sweep. A network is written in the oldest version that holds it, so that older releases read it where they can.
+#: sweep, large tiles and the `FREE_SHORTCUTS`. A network is written in the oldest version that holds it, so that
+#: older releases read it where they can.
 FORMAT_VERSION = 8
 HEADER_KEY = "pfplab"
 
@@ -69,7 +70,8 @@ def read_network(path: PathLike) -> Network:
 
 
 def _version(net: Network) -> int:
-    if net.adaptation and net.adaptation.thinned:
+    fit = net.adaptation
+    if fit and (fit.thinned or fit.large_tiles or any(each.kind in FREE_SHORTCUTS for each in fit.shortcuts)):
         return 8
     if net.input_parts:
         return 7
@@ -78,9 +80,9 @@ def _version(net: Network) -> int:
         return 6
     if net.names or net.report:
         return 5
-    if net.adaptation and net.adaptation.repairs:
+    if fit and fit.repairs:
         return 4
-    return 3 if kinds & _NEWER_DISTRIBUTIONS.keys() else 2 if net.adaptation else 1
+    return 3 if kinds & _NEWER_DISTRIBUTIONS.keys() else 2 if fit else 1
 
 
 def _check_kind(path: Path) -> None:

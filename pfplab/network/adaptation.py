@@ -19,7 +19,12 @@ SHORTCUTS = {
     "own": "Kernel variances averaged over the window",
     "passed": "Squared kernel means averaged over the window",
     "pool": "Pooling before the activation",
+    "largest": "Max-pooling by the largest mean",
+    "own-rank": "Weight variances of rank one",
+    "passed-rank": "Squared weight means of rank one",
 }
+#: Those that `adapt` takes only if they cost no accuracy.
+FREE_SHORTCUTS = ("largest", "passed-rank", "own-rank")
 
 
 class Shortcut(NamedTuple):
@@ -72,6 +77,8 @@ class Adaptation(TabularResult):
         The number of draws of a hybrid or of "draws", and their seed.
     thinned : bool
         Whether the sweep estimates the noise of kernels and large images from a sample of their entries.
+    large_tiles : bool
+        Whether compiled convolutions may use Winograd's large tiles, which are faster and round more.
     """
 
     start: int
@@ -88,6 +95,7 @@ class Adaptation(TabularResult):
     n: int = 0
     seed: int = 0
     thinned: bool = False
+    large_tiles: bool = False
 
     _table_options: ClassVar = {"justify": "right"}
 
@@ -109,7 +117,7 @@ class Adaptation(TabularResult):
         parts += ["correlated features"] * (self.factors is not None)
         parts += [_counted(len(self.shortcuts), "shortcut")] * bool(self.shortcuts)
         parts.append("shared noise" if self.covariance == "shared" else f"swept from layer {self.start}")
-        parts += ["thinned"] * self.thinned
+        parts += ["thinned"] * self.thinned + ["large Winograd tiles"] * self.large_tiles
         parts += [f"variances times {self.variance_factor:.2f}"] * (self.variance_factor != 1)
         return ", ".join([*parts, *["a random scale"] * bool(self.scale_share)])
 

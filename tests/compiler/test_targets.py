@@ -41,8 +41,10 @@ def inner_loops(name, model):
 
 @pytest.mark.parametrize(("name", "model"), CASES)
 def test_contraction_loops_use_whole_vectors(name, model):
+    halves = {loop.kernel for loop in inner_loops(name, model) if not loop.matching(TARGETS[name][1])}
+    assert len(halves) == (name == "avx512")  # the six channels of LeNet's first convolution fit half of that vector
     for loop in inner_loops(name, model):
-        assert loop.matching(TARGETS[name][1]), loop.kernel
+        assert loop.kernel not in halves or loop.matching(TARGETS["avx2"][1]), loop.kernel
         if name in BOARDS:
             assert all(re.search(r"\tq\d|\.4s", line) for line in loop.multiplications), loop.kernel
 

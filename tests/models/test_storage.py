@@ -10,7 +10,6 @@ import pfplab as pfp
 from pfplab import layers
 from pfplab.importers.report import with_report
 from pfplab.models import storage
-from tests.random_networks import with_random_fit
 from tests.support import small_cnn
 
 VERSION_1 = Path(__file__).parents[1] / "stored" / "network-v1.safetensors"
@@ -85,6 +84,13 @@ def test_version_4_loads_with_its_repairs_and_its_strategy():
     np.testing.assert_allclose(pfp.compile(net).predict(x).probs[0], [0.315861, 0.209681, 0.474458], rtol=1e-4)
 
 
+def test_version_8_loads_with_its_shortcuts_and_its_tiles():
+    net = pfp.load(VERSION_1.with_name("network-v8-shortcuts.safetensors"))
+    assert net.adaptation.summary == "3 shortcuts, swept from layer 4, large Winograd tiles"
+    out = pfp.propagate(net, np.sin(np.arange(72)).reshape(2, 6, 6))
+    np.testing.assert_allclose(out.var[0], [1.68015611, 2.06593726, 2.22919218], rtol=1e-6)
+
+
 def named_network():
     net = pfp.Network([layers.Dense(pfp.Gaussian([[1.0, 2.0], [3.0, 4.0]], 0.25))], (2,))
     fields = {"convention": "bayesian-torch", "unused": ["step"], "warnings": ["Mind <this>."], "verification": 1e-7}
@@ -106,8 +112,9 @@ def test_a_network_is_written_in_the_oldest_version_that_holds_it(path):
             return json.loads(file.metadata()["pfplab"])["version"]
 
     assert version() == 1
-    pfp.save(with_random_fit(small_network(), 0), path)
-    assert version() == 2
+    for stored, expected in (("v2", 2), ("v8-shortcuts", 8)):
+        pfp.save(pfp.load(VERSION_1.with_name(f"network-{stored}.safetensors")), path)
+        assert version() == expected
     pfp.save(pfp.load(VERSION_1.with_name("network-v4.safetensors")), path)
     assert version() == 4
     pfp.save(pfp.load(path).with_names(classes=map(str, range(*pfp.load(path).output_shape))), path)

@@ -10,8 +10,9 @@ from pfplab.backend import NumpyBackend
 from pfplab.checks import Shape
 from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions import Distribution
-from pfplab.layers import Layer
+from pfplab.layers import Layer, MaxPool1d, MaxPool2d
 from pfplab.layers.traits import Convolution, Coupled, Matrix, Structure
+from pfplab.layers.traits.weights import Weights
 from pfplab.network import Network, Path, inputs_by_path
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random
@@ -20,6 +21,8 @@ from pfplab.network.randomness import is_random
 _STARTS = 3
 # The correlation of more features than this takes too long to decompose.
 _MOST_FEATURES = 4096
+# Weights of rank one take about as long as this many input channels.
+_RANK_ONE_COST = 8
 
 
 class Place(NamedTuple):
@@ -76,9 +79,18 @@ def _savings(place: Place, noisy: bool) -> Iterator[tuple[str, int]]:
             yield "own", saved
         if noisy:
             yield "passed", saved
+    is_full_kernel = isinstance(structure, Convolution) and structure.groups == 1
+    if isinstance(structure, Weights) and (is_full_kernel or (isinstance(structure, Matrix) and not structure.joint)):
+        saved = outputs * (structure.weight.shape[1] - _RANK_ONE_COST)
+        if isinstance(structure.weight, Distribution):
+            yield "own-rank", saved
+        if noisy:
+            yield "passed-rank", saved
     is_max_pool = structure is not None and structure.factored_rule is not None
     if is_max_pool and noisy and _is_activation(place.previous) and _rises(place.previous):
         yield "pool", MAXIMUM_COST * (math.prod(place.shape) - outputs)
+    if noisy and type(place.layer) in (MaxPool1d, MaxPool2d) and vars(place.layer)["rule"] != "largest-mean":
+        yield "largest", MAXIMUM_COST * (math.prod(place.shape) - outputs)
 
 
 def _pools(place: Place) -> bool:

@@ -12,6 +12,7 @@ from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.examples import checked_examples, perturbed_copies
 from pfplab.analysis.adapting.measuring import measure
 from pfplab.analysis.adapting.places import nonlinear_layers, places_of, short_starts, shortcuts_before
+from pfplab.analysis.adapting.rounding import bears_large_tiles
 from pfplab.analysis.adapting.scoring import CandidateScore, Scorer, is_luck
 from pfplab.analysis.adapting.search import Candidate, Search
 from pfplab.checks import as_flag, as_int
@@ -123,6 +124,7 @@ def _adapt(net: Network, x: np.ndarray, n: int, seed: int, progress: bool) -> tu
         (fit, score, faults), faults_of_pass = search.run(before, [given, *others], most_draws=len(draws) // 4)
 
     with busy("Scoring", progress):
+        fit = replace(fit, large_tiles=score.is_pass and bears_large_tiles(with_adaptation(body, fit), inputs))
         scores = {"before": _scores(scorer, before, plain_work), "after": _scores(scorer, score, plain_work)}
         ratios = [each.ratio for each in map(Yardstick.measure, scorer.yardsticks, scorer.results(score))][1:]
     copies = ", ".join(f"{ratio:.2f} ({name})" for name, ratio in zip(list(sets)[1:], ratios, strict=True))

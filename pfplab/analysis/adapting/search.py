@@ -10,11 +10,13 @@ from typing import NamedTuple
 from pfplab.analysis.adapting.calibrating import calibrate
 from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.scoring import CandidateScore, Scorer
-from pfplab.network.adaptation import Adaptation, Shortcut
+from pfplab.network.adaptation import FREE_SHORTCUTS, Adaptation, Shortcut
 from pfplab.strategies.fixed import DRAWS
 
 #: Errors within this factor count as equal. Another set of 32 examples moves the ratio of two errors about as much.
 SAME_ERROR = 1.15
+# An error that grows by no more than this has not grown.
+_NO_LOSS = 1.02
 _ERROR_OF_DRAWS = math.sqrt(1.5 / DRAWS)
 # This is the error of 600 draws. A smaller one is not worth more work.
 _SMALL_ERROR = 0.05
@@ -136,7 +138,13 @@ class Search:
             return tried._replace(score=replace(tried.score, error=math.inf)) if fails else tried
 
         assert exact.variant is not None
-        return add_shortcuts(exact, self.shortcuts_before(exact.variant.start), fitted, limit, self.tries)
+        shortcuts = self.shortcuts_before(exact.variant.start)
+        found = add_shortcuts(exact, [s for s in shortcuts if s.kind not in FREE_SHORTCUTS], fitted, limit, self.tries)
+        limit = min(limit, SAME_ERROR * exact.score.error)
+        for kind in FREE_SHORTCUTS:
+            limit = min(limit, _NO_LOSS * found.score.error)
+            found = add_shortcuts(found, [s for s in shortcuts if s.kind == kind], fitted, limit, -(-self.tries // 5))
+        return found
 
     def _faults(self, score: CandidateScore, time_of_draws: Callable[[float], float]) -> list[str]:
         found = self.scorer.measure(score)

@@ -36,7 +36,8 @@ def loop_function(name: str, kernel: Loop, dtype: str) -> Any:
         body = emitter.in_phases(width)
     else:
         body = emitter.elementwise(width)
-    return tir.c_function(name, arrays, tirx.AllocBuffer(values), body)
+    aligned = [tir.aligned_stack(dtype, kernel.lanes)] if kernel.costly else []
+    return tir.c_function(name, arrays, *aligned, tirx.AllocBuffer(values), body)
 
 
 def lookup_function(name: str, kernel: Lookup, dtype: str) -> Any:

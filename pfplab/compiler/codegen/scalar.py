@@ -99,6 +99,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     # These give their second argument for NaN, so rules that clip a value pass its NaN on.
     "maximum": lambda x, bound: tirx.Max(bound, x),
     "minimum": lambda x, bound: tirx.Min(bound, x),
+    # It marks the result of a cheap pooling, which a costly rule copies instead of each cell of the windows.
+    "pooled": lambda x: x,
     "abs": tirx.abs,
     "sqrt": tirx.sqrt,
     "exp": tirx.exp,

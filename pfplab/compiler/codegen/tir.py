@@ -59,6 +59,16 @@ def array(name: str, shape: Sequence[Any], dtype: str, scope: str = "global") ->
     return tirx.decl_buffer(shape, dtype, name, scope=scope, data_alignment=alignment, layout=None)
 
 
+def aligned_stack(dtype: str, lanes: int) -> Any:
+    """A statement that makes LLVM align the function's stack to a vector, by keeping one there.
+
+    A register that is spilled across the end of a page halves a loop's speed.
+    """
+    kept = array("kept", [1], f"{dtype}x{lanes}" if lanes > 1 else dtype, "local")
+    keep = tirx.call_intrin("void", "tirx.prefetch", tirx.address_of(kept[0]), 0, 3, 1)
+    return sequence([tirx.AllocBuffer(kept), tirx.Evaluate(keep)])
+
+
 def call(name: str, *args: Any) -> Any:
     """A statement that calls a C function."""
     return tirx.Evaluate(tirx.call_extern("int32", name, *args))

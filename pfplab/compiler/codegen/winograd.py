@@ -81,7 +81,9 @@ def _transform(name: str, kernel: Winograd, dtype: str, is_input: bool) -> Any:
         return tir.sequence([*places, vectors])
 
     body = tir.loop(kernel.product.rows, run_tile)
-    return tir.c_function(name, [source, target, first], tirx.AllocBuffer(values), body)
+    return tir.c_function(
+        name, [source, target, first], tir.aligned_stack(dtype, lanes), tirx.AllocBuffer(values), body
+    )
 
 
 def _evaluated(cells: Sequence[Any], combine: _Combine) -> Sequence[Any]:
@@ -89,7 +91,7 @@ def _evaluated(cells: Sequence[Any], combine: _Combine) -> Sequence[Any]:
     if len(cells) == 1:
         return cells
 
-    def zero_at_radii(but: int) -> np.ndarray:
+    def zero_at_radii(but: float) -> np.ndarray:
         return np.atleast_1d(np.poly([sign * r for r in radii(len(cells)) if r != but for sign in (1, -1)]))[::-1]
 
     values = [combine(zero_at_radii(0), cells[:-1])]

@@ -28,6 +28,7 @@ from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import (
     STATUS,
     Apply,
+    Buffer,
     Expr,
     View,
     constant,
@@ -61,6 +62,8 @@ class Builder:
         """Store the results of a costly rule, with their axes in `order`."""
         outputs = [packed(shape, order) for _ in exprs]
         if self._vectorised:
+            if pooled := [part for part in parts_of(exprs) if isinstance(part, Apply) and part.op == "pooled"]:
+                exprs = substitute(exprs, dict(zip(pooled, self._copied(pooled, outputs[0]), strict=True)))
             exprs = map_views(exprs, lambda view: self._in_long_runs(view, outputs[0]))
         while reads := [part for part in parts_of(exprs) if isinstance(part, Apply) and part.op == "interpolate"]:
             exprs = substitute(exprs, self._interpolate(reads, shape, order))
@@ -294,7 +297,23 @@ class Builder:
         extents, (strides, _) = merge_axes([view, like], like.order)
         if abs(strides[-1]) <= 1 and (len(extents) == 1 or extents[-1] >= _LONG_RUN * self._options.lanes):
             return view
-        return self.store(packed(like.shape, like.order), view)
+        return self._copied([view], like)[0]
+
+    def _copied(self, exprs: Sequence[Expr], like: View) -> list[View]:
+        """Cheap `exprs` in new memory, laid out as `like`.
+
+        A short innermost axis is rounded up to a power of two where the sources have room, as after a convolution with
+        few channels. The spare lanes write into the next position, which comes later.
+        """
+        shape, axis = like.shape, like.order[-1]
+        wide = (*shape[:axis], 1 << (shape[axis] - 1).bit_length(), *shape[axis + 1 :])
+        widened = map_views(exprs, lambda view: replace(view, shape=wide))
+        fits = all(part.is_in_buffer for part in parts_of(widened) if isinstance(part, View))
+        if not fits or wide[axis] > self._options.lanes:
+            wide, widened = shape, list(exprs)
+        outputs = [replace(like, buffer=Buffer(like.buffer.size + wide[axis] - shape[axis])) for _ in exprs]
+        self._loop([replace(out, shape=wide) for out in outputs], widened)
+        return outputs
 
 
 def _reshaped_view(array: np.ndarray, shape: Shape) -> np.ndarray:

@@ -40,6 +40,8 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
     outputs, terms = first.bias.shape[1] // groups, tuple(len(weighted.inputs) for weighted in sums)
     groups_in_lanes = outputs * round_up(groups, lanes) < groups * round_up(outputs, lanes)
     outer, across = (outputs, groups) if groups_in_lanes else (groups, outputs)
+    if options.cpu.vector_bytes == 64 and 2 * across <= lanes and not is_batched(first):
+        lanes //= 2  # many cores take twice as long for a whole register, and none takes less
     vectors, counts = -(-across // lanes), (1, *BATCH_TILES) if is_batched(first) else (rows,)
 
     # With one input channel to a vector, loading the inputs would take longer than multiplying them.

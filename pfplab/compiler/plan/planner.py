@@ -9,13 +9,14 @@ import math
 import numpy as np
 
 from pfplab.backend import NumpyBackend, Window
+from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.builder import Builder
 from pfplab.compiler.plan.copies import remove_copies
 from pfplab.compiler.plan.fusion import WeightedSum, fuse_contractions, split_into_steps
 from pfplab.compiler.plan.layout import ends_in_square, halve, is_batched
 from pfplab.compiler.plan.stages import Stage, is_costly
-from pfplab.compiler.plan.views import Apply, Buffer, Expr, constant, layout_of, map_views, packed, reindex
+from pfplab.compiler.plan.views import Apply, Buffer, Expr, constant, layout_of, map_views, packed, parts_of, reindex
 from pfplab.compiler.trace.graph import ELEMENTWISE, Node, in_order, users_of
 
 # Compile time grows faster than a loop's length, so a long chain of elementwise layers gets several.
@@ -70,14 +71,8 @@ class _Planner:
     def _elementwise(self, step: list[Node]) -> None:
         shape, members = step[0].shape, set(step)
 
-        def argument(arg: Node | float) -> Expr:
-            if not isinstance(arg, Node):
-                return arg
-            value = self._values[arg]
-            return value if arg.shape == shape else reindex(value, lambda array: np.broadcast_to(array, shape))
-
         for node in step:
-            self._values[node] = Apply(node.op, tuple(map(argument, node.args)))
+            self._values[node] = Apply(node.op, tuple(self._broadcast(arg, shape) for arg in node.args))
         results = [node for node in step if node in self._outputs or not members.issuperset(self._users[node])]
         exprs = [self._values[node] for node in results]
         if not is_costly(exprs):
@@ -93,6 +88,17 @@ class _Planner:
             outermost = sorted({axis for users in readers for user in users for axis in _sliced_axes(user)})
         order = outermost + [axis for axis in layout_of(exprs, len(shape)) if axis not in outermost]
         self._values.update(zip(results, self.builder.compute(exprs, shape, order), strict=True))
+
+    def _broadcast(self, arg: Node | float, shape: Shape) -> Expr:
+        if not isinstance(arg, Node):
+            return arg
+        value = self._values[arg]
+        if arg.shape == shape:
+            return value
+        if any(part.op in ("sqrt", "divide") for part in parts_of([value]) if isinstance(part, Apply)):
+            out = packed(arg.shape, layout_of([value], len(arg.shape)))
+            value = self._values[arg] = self.builder.store(out, value)  # or each repetition would compute it again
+        return reindex(value, lambda array: np.broadcast_to(array, shape))
 
     def _only_window(self, readers: list[list[Node]]) -> Window | None:
         """The window through which alone some values are read, cell by cell, with no overlap and no padding."""
@@ -113,7 +119,9 @@ class _Planner:
             case "store":
                 return self.builder.store(packed(shape), sources[0])
             case "index":
-                return map_views(sources, lambda view: view[node.attrs])[0]
+                (value,) = map_views(sources, lambda view: view[node.attrs])
+                is_pooled = node.pooling and len(node.shape) == 4 and isinstance(value, Apply)
+                return Apply("pooled", (value,)) if is_pooled else value
             case "transpose":
                 return reindex(sources[0], lambda array: array.transpose(node.attrs))
             case "reshape":

@@ -75,6 +75,10 @@ def best_tile(
         [n for n in range(1, min(extent, registers) + 1) if axis not in exact or extent % n == 0]
         for axis, extent in enumerate(extents)
     )
-    # Among equals, take the tile that loads least and reads its input in the longest runs.
-    best = min(filter(fits, itertools.product(*lengths)), key=lambda t: (cycles(t), loads(t) / math.prod(t), -t[2]))
+
+    def rank(tile: Shape) -> tuple[float, ...]:
+        """Among equals, take the tile that loads least, leaves no gaps between lines, and reads the longest runs."""
+        return cycles(tile), loads(tile) / math.prod(tile), extents[2] % tile[2] > 0, -tile[2]
+
+    best = min(filter(fits, itertools.product(*lengths)), key=rank)
     return Tiling(cycles(best), best)

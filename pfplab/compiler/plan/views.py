@@ -54,6 +54,13 @@ class View:
         return self.through(lambda array: array[whole])  # type: ignore[index]
 
     @property
+    def is_in_buffer(self) -> bool:
+        """Whether all entries lie inside the buffer."""
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        first, last = (self.offset + sum(bound(0, reach) for reach in reaches) for bound in (min, max))
+        return first >= 0 and last < self.buffer.size
+
+    @property
     def order(self) -> list[int]:
         """The axes from the outermost in memory to the innermost. Repeated axes count as outermost."""
         return sorted(range(len(self.shape)), key=lambda axis: -(abs(self.strides[axis]) or math.inf))

@@ -19,6 +19,8 @@ from pfplab.compiler.plan.layout import pack_biases, pack_weights
 from pfplab.compiler.plan.stages import Contraction, Winograd
 from pfplab.compiler.plan.tiling import best_tile, round_up
 
+# The points that suit a kernel of each length. They give two to four outputs.
+_POINTS = {1: (1,), 3: (4, 6), 4: (6,), 5: (6, 8), 6: (8,), 7: (8,)}
 # A block of tiles takes at most this many bytes between its steps, so that it stays in the cache.
 _BLOCK_BYTES = 1 << 17
 # Weights that are too many for the second-level cache arrive at about this many bytes a cycle.
@@ -31,17 +33,17 @@ def fastest_form(direct: Contraction, weighted: WeightedSum, options: Options) -
     """The kernel `direct` that computes `weighted`, or else a `Winograd` kernel that is allowed and faster."""
     window, most = weighted.window, options.winograd_points if options.schedule.convolutions == "winograd" else 0
     is_plain = direct.terms == (1,) and weighted.groups == 1 and window.stride == window.dilation == (1, 1)
-    along_axes = ([1] if n == 1 else [points for points in (4, 6) if 2 < n < points <= most] for n in window.kernel)
+    along_axes = ([points for points in _POINTS.get(length, ()) if points <= most] for length in window.kernel)
     choices = [points for points in itertools.product(*along_axes) if points != (1, 1)]
     if not (choices and is_plain and _may_cancel(weighted)) or direct.half or weighted.differs_by_row:
         return direct
-    forms = [direct, *(form for points in choices for form in _forms(weighted, points, options))]
+    forms = [direct, *(form for points in choices for form in _forms(weighted, points, direct.lanes, options))]
     return min(forms, key=lambda kernel: _cycles(kernel, options))
 
 
-def radii(points: int) -> range:
+def radii(points: int) -> tuple[float, ...]:
     """The points are 0, then +r and -r for each of these radii, and infinity."""
-    return range(1, points // 2)
+    return (1, 2, 0.5)[: (points - 1) // 2]
 
 
 def pack_at_points(kernel: Winograd, weight: np.ndarray) -> np.ndarray:
@@ -65,9 +67,9 @@ def _may_cancel(weighted: WeightedSum) -> bool:
     return bool(((weight.min(axis=(2, 3, 4)) < 0) & (weight.max(axis=(2, 3, 4)) > 0)).any())
 
 
-def _forms(weighted: WeightedSum, points: Shape, options: Options) -> Iterator[Winograd]:
+def _forms(weighted: WeightedSum, points: Shape, lanes: int, options: Options) -> Iterator[Winograd]:
     """Kernels with these `points`, for a few sizes of block. Some leave less padding than others."""
-    (rows, depth, *_), window, lanes = weighted.input_shape, weighted.window, options.lanes
+    (rows, depth, *_), window = weighted.input_shape, weighted.window
     steps = [count - length + 1 for count, length in zip(points, window.kernel, strict=True)]
     height, width = map(round_up, window.positions(weighted.input_shape), steps)
     tiles, vectors = rows * height * width // math.prod(steps), -(-weighted.bias.shape[1] // lanes)

@@ -81,7 +81,10 @@ class Tracer(Backend):
 
     def constant(self, array: np.ndarray) -> Tensor:
         array = np.asarray(array)
-        return self.constants(_one_row(array) if array.flags.writeable else self.once(_one_row, array))
+        if array.flags.writeable:
+            return self.constants(_one_row(array))
+        # One node for all reads of a parameter, so that a rule and its linearisation share their sums.
+        return self.once(self.constants, self.once(_one_row, array))
 
     def read(self, parameter: Parameter) -> Moments:
         moments = super().read(parameter)

@@ -118,10 +118,11 @@ class MaxPool2d(_Pool2d):
             return Moments(self.forward(ops, x.mean))
         window = self.window(x.mean.shape)
         cells = ops.windows(x.mean, window, NEVER_WINS), ops.windows(x.var, window, 0.0)
-        if self.rule == "clark":
-            return Moments(*clark_tree(ops, *clark_tree(ops, *cells)))
+        rule = MAX_RULES[self.rule]
+        if self.rule in ("clark", "largest-mean"):  # over the columns and then over the rows
+            return Moments(*rule(ops, *rule(ops, *cells)))
         mean, var = (ops.reshape(part, (*part.shape[:-2], math.prod(self.kernel_size))) for part in cells)
-        return Moments(*MAX_RULES[self.rule](ops, mean, var))
+        return Moments(*rule(ops, mean, var))
 
     def structure(self, shape: Shape) -> Structure:
         return Coupled(self._linearise, factored_rule=self._factored_rule if self.rule == "clark" else None)

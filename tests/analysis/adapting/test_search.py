@@ -1,5 +1,6 @@
 """The choice among passes, on made-up scores."""
 
+import math
 from types import SimpleNamespace
 
 from pfplab.analysis.adapting.corrections import Variant
@@ -54,3 +55,18 @@ def test_no_shortcut_is_taken_that_loses_too_much_worth(monkeypatch):
     search = Search(scorer, None, None, 0, False, lambda _: SHORTCUTS, 24, None)
     found = search._with_shortcuts(search.fitted(Variant(9, False)), LIMIT, least_worth=100)
     assert found.variant.shortcuts == set(SHORTCUTS) - {SHORTCUTS[2]}
+
+
+def test_a_free_shortcut_is_taken_only_if_the_error_does_not_grow(monkeypatch):
+    losses = {Shortcut((0,), "own"): 1.1, Shortcut((1,), "largest"): 0.8, Shortcut((2,), "own-rank"): 1.1}
+    losses |= {Shortcut((2,), "passed-rank"): 1.0}
+
+    def fitted(_, variant):
+        return candidate(0.5 * math.prod(losses[each] for each in variant.shortcuts), 100, variant)
+
+    monkeypatch.setattr(Search, "fitted", fitted)
+    monkeypatch.setattr(Search, "_calibrated", lambda _, candidate: candidate)
+    scorer = SimpleNamespace(measure=lambda _: [SimpleNamespace(worth=200)], faults=lambda _: [])
+    search = Search(scorer, None, None, 0, False, lambda _: list(losses), 3, None)
+    found = search._with_shortcuts(search.fitted(Variant(9, False)), LIMIT, least_worth=100)
+    assert {each.kind for each in found.variant.shortcuts} == {"own", "largest", "passed-rank"}

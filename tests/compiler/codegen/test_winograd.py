@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pfplab as pfp
 from pfplab import layers
+from pfplab.analysis.adapting import rounding
 from pfplab.backend import Window
 from pfplab.compiler import target
 from pfplab.compiler.lowering import lower_draws, lower_moments, lower_sampler
@@ -19,7 +20,7 @@ from pfplab.compiler.plan.stages import Winograd
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.network import with_adaptation
-from pfplab.network.adaptation import Adaptation, Shortcut
+from pfplab.network.adaptation import Adaptation
 from pfplab.strategies.fixed import FixedDraws
 
 # Images, channels in and out, size, kernel and padding; then points and lanes. No tile or vector divides the sizes.
@@ -27,7 +28,8 @@ CASES = [
     ((1, 3, 20, (9, 14), (3, 3), 1), 6, 16),
     ((3, 21, 9, (31, 26), (3, 3), 0), 6, 8),
     ((3, 21, 9, (31, 26), (3, 3), 0), 4, 4),
-    ((2, 6, 17, (7, 8), (5, 4), 2), 6, 4),
+    ((2, 6, 17, (7, 8), (5, 4), 2), 8, 4),
+    ((1, 9, 16, (10, 9), (7, 5), 3), 8, 8),
     ((1, 1, 5, (1, 45), (1, 3), 0), 4, 16),
     ((1, 12, 8, (11, 3), (3, 1), 1), 6, 8),
 ]
@@ -59,7 +61,7 @@ def test_it_gives_pytorchs_convolution(always, shape, points, lanes):
     operands = [rng.normal(size=each) for each in ((images, inputs, *size), (outputs, inputs, *kernel), outputs)]
     options = Options("float64", target=replace(target.host(), vector_bytes=8 * lanes), winograd_points=points)
     expected = torch.conv2d(*map(torch.tensor, operands), padding=padding)
-    assert_allclose(convolved(*operands, padding, options), expected, atol=1e-11)
+    assert_allclose(convolved(*operands, padding, options), expected, atol=1e-10)
 
 
 def test_small_tiles_keep_whole_numbers_exact_and_an_outlier_in_its_window():
@@ -72,10 +74,10 @@ def test_small_tiles_keep_whole_numbers_exact_and_an_outlier_in_its_window():
     assert_array_equal(got, expected)
 
 
-def cnn(activation=layers.ReLU):
+def cnn():
     rng = np.random.default_rng(0)
     convs = [layers.Conv2d(pfp.Gaussian(rng.normal(size=(32, 32, 3, 3)), 0.1), padding=1) for _ in range(2)]
-    return pfp.Network([convs[0], activation(), convs[1]], (32, 8, 8))
+    return pfp.Network([convs[0], layers.ReLU(), convs[1]], (32, 8, 8))
 
 
 def points_in(net, mode="auto", **options):
@@ -88,12 +90,19 @@ def test_only_the_means_take_it():
     assert not points_in(cnn(), "diagonal", schedule=Schedule(convolutions="direct"))
 
 
-def test_large_tiles_are_for_a_pass_with_shortcuts_and_no_step_function():
-    fit = Adaptation(3, shortcuts=frozenset([Shortcut((0,), "own")]))
+def test_large_tiles_are_for_a_fit_that_allows_them():
+    fit = Adaptation(3, large_tiles=True)
     assert points_in(with_adaptation(cnn(), fit)) == [6, 6]
     assert points_in(with_adaptation(cnn(), fit), "diagonal") == [4, 4]
     assert points_in(with_adaptation(cnn(), Adaptation(3))) == [4, 4]
-    assert points_in(with_adaptation(cnn(layers.Sign), fit)) == [4, 4]
+
+
+def test_the_largest_tiles_round_no_more_than_adapt_expects(always):
+    rng = np.random.default_rng(0)
+    x, weight = np.maximum(rng.normal(size=(1, 16, 16, 16)), 0), rng.normal(size=(16, 16, 5, 5))
+    expected = torch.conv2d(torch.tensor(x), torch.tensor(weight)).numpy()
+    error = convolved(x, weight, np.zeros(16), 0, Options(winograd_points=8)) - expected
+    assert error.std() < rounding._ROUNDING * expected.std()
 
 
 def test_draws_take_it_only_for_weights_that_they_share():

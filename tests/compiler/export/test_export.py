@@ -15,8 +15,14 @@ import pytest
 import pfplab as pfp
 from pfplab import layers
 from pfplab.cli import main
+from pfplab.compiler.boards import BOARDS
+from pfplab.compiler.lowering import lower_moments
+from pfplab.compiler.options import Options
+from pfplab.compiler.plan.stages import Winograd
+from pfplab.network import with_adaptation
+from pfplab.network.adaptation import Adaptation
 from tests.random_networks import with_random_fit
-from tests.support import dropout_mlp, random_dense, random_gaussian, small_cnn, with_ending
+from tests.support import dropout_mlp, random_conv, random_dense, random_gaussian, small_cnn, with_ending
 
 PLATFORMS = {
     "pi3": ("arm-linux-gnueabihf-gcc", "qemu-arm", "-cpu", "max"),
@@ -112,6 +118,17 @@ def test_an_adapted_network_exports_its_fitted_pass(tmp_path):
     assert run(folder, "selftest").returncode == 0
     make(folder, "libpfp_model.so")
     np.testing.assert_allclose(model_in(folder).predict(x)["var"], pfp.propagate(net, x).var, rtol=1e-3)
+
+
+@pytest.mark.parametrize("target", [pytest.param("pi3", marks=pytest.mark.long), "pi4"])
+def test_winograds_large_tiles_export(tmp_path, target):
+    rng = np.random.default_rng(0)
+    convs = random_conv(rng, (16, 14, 5, 5)), layers.ReLU(), random_conv(rng, (24, 16, 3, 3))
+    net = with_adaptation(pfp.Network(convs, (14, 14, 13)), Adaptation(3, large_tiles=True))
+    program, _ = lower_moments(net, "auto", Options(target=BOARDS[target]))
+    assert [max(call.kernel.points) for call in program.calls if isinstance(call.kernel, Winograd)] == [8, 6]
+    result = run(pfp.export(net, tmp_path / "out", target, strategy="pass"), "selftest", target=target)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(
