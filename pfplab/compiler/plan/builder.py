@@ -202,6 +202,9 @@ class Builder:
             return view.through(lambda array: array.transpose(axes)[:rows, :groups, :count])
 
         x = packed(kernel.x_shape)
+        (out_height, out_width), ((top, _), (left, _)) = window.positions(first.input_shape), window.padding
+        if isinstance(kernel, Winograd):  # a tile mixes all of its inputs, so zeros must fill the last one
+            window = replace(window, padding=((top, kernel.input_size[0]), (left, kernel.input_size[1])))
         images = self._framed(x.through(lambda array: np.moveaxis(array, (2, 3), (4, 5))), (height, width), window, 0.0)
         for term, expr in enumerate(inputs):
             inside = by_group(images[:, term].through(lambda array: np.moveaxis(array, (3, 4), (1, 2))), kernel.depth)
@@ -212,7 +215,6 @@ class Builder:
         if isinstance(kernel, Winograd):
             views += [packed((*kernel.points, step)) for step in kernel.point_steps]
         self.stages.append(Stage(kernel, tuple((view.buffer, 0) for view in views), self.label, tuple(batched)))
-        out_height, out_width = window.positions(first.input_shape)
         results = (by_group(out[:, :out_height, :out_width], first.bias.shape[1] // groups) for out in outputs)
         return [self.reshape(result, result.shape, out_shape) for result in results]
 

@@ -15,7 +15,7 @@ from pfplab.compiler import target
 from pfplab.compiler.lowering import lower_draws, lower_moments, lower_sampler
 from pfplab.compiler.options import Options, Schedule
 from pfplab.compiler.plan import winograd
-from pfplab.compiler.plan.program import assemble
+from pfplab.compiler.plan.program import ALIGNMENT, aligned_bytes, assemble
 from pfplab.compiler.plan.stages import Winograd
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.tracer import Tracer
@@ -47,6 +47,18 @@ def convolved(x, weight, bias, padding, options):
     program, weights = assemble([images], {"out": out[None]}, options)
     assert len(forms(program)) == 1
     return Pass(program, weights, 1).run(x[None])[0][0]
+
+
+@pytest.fixture(autouse=True)
+def stale_workspace(monkeypatch):
+    """A large tile mixes all of its inputs, so those beyond the image must not be left over from other kernels."""
+
+    def with_nan(shape):
+        memory = aligned_bytes(shape)
+        memory[ALIGNMENT:] = 255
+        return memory
+
+    monkeypatch.setattr("pfplab.compiler.runtime.kernel.aligned_bytes", with_nan)
 
 
 @pytest.fixture
