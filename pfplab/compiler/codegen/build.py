@@ -8,8 +8,9 @@ from tvm import s_tir, tirx
 
 from pfplab.compiler.codegen import cholesky, contractions, driver, loops, tir, winograd
 from pfplab.compiler.codegen.interpolation import interpolation_function
+from pfplab.compiler.plan.contractions import Winograd
 from pfplab.compiler.plan.program import KernelCall, Program
-from pfplab.compiler.plan.stages import AnyKernel, Cholesky, Interpolation, Lookup, Loop, Winograd, kernels_of
+from pfplab.compiler.plan.stages import AnyKernel, Cholesky, Interpolation, Lookup, Loop, kernels_of
 from pfplab.compiler.target import Cpu
 
 # Left to itself, LLVM unrolls a tile's loops further and spills the tile.

@@ -10,7 +10,7 @@ from typing import Any
 from tvm import s_tir, te, tirx
 
 from pfplab.compiler.options import Schedule
-from pfplab.compiler.plan.stages import Contraction
+from pfplab.compiler.plan.contractions import Contraction
 
 
 def define(kernel: Contraction, dtype: str) -> Any:

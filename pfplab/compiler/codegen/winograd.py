@@ -11,7 +11,7 @@ import numpy as np
 from tvm import tirx
 
 from pfplab.compiler.codegen import tir
-from pfplab.compiler.plan.stages import Winograd
+from pfplab.compiler.plan.contractions import Winograd
 from pfplab.compiler.plan.winograd import radii
 
 #: Takes factors and terms, and gives the sum of their products as a value that is computed only once.

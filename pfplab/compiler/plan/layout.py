@@ -9,8 +9,9 @@ import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.contractions import POINTWISE, Contraction, Gram
 from pfplab.compiler.plan.fusion import WeightedSum
-from pfplab.compiler.plan.stages import POINTWISE, Contraction, Gram, Loop
+from pfplab.compiler.plan.stages import Loop
 from pfplab.compiler.plan.tiling import Tiling, best_tile, round_up
 from pfplab.compiler.trace.once import Once
 from pfplab.errors import warn_user

@@ -11,10 +11,10 @@ import numpy as np
 from pfplab.backend import NumpyBackend, Window
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
-from pfplab.compiler.plan.builder import Builder
 from pfplab.compiler.plan.copies import remove_copies
 from pfplab.compiler.plan.fusion import WeightedSum, fuse_contractions, split_into_steps
 from pfplab.compiler.plan.layout import ends_in_square, halve, is_batched
+from pfplab.compiler.plan.products import ProductBuilder
 from pfplab.compiler.plan.stages import Stage, is_costly
 from pfplab.compiler.plan.views import Apply, Buffer, Expr, constant, layout_of, map_views, packed, parts_of, reindex
 from pfplab.compiler.trace.graph import ELEMENTWISE, Node, in_order, users_of
@@ -31,7 +31,7 @@ def plan(outputs: dict[str, Node], options: Options, draws_are_rows: bool = Fals
 class _Planner:
     def __init__(self, outputs: dict[str, Node], options: Options, draws_are_rows: bool) -> None:
         self._once = next(iter(outputs.values())).tracer.once
-        self.builder = Builder(options, self._once)
+        self.builder = ProductBuilder(options, self._once)
         self._schedule, self._half = options.schedule, options.precision == "float16"
         self._values: dict[Node, Expr] = {}
         self._outputs = set(outputs.values())

@@ -11,9 +11,10 @@ import numpy as np
 
 from pfplab.checks import Shape, check_size
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.contractions import Contraction
 from pfplab.compiler.plan.planner import plan
 from pfplab.compiler.plan.records import tuned_traces
-from pfplab.compiler.plan.stages import AnyKernel, Contraction, Stage, kernels_of
+from pfplab.compiler.plan.stages import AnyKernel, Stage, kernels_of
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.plan.views import Buffer
 from pfplab.compiler.trace.graph import Node

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pfplab.compiler.options import Options, Schedule
-from pfplab.compiler.plan.stages import AnyKernel, Contraction, is_tunable
+from pfplab.compiler.plan.contractions import Contraction
+from pfplab.compiler.plan.stages import AnyKernel, is_tunable
 from pfplab.errors import UnavailableError
 from pfplab.files.cache import cache_dir
 

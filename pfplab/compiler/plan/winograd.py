@@ -14,9 +14,9 @@ import numpy as np
 
 from pfplab.checks import Shape
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.contractions import Contraction, Winograd
 from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import pack_biases, pack_weights
-from pfplab.compiler.plan.stages import Contraction, Winograd
 from pfplab.compiler.plan.tiling import best_tile, round_up
 
 # The points that suit a kernel of each length. They give two to four outputs.

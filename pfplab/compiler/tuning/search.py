@@ -6,8 +6,8 @@ import numpy as np
 
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan import records
+from pfplab.compiler.plan.contractions import Contraction
 from pfplab.compiler.plan.records import Trial
-from pfplab.compiler.plan.stages import Contraction
 from pfplab.compiler.tuning.runner import Runner
 from pfplab.compiler.tuning.space import Space
 from pfplab.compiler.tuning.workload import Workload

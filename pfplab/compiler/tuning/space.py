@@ -15,7 +15,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from pfplab.compiler.codegen import contractions
 from pfplab.compiler.options import Options, Schedule
-from pfplab.compiler.plan.stages import Contraction
+from pfplab.compiler.plan.contractions import Contraction
 
 _LONGEST_UNROLL = 8
 # After this many draws in a row with no new schedule, the space counts as exhausted.

@@ -9,7 +9,8 @@ from pfplab.checks import as_flag, as_int, as_number
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options, as_precision
 from pfplab.compiler.plan import records
-from pfplab.compiler.plan.stages import Contraction, is_tunable, kernels_of
+from pfplab.compiler.plan.contractions import Contraction
+from pfplab.compiler.plan.stages import is_tunable, kernels_of
 from pfplab.compiler.tuning.result import TuningResult
 from pfplab.compiler.tuning.runner import LocalRunner, Runner
 from pfplab.covariance import as_mode

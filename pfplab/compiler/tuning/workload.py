@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from pfplab.compiler.options import Options
+from pfplab.compiler.plan.contractions import Contraction
 from pfplab.compiler.plan.program import ALIGNMENT, Address, KernelCall, Program, aligned_bytes
-from pfplab.compiler.plan.stages import Contraction
 from pfplab.compiler.plan.tiling import round_up
 from pfplab.compiler.tuning.runner import Runner
 from pfplab.results.timing import Timer

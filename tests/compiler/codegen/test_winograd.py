@@ -15,8 +15,8 @@ from pfplab.compiler import target
 from pfplab.compiler.lowering import lower_draws, lower_moments, lower_sampler
 from pfplab.compiler.options import Options, Schedule
 from pfplab.compiler.plan import winograd
+from pfplab.compiler.plan.contractions import Winograd
 from pfplab.compiler.plan.program import ALIGNMENT, aligned_bytes, assemble
-from pfplab.compiler.plan.stages import Winograd
 from pfplab.compiler.runtime.kernel import Pass
 from pfplab.compiler.trace.tracer import Tracer
 from pfplab.network import with_adaptation

@@ -18,7 +18,7 @@ from pfplab.cli import main
 from pfplab.compiler.boards import BOARDS
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options
-from pfplab.compiler.plan.stages import Winograd
+from pfplab.compiler.plan.contractions import Winograd
 from pfplab.network import with_adaptation
 from pfplab.network.adaptation import Adaptation
 from tests.random_networks import with_random_fit

@@ -20,9 +20,9 @@ from pfplab.compiler.codegen.build import _lower, build, scheduled_module
 from pfplab.compiler.lowering import lower_moments
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan import records
+from pfplab.compiler.plan.contractions import Contraction
 from pfplab.compiler.plan.program import KernelCall, Program
 from pfplab.compiler.plan.records import Trial
-from pfplab.compiler.plan.stages import Contraction
 from pfplab.compiler.target import SSE, Cpu
 from pfplab.compiler.tuning.runner import LocalRunner
 from pfplab.compiler.tuning.space import Space
