@@ -21,8 +21,9 @@ from pfplab.covariance.sweep import Sweep, has_many_pixels
 from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work, thinning_savings
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
+from pfplab.layers import Dropout
 from pfplab.layers.traits import Structure
-from pfplab.network import Network, indices_of
+from pfplab.network import Network, indices_of, layer_inputs
 from pfplab.network.memory import is_first_time, once_for_each_network
 from pfplab.network.rewrites import dropout_last
 
@@ -141,7 +142,11 @@ def _choose(net: Network, uncertain: bool) -> Reach:
         best = longer if longer.error <= max(_ENOUGH, best.error / _ENOUGH) else best
     if uncertain or len(net.output_shape) > 1:  # the trial knows neither an input's variances nor each pixel's error
         return best
-    savings = thinning_savings(net.layers[best.start :], shapes[best.start], outputs)
+    swept = net.layers[best.start :], shapes[best.start]
+    # Dropout's noise lies where the activations are, and for a sparse input a sample of the positions misses those.
+    if any(isinstance(layer, Dropout) and layer.p > 0 and len(shape) == 3 for layer, shape in layer_inputs(*swept)):
+        return best
+    savings = thinning_savings(*swept, outputs)
     # The errors of several kernels partly cancel, and the pass of a network with one may be exact.
     pays = len(savings) > 1 and sum(savings) > max(cheap, _LEAST_SAVING)
     return replace(best, thinned=pays and trial.thinning_error(best.start) <= _THINNING_ERROR)

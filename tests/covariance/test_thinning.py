@@ -62,6 +62,15 @@ def test_outputs_that_each_see_few_positions_are_not_thinned():
     assert not default_fit(pfp.Network([*two_convolutions(padding=1), *local], (16, 16, 16))).thinned
 
 
+def test_dropout_on_an_image_keeps_its_variance_for_one_bright_pixel():
+    convolutions = two_convolutions(padding=1)
+    net = pfp.Network([*convolutions, layers.Dropout(0.5), *AVERAGE], (16, 16, 16))
+    x = np.zeros((2, *net.input_shape))
+    x[0, :, 0, 0] = x[1, :, 7, 7] = 30
+    assert_allclose(pfp.propagate(net, x).var, pfp.propagate(net, x, "sweep").var)
+    assert default_fit(pfp.Network([*convolutions, *AVERAGE, layers.Dropout(0.01)], net.input_shape)).thinned
+
+
 def test_tied_and_grouped_kernels_stay_whole():
     rng = np.random.default_rng(0)
     kernel = random_gaussian(rng, (16, 16, 3, 3), 0.1)
