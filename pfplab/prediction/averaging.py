@@ -5,15 +5,16 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from pfplab.backend import Moments, NumpyBackend
-from pfplab.backend.points import as_point_count, optimistic_logits, point_offsets
+from pfplab.backend.points import as_point_count, point_offsets
 from pfplab.backend.single import SingleNumpyBackend
 from pfplab.checks import as_choice
 from pfplab.chunks import FITS_CACHE, chunks_within
 from pfplab.distributions import Gaussian
 from pfplab.errors import InputError
+from pfplab.prediction.common_noise import CommonNoise
 from pfplab.prediction.expected_softmax import SoftmaxAverage, average_gaussian
 from pfplab.prediction.outputs import in_float64
 
@@ -21,8 +22,6 @@ from pfplab.prediction.outputs import in_float64
 _MOST_MOVED_CLASSES = 2048
 # More classes are averaged in float32, unless the variance between them is smaller than this.
 _MOST_FLOAT64_CLASSES, _LEAST_FLOAT32_VARIANCE = 128, 1e-26
-# Noise is worth removing from all logits if its variance is this many times that between them.
-_COMMON_NOISE = 16
 _OVERFLOW = "The logits overflowed float64. Check the scale of the input and of the parameters."
 
 
@@ -98,25 +97,17 @@ def _integrate(logits: Gaussian, points: int, scale_share: float) -> SoftmaxAver
 
 
 def _for_float32(logits: Any) -> Moments | None:
-    """One example without a large noise common to all logits, which the softmax ignores and which would round the rest.
-
-    All logits lose a share of the first-ranked one's noise. That only shifts each point, since the ranking keeps the
-    old variances. None if the noise between the classes is itself too small for float32.
-    """
-    (scores,), cov = optimistic_logits(NumpyBackend(), logits), logits.cov
-    first, var = scores.argmax(), (logits.var[0] if cov is None else cov[0].diagonal()).astype(np.float64)
-    with_first = np.zeros(len(var)) if cov is None else cov[0, first].astype(np.float64)
-    of_differences = (var - with_first) - (with_first - var[first])
-    between = softmax(np.delete(scores, first)) @ np.delete(of_differences, first)
-    if not between > _LEAST_FLOAT32_VARIANCE:
+    """One example without its `CommonNoise`. None if the noise between the classes is itself too small for float32."""
+    if (cov := logits.cov) is None:
+        return logits if logits.var.min() > _LEAST_FLOAT32_VARIANCE else None
+    common = CommonNoise.of(NumpyBackend(), logits)
+    if not common.between.item() > _LEAST_FLOAT32_VARIANCE:
         return None
-    if var[first] < _COMMON_NOISE * between:
+    if not common.of_columns.any():
         return logits
-    share, rest = 1 - np.sqrt(between / var[first]), np.empty(cov.shape, np.float32)
-    of_columns = (share * with_first).astype(cov.dtype)
-    of_rows = (of_columns - share**2 * var[first]).astype(cov.dtype)
-    for rows in chunks_within(len(var), len(var), FITS_CACHE):
-        rest[0, rows] = cov[0, rows] - of_columns - of_rows[rows, None]
+    common, rest = CommonNoise(*(each.astype(cov.dtype) for each in common)), np.empty(cov.shape, np.float32)
+    for rows in chunks_within(cov.shape[1], cov.shape[1], FITS_CACHE):
+        rest[:, rows] = common.removed_from(cov, rows)
     return Moments(logits.mean, logits.var, rest)
 
 

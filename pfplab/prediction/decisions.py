@@ -15,6 +15,7 @@ from pfplab.errors import InputError, warn_user
 from pfplab.metrics.classes import IGNORED
 from pfplab.names import class_numbers, column_names, targets_by_name
 from pfplab.prediction.averaging import average_logits
+from pfplab.prediction.common_noise import CommonNoise
 from pfplab.prediction.expected_softmax import average_gaussian, average_points
 from pfplab.prediction.fields import Field
 from pfplab.prediction.head import MOST_COMPILED_CLASSES, NO_LOGITS, NoLogitsHead, TaskHead
@@ -23,6 +24,8 @@ from pfplab.prediction.probabilities import UNCERTAINTIES, Prediction, Probabili
 
 # Added to the logits' variances, as a share of them: float32 may leave their covariance slightly indefinite.
 _JITTER = 1e-4
+# The Cholesky factor's rounding grows with the classes. For more than these, compiled code removes `CommonNoise`.
+_FEW_CLASSES = 32
 
 
 class RoughInformationWarning(UserWarning):
@@ -108,6 +111,8 @@ class DecisionHead(TaskHead):
             logits = self.decisions(ops, outputs)
             shape = logits.mean.shape[:-1]
             rows = Moments(*(None if x is None else ops.store(x) for x in vars(_as_rows(ops, logits)).values()))
+            if rows.cov is not None and rows.mean.shape[1] > _FEW_CLASSES and not self.scale_share:
+                rows = Moments(rows.mean, rows.var, ops.store(CommonNoise.of(ops, rows).removed_from(rows.cov)))
             average = average_gaussian(ops, rows, self.scale_share, point_offsets)
         else:
             draws = self.decisions(ops, Moments(outputs)).mean

@@ -119,3 +119,15 @@ def test_a_smooth_and_nearly_singular_covariance():
     # Such a matrix has many roots within rounding, so the two agree only as well as each integrates.
     expected = pfp.predict(pfp.propagate(net, x), points=4096).mutual_information
     assert_allclose(pfp.compile(net, strategy="pass").predict(x).mutual_information, expected, rtol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:Nothing is random")
+@pytest.mark.parametrize("spread", [0.1, 0])
+def test_noise_common_to_many_logits_does_not_blur_their_differences(spread):
+    rng = np.random.default_rng(0)
+    first = pfp.layers.Dense(pfp.Gaussian(rng.normal(size=(8, 4)), 0.03))
+    weight, x = spread * rng.normal(size=(60, 8)), rng.normal(size=(5, 4))
+    shifted, plain = (pfp.Network([first, pfp.layers.Dense(weight + common)], (4,)) for common in (10, 0))
+    found, exact = pfp.compile(shifted, "sweep").predict(x), pfp.predict(pfp.propagate(plain, x, "sweep"))
+    np.testing.assert_allclose(found.mutual_information, exact.mutual_information, rtol=0.01, atol=3e-5)
+    np.testing.assert_allclose(found.probs, exact.probs, rtol=3e-3)
