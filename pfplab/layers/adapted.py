@@ -75,6 +75,8 @@ class AveragedWeights(_CheaperRule):
             _averaged_sum(ops, [pair for name, pair in boxed.items() if name in self.of_rank_one], trait),
         )
         mean = trait.contract(ops, x.mean, weight.mean)
+        if var is None and bias.var is not None:
+            var = 0 * ops.abs(mean)
         shift, spread = (None if part is None else trait.align_bias(ops, part, mean) for part in (bias.mean, bias.var))
         return Moments(total(mean, shift), total(var, spread))
 

@@ -52,6 +52,13 @@ def test_weights_of_rank_one_are_the_outer_product_of_their_sums(kind, term):
     np.testing.assert_allclose(found.var, var + (layer.bias.var if kind == "dense" else layer.bias.var[:, None, None]))
 
 
+def test_averaged_weights_give_each_output_the_noise_of_a_bias_that_alone_is_random():
+    rng = np.random.default_rng(0)
+    layer, x = layers.Dense(rng.normal(size=(5, 6)), random_gaussian(rng, (5,))), rng.normal(size=(2, 3, 6))
+    found = AveragedWeights(layer, frozenset(), frozenset(["input"])).moments(NumpyBackend(), Moments(x))
+    assert np.array_equal(found.var, np.broadcast_to(layer.bias.var, (2, 3, 5)))
+
+
 def test_pooling_by_the_largest_mean_takes_the_variance_at_pytorchs_index():
     x = random_gaussian(np.random.default_rng(0), (2, 3, 7, 8))
     found = LargestMeanPool(layers.MaxPool2d(3, 2, 1)).moments(NumpyBackend(), NumpyBackend().read(x))

@@ -12,7 +12,6 @@ from pfplab.covariance.work import MAXIMUM_COST
 from pfplab.distributions import Distribution
 from pfplab.layers import Layer, MaxPool1d, MaxPool2d
 from pfplab.layers.traits import Convolution, Coupled, Matrix, Structure
-from pfplab.layers.traits.weights import Weights
 from pfplab.network import Network, Path, inputs_by_path
 from pfplab.network.adaptation import Shortcut
 from pfplab.network.randomness import is_random
@@ -71,21 +70,15 @@ def shortcuts_before(places: list[Place], start: int) -> list[Shortcut]:
 def _savings(place: Place, noisy: bool) -> Iterator[tuple[str, int]]:
     """Each kind of shortcut for a layer, with roughly the multiply-adds that it saves if the input is `noisy`."""
     structure, outputs = place.structure, math.prod(place.layer.output_shape(place.shape))
-    if isinstance(structure, Convolution):
-        channels, cells = structure.weight.shape[1], math.prod(structure.window.kernel)
-        filtered = min(outputs, outputs // structure.weight.shape[0] * place.shape[0])
-        saved = outputs * channels * (cells - 1) - filtered * cells
-        if isinstance(structure.weight, Distribution):
-            yield "own", saved
-        if noisy:
-            yield "passed", saved
-    is_full_kernel = isinstance(structure, Convolution) and structure.groups == 1
-    if isinstance(structure, Weights) and (is_full_kernel or (isinstance(structure, Matrix) and not structure.joint)):
-        saved = outputs * (structure.weight.shape[1] - _RANK_ONE_COST)
-        if isinstance(structure.weight, Distribution):
-            yield "own-rank", saved
-        if noisy:
-            yield "passed-rank", saved
+    # Averaged weights would drop any further noise of the layer.
+    if isinstance(structure, Convolution | Matrix) and not (structure.noisy or structure.has_joint_noise):
+        terms = ["own"] * isinstance(structure.weight, Distribution) + ["passed"] * noisy
+        units, channels = structure.weight.shape[:2]
+        if isinstance(structure, Convolution):
+            cells, filtered = math.prod(structure.window.kernel), min(outputs, outputs // units * place.shape[0])
+            yield from ((term, outputs * channels * (cells - 1) - filtered * cells) for term in terms)
+        if isinstance(structure, Matrix) or structure.groups == 1:
+            yield from ((f"{term}-rank", outputs * (channels - _RANK_ONE_COST)) for term in terms)
     is_max_pool = structure is not None and structure.factored_rule is not None
     if is_max_pool and noisy and _is_activation(place.previous) and _rises(place.previous):
         yield "pool", MAXIMUM_COST * (math.prod(place.shape) - outputs)
