@@ -18,7 +18,7 @@ from pfplab.compiler.trace.tracer import Tracer
 from pfplab.covariance import mode_for
 from pfplab.covariance.adapted import Adapted
 from pfplab.errors import warn_user
-from pfplab.layers import Normalize
+from pfplab.layers import Normalize, Sign
 from pfplab.network import Network, run_forward
 from pfplab.network.indices import indices_of, is_whole_shift
 from pfplab.sampling.noise import Noise
@@ -54,6 +54,7 @@ def lower_moments(
     """
     mode = mode_for(covariance, net, uncertain, correlated)
     mode.working_size(net)  # refuses a network that is too large for the mode
+    options = _keeping_zeros(net, options)
     if covariance == "full":  # its convolutions of covariance matrices give variances
         options = replace(options, winograd_points=0)
     elif isinstance(mode, Adapted) and mode.fit.large_tiles:
@@ -86,6 +87,7 @@ def lower_draws_for_any_noise(
     finish: Finish | None = None,
 ) -> tuple[Program, Callable[[Noise], np.ndarray]]:
     """The program of `lower_draws`, and the function that gives its weights for the noise of any seed."""
+    options = _keeping_zeros(draws.net, options)
     # Two draws are traced, since that is what tells noise from other constants.
     ops = SamplingTracer(options.dtype, draws.noise, range(2))
     inputs = _inputs(_labelled(ops, draws.net), draws.net, uncertain, correlated)
@@ -129,7 +131,7 @@ def named_moments(ops: Tracer, x: Moments) -> dict[str, Node]:
 def lower_forward(net: Network, options: Options) -> Lowered:
     """The ordinary pass with the mean weights."""
     ops = Tracer(options.dtype)
-    program, constants, _ = _placed_forward(ops, net, options)
+    program, constants, _ = _placed_forward(ops, net, _keeping_zeros(net, options))
     ops.release()
     return program, as_bytes(constants, options.dtype)
 
@@ -149,6 +151,12 @@ def _placed_forward(ops: Tracer, net: Network, options: Options) -> Placed:
     # Sharing a loop depends on the weights' values, and all draws must fit one program.
     options = replace(options, schedule=replace(options.schedule, loops="two"))
     return place([x], {"out": run_forward(ops, net.layers, x)}, options)
+
+
+def _keeping_zeros(net: Network, options: Options) -> Options:
+    """Winograd's algorithm may round a sum that is exactly zero, and a `Sign` would make ±1 of that."""
+    has_step = any(isinstance(layer, Sign) for _, layer in net.walk())
+    return replace(options, winograd_points=0) if has_step else options
 
 
 def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> list[Node]:

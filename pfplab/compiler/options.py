@@ -94,7 +94,7 @@ class Options:
         Use the schedules that tuning has adopted.
     winograd_points : int
         The most inputs of a Winograd tile along one axis. With four, an output depends on its own window alone and
-        is rounded as a plain sum is. Up to eight save more work, but round several times as much, and across the tile.
+        is rounded about as a plain sum is. Up to eight save more work, but round far more, and across the tile.
     """
 
     precision: str = "float32"

@@ -70,7 +70,6 @@ class _Planner:
 
     def _elementwise(self, step: list[Node]) -> None:
         shape, members = step[0].shape, set(step)
-
         for node in step:
             self._values[node] = Apply(node.op, tuple(self._broadcast(arg, shape) for arg in node.args))
         results = [node for node in step if node in self._outputs or not members.issuperset(self._users[node])]

@@ -14,14 +14,7 @@ from pfplab.compiler.plan.fusion import WeightedSum
 from pfplab.compiler.plan.layout import choose_kernels, gram_kernel, pack_biases, pack_weights, tiled
 from pfplab.compiler.plan.stages import Cholesky, Stage
 from pfplab.compiler.plan.tiling import round_up
-from pfplab.compiler.plan.views import (
-    Apply,
-    Expr,
-    View,
-    constant,
-    layout_of,
-    packed,
-)
+from pfplab.compiler.plan.views import Apply, Expr, View, constant, layout_of, packed
 from pfplab.compiler.plan.winograd import fastest_form, pack_at_points, pack_bias_at_points
 
 

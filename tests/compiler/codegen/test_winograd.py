@@ -12,7 +12,7 @@ from pfplab import layers
 from pfplab.analysis.adapting import rounding
 from pfplab.backend import Window
 from pfplab.compiler import target
-from pfplab.compiler.lowering import lower_draws, lower_moments, lower_sampler
+from pfplab.compiler.lowering import lower_draws, lower_forward, lower_moments, lower_sampler
 from pfplab.compiler.options import Options, Schedule
 from pfplab.compiler.plan import winograd
 from pfplab.compiler.plan.contractions import Winograd
@@ -100,6 +100,17 @@ def test_only_the_means_take_it():
     assert points_in(cnn(), "diagonal") == [4, 4]
     assert not points_in(cnn(), "full")
     assert not points_in(cnn(), "diagonal", schedule=Schedule(convolutions="direct"))
+
+
+def test_a_sign_gets_the_exact_zeros_of_a_pruned_kernel():
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=(32, 32, 3, 3)) * (rng.random((32, 32, 3, 3)) < 0.05)
+    x = np.maximum(rng.normal(size=(2, 32, 10, 10)) - 1, 0)
+    net = pfp.Network([layers.Conv2d(weight), layers.Sign()], x.shape[1:])
+    expected = torch.conv2d(torch.tensor(x), torch.tensor(weight)).sign()
+    assert_array_equal(pfp.compile(net, "diagonal")(x).mean, expected)
+    assert not forms(lower_forward(net, Options())[0])
+    assert not forms(lower_draws(FixedDraws(net.with_layers([layers.Dropout(0.5), *net]), 4, 0), Options())[0])
 
 
 def test_large_tiles_are_for_a_fit_that_allows_them():
