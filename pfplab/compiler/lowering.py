@@ -1,12 +1,14 @@
 """From a network to a program."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pfplab.backend import Moments
+from pfplab.backend import Moments, NumpyBackend
+from pfplab.checks import Shape
 from pfplab.chunks import chunks_within
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.draw_loop import Lowered, chain, split_at_noise
@@ -18,8 +20,8 @@ from pfplab.compiler.trace.tracer import Tracer
 from pfplab.covariance import mode_for
 from pfplab.covariance.adapted import Adapted
 from pfplab.errors import warn_user
-from pfplab.layers import Normalize, Sign
-from pfplab.network import Network, run_forward
+from pfplab.layers import Elementwise, Layer, Normalize
+from pfplab.network import Network, inputs_by_path, run_forward
 from pfplab.network.indices import indices_of, is_whole_shift
 from pfplab.sampling.noise import Noise
 from pfplab.strategies.compact import entries_of_a_draw
@@ -154,9 +156,18 @@ def _placed_forward(ops: Tracer, net: Network, options: Options) -> Placed:
 
 
 def _keeping_zeros(net: Network, options: Options) -> Options:
-    """Winograd's algorithm may round a sum that is exactly zero, and a `Sign` would make ±1 of that."""
-    has_step = any(isinstance(layer, Sign) for _, layer in net.walk())
+    """Winograd's algorithm may round a sum that is exactly zero, and a step such as `Sign` would make ±1 of that."""
+    has_step = any(itertools.starmap(_may_step_at_zero, inputs_by_path(net).values()))
     return replace(options, winograd_points=0) if has_step else options
+
+
+def _may_step_at_zero(layer: Layer, shape: Shape) -> bool:
+    """An activation is tried. Of other layers, only a user's may."""
+    if not isinstance(layer, Elementwise):
+        return not type(layer).__module__.startswith("pfplab.")
+    with np.errstate(all="ignore"):
+        values = layer.forward(NumpyBackend(), np.multiply.outer([0, -1e-12, 1e-12], np.ones(shape)))
+    return not np.allclose(values, values[0])
 
 
 def _inputs(ops: Tracer, net: Network, uncertain: bool, correlated: bool) -> list[Node]:

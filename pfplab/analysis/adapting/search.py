@@ -3,14 +3,14 @@
 import functools
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pfplab.analysis.adapting.calibrating import calibrate
 from pfplab.analysis.adapting.corrections import Fitter, Variant
 from pfplab.analysis.adapting.scoring import CandidateScore, Scorer
-from pfplab.network.adaptation import FREE_SHORTCUTS, Adaptation, Shortcut
+from pfplab.network.adaptation import FREE_SHORTCUTS, SHORTCUTS, Adaptation, Shortcut
 from pfplab.strategies.fixed import DRAWS
 
 #: Errors within this factor count as equal. Another set of 32 examples moves the ratio of two errors about as much.
@@ -112,6 +112,8 @@ class Search:
             holding.append(self._with_shortcuts(best_fitted, limit, least_worth))
         for candidate in ranked(holding, limit):
             if not (outcome := finished(candidate)).faults:
+                if (cheaper := self._with_free_shortcuts(candidate, least_worth)) is not candidate:
+                    outcome = outcome if (other := finished(cheaper)).faults else other
                 return outcome, [] if outcome.score.is_pass else finished(closest).faults
         while draws.faults and 2 * draws.fit.n <= most_draws:
             draws = self._draws(2 * draws.fit.n)
@@ -131,20 +133,25 @@ class Search:
         return candidate._replace(score=calibrate(self.scorer, candidate.score, self.is_skewed))
 
     def _with_shortcuts(self, exact: Candidate, limit: float, least_worth: float) -> Candidate:
+        return self._add(exact, SHORTCUTS.keys() - FREE_SHORTCUTS, limit, least_worth, self.tries)
+
+    def _with_free_shortcuts(self, chosen: Candidate, least_worth: float) -> Candidate:
+        """They come after the choice, or the work that they save would favour a less accurate pass."""
+        limit = math.inf
+        for kind in FREE_SHORTCUTS:
+            limit = min(limit, _NO_LOSS * chosen.score.error)
+            chosen = self._add(chosen, {kind}, limit, least_worth, -(-self.tries // 5))
+        return chosen
+
+    def _add(self, exact: Candidate, kinds: Container[str], limit: float, least_worth: float, tries: int) -> Candidate:
         def fitted(variant: Variant) -> Candidate:
             tried = self._calibrated(self.fitted(variant))
             found = self.scorer.measure(tried.score)
             fails = self.scorer.faults(found) or found[0].worth < least_worth
             return tried._replace(score=replace(tried.score, error=math.inf)) if fails else tried
 
-        assert exact.variant is not None
-        shortcuts = self.shortcuts_before(exact.variant.start)
-        found = add_shortcuts(exact, [s for s in shortcuts if s.kind not in FREE_SHORTCUTS], fitted, limit, self.tries)
-        limit = min(limit, SAME_ERROR * exact.score.error)
-        for kind in FREE_SHORTCUTS:
-            limit = min(limit, _NO_LOSS * found.score.error)
-            found = add_shortcuts(found, [s for s in shortcuts if s.kind == kind], fitted, limit, -(-self.tries // 5))
-        return found
+        shortcuts = self.shortcuts_before(exact.variant.start) if exact.variant else []
+        return add_shortcuts(exact, [each for each in shortcuts if each.kind in kinds], fitted, limit, tries)
 
     def _faults(self, score: CandidateScore, time_of_draws: Callable[[float], float]) -> list[str]:
         found = self.scorer.measure(score)

@@ -68,5 +68,7 @@ def test_a_free_shortcut_is_taken_only_if_the_error_does_not_grow(monkeypatch):
     monkeypatch.setattr(Search, "_calibrated", lambda _, candidate: candidate)
     scorer = SimpleNamespace(measure=lambda _: [SimpleNamespace(worth=200)], faults=lambda _: [])
     search = Search(scorer, None, None, 0, False, lambda _: list(losses), 3, None)
-    found = search._with_shortcuts(search.fitted(Variant(9, False)), LIMIT, least_worth=100)
+    chosen = search._with_shortcuts(search.fitted(Variant(9, False)), LIMIT, least_worth=100)
+    assert {each.kind for each in chosen.variant.shortcuts} == {"own"}
+    found = search._with_free_shortcuts(chosen, least_worth=100)
     assert {each.kind for each in found.variant.shortcuts} == {"own", "largest", "passed-rank"}

@@ -133,3 +133,18 @@ def test_draws_take_it_only_for_weights_that_they_share():
     shared = pfp.Network([layers.Dropout(0.5), layers.Conv2d(net[0].weight.mean)], net.input_shape)
     assert not forms(lower_sampler(net, Options())[0])
     assert [len(forms(lower_draws(FixedDraws(each, 4, 0), Options())[0])) for each in (net, shared)] == [0, 1]
+
+
+class Step(layers.Elementwise):
+    def forward(self, ops, x):
+        return ops.where(x > 0, 1.0, 0 * x)
+
+
+class Bent(layers.Elementwise):
+    def forward(self, ops, x):
+        return ops.where(x > 0, 2 * x, x)
+
+
+def test_a_users_activation_rules_it_out_only_if_it_jumps_at_zero():
+    conv = layers.Conv2d(cnn()[0].weight.mean)
+    assert [points_in(pfp.Network([conv, each()], (32, 8, 8))) for each in (Step, Bent)] == [[], [4]]
