@@ -21,6 +21,7 @@ from pfplab.covariance import mode_for
 from pfplab.covariance.adapted import Adapted
 from pfplab.errors import warn_user
 from pfplab.layers import Elementwise, Layer, Normalize
+from pfplab.layers.subclassing import is_built_in
 from pfplab.network import Network, inputs_by_path, run_forward
 from pfplab.network.indices import indices_of, is_whole_shift
 from pfplab.sampling.noise import Noise
@@ -164,7 +165,7 @@ def _keeping_zeros(net: Network, options: Options) -> Options:
 def _may_step_at_zero(layer: Layer, shape: Shape) -> bool:
     """An activation is tried. Of other layers, only a user's may."""
     if not isinstance(layer, Elementwise):
-        return not type(layer).__module__.startswith("pfplab.")
+        return not is_built_in(type(layer))
     with np.errstate(all="ignore"):
         values = layer.forward(NumpyBackend(), np.multiply.outer([0, -1e-12, 1e-12], np.ones(shape)))
     return not np.allclose(values, values[0])

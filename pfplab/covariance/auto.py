@@ -21,10 +21,10 @@ from pfplab.covariance.sweep import Sweep, has_many_pixels
 from pfplab.covariance.sweep_cost import correlated_inputs, forward_and_backward_work, thinning_savings
 from pfplab.covariance.sweep_trial import SweepTrial
 from pfplab.errors import InputError, user_call, warn_user
-from pfplab.layers import Dropout
 from pfplab.layers.traits import Structure
-from pfplab.network import Network, indices_of, layer_inputs
+from pfplab.network import Network, indices_of
 from pfplab.network.memory import is_first_time, once_for_each_network
+from pfplab.network.randomness import has_dropout_on_images
 from pfplab.network.rewrites import dropout_last
 
 # A sweep that takes no more than the first is always made, and one that takes more than the second never is. Each
@@ -144,7 +144,7 @@ def _choose(net: Network, uncertain: bool) -> Reach:
         return best
     swept = net.layers[best.start :], shapes[best.start]
     # Dropout's noise lies where the activations are, and for a sparse input a sample of the positions misses those.
-    if any(isinstance(layer, Dropout) and layer.p > 0 and len(shape) == 3 for layer, shape in layer_inputs(*swept)):
+    if has_dropout_on_images(Network(*swept)):
         return best
     savings = thinning_savings(*swept, outputs)
     # The errors of several kernels partly cancel, and the pass of a network with one may be exact.

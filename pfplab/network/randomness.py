@@ -3,7 +3,7 @@
 from pfplab.distributions.base import varies
 from pfplab.layers import Dropout
 from pfplab.layers.subclassing import is_built_in
-from pfplab.network.structure import Network
+from pfplab.network.structure import Network, inputs_by_path
 
 
 def is_random(net: Network) -> bool:
@@ -19,3 +19,9 @@ def is_certain(net: Network) -> bool:
 def has_dropout(net: Network) -> bool:
     """Whether any dropout is on."""
     return any(isinstance(layer, Dropout) and 0 < layer.p < 1 for _, layer in net.walk())
+
+
+def has_dropout_on_images(net: Network) -> bool:
+    """Whether a dropout that drops anything gets inputs of shape (channels, height, width)."""
+    inputs = inputs_by_path(net).values()
+    return any(isinstance(layer, Dropout) and layer.p > 0 and len(shape) == 3 for layer, shape in inputs)
