@@ -4,6 +4,7 @@ Every mode has the members of `Mode`. It knows a layer only by its moment rule a
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from pfplab.backend import Backend, Moments
@@ -61,6 +62,13 @@ def mode_for(covariance: Any, net: Network, uncertain: bool = False, correlated:
     warn_if_cut_short(net, uncertain)
     fit = _unfitted(net, uncertain)
     return Adapted(fit) if fit.reordered else swept_from(net, fit.start, uncertain, fit.thinned)
+
+
+def unthinned(mode: Mode) -> Mode | None:
+    """`mode` with its whole sweep, if it thins it."""
+    if isinstance(mode, Adapted):
+        return Adapted(replace(mode.fit, thinned=False)) if mode.fit.thinned else None
+    return replace(mode, thins=False) if isinstance(mode, Sweep) and mode.thins else None
 
 
 def default_fit(net: Network) -> Adaptation:

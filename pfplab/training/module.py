@@ -9,7 +9,7 @@ import torch
 
 from pfplab.backend import Moments, Parameter, Tensor
 from pfplab.checks import Shape, as_array
-from pfplab.covariance import mode_for
+from pfplab.covariance import mode_for, unthinned
 from pfplab.distributions import Discrete, Gaussian
 from pfplab.distributions.base import Distribution, mean_of
 from pfplab.errors import InputError
@@ -107,6 +107,8 @@ class TorchPass(torch.nn.Module):
         mode = mode_for(self._covariance, body, batch.var is not None, batch.cov is not None)
         with _without_autocast(device):
             out = _filled(mode.run(ops, body.layers, batch), mode.has_covariance(body))
+            if torch.is_grad_enabled() and (whole := unthinned(mode)):  # the weights that it leaves out would get none
+                out = _with_gradients_of(whole.run(ops, body.layers, batch), out)
             out = (self._scaled_head if batch.var is None else self._head).moments(ops, out)
         return TorchMoments(out.mean, cast(Tensor, out.var), out.cov)
 
@@ -222,6 +224,11 @@ def _filled(out: Moments, has_covariance: bool) -> Moments:
     if not has_covariance:
         return Moments(out.mean, var)
     return Moments(out.mean, var, torch.diag_embed(var) if out.cov is None else out.cov)
+
+
+def _with_gradients_of(source: Moments, values: Moments) -> Moments:
+    pairs = zip(vars(source).values(), vars(values).values(), strict=True)
+    return Moments(*(value if part is None else value.detach() + (part - part.detach()) for part, value in pairs))
 
 
 def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:

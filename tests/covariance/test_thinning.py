@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import pfplab as pfp
@@ -110,3 +111,14 @@ def test_a_file_of_version_8_keeps_its_thinned_sweep(tmp_path):
         [0.93795903, 1.3376833, 0.57745944],
         rtol=1e-6,
     )
+
+
+def test_a_module_gives_every_weight_the_gradient_of_the_whole_sweep():
+    rng = np.random.default_rng(0)
+    net = pfp.Network([*two_convolutions(), *AVERAGE, random_dense(rng, 16, 2)], (16, 12, 12))
+    x, gradients = torch.tensor(rng.random((1, *net.input_shape))), []
+    for module in (pfp.to_torch(thinned(net)), pfp.to_torch(net, "sweep")):
+        module(x.float()).var.sum().backward()
+        gradients.append(torch.cat([each.grad.flatten() for each in module.parameters() if each.grad is not None]))
+    assert operations(thinned(net), "auto") < operations(net, "sweep")
+    torch.testing.assert_close(*gradients)
