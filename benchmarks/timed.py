@@ -112,7 +112,7 @@ class Ratio(NamedTuple):
 
 
 def times(factor: float) -> str:
-    return f"{factor:.{2 if factor < 3 else 1 if factor < 10 else 0}f}×"
+    return f"{factor:.{2 if factor < 3 else 1 if factor < 9.95 else 0}f}×"
 
 
 class Stopwatch:

@@ -53,7 +53,7 @@ def moved_means(ops: Backend, logits: Moments, gaps: Tensor, leader: Tensor, off
     """For Gaussian `logits` whose points lie `offsets` from the mean. `leader` is 1 where the first gap is zero."""
     points, classes = _Points(ops, logits, gaps, leader, offsets), gaps.shape[1]
     # A few classes at a time and in place: in NumPy, fresh memory costs more than the arithmetic on it.
-    blocks = [points.means(rows) for rows in chunks_within(classes, classes, 4 * FITS_CACHE)]
+    blocks = [points.means(rows) for rows in chunks_within(classes, classes, 2 * FITS_CACHE)]
     return blocks[0] if len(blocks) == 1 else MovedMeans(*(ops.concat(parts, 1) for parts in zip(*blocks, strict=True)))
 
 
