@@ -57,11 +57,12 @@ def lower_moments(
     """
     mode = mode_for(covariance, net, uncertain, correlated)
     mode.working_size(net)  # refuses a network that is too large for the mode
-    options = _keeping_zeros(net, options)
     if covariance == "full":  # its convolutions of covariance matrices give variances
         options = replace(options, winograd_points=0)
     elif isinstance(mode, Adapted) and mode.fit.large_tiles:
         options = replace(options, winograd_points=8)
+    else:
+        options = _keeping_zeros(net, options)
     net = with_raw_moments(net) if options.schedule.moments == "raw" else net
     ops = _labelled(Tracer(options.dtype), net)
     inputs = _inputs(ops, net, uncertain, correlated)
@@ -142,7 +143,7 @@ def lower_forward(net: Network, options: Options) -> Lowered:
 def lower_sampler(net: Network, options: Options) -> tuple[Program, Callable[[Noise, range], np.ndarray]]:
     """The ordinary pass, and the function that gives a row of its weights for each of some draws."""
     ops = SamplingTracer(options.dtype, Noise(0), range(1))
-    # Transforming each draw's kernels would cost more than it saves.
+    # Each draw's kernels would have to be transformed, and would take twice the memory.
     program, constants, _ = _placed_forward(ops, net, replace(options, winograd_points=0))
     redraw = ops.redrawing(constants)
     ops.release()

@@ -19,9 +19,6 @@ def cholesky_function(name: str, kernel: Cholesky, dtype: str) -> Any:
         """``body(start)`` for each tile's width of columns, from the one that holds the diagonal of `row`."""
         return _between(tirx.truncdiv(row, width), size // width, lambda run: body(run * width))
 
-    def vector(body: Callable[[Any], Any]) -> Any:
-        return tir.loop(lanes, body, tirx.ForKind.VECTORIZED)
-
     def subtract(at: Any, first: Any, count: int, above: tuple[Any, Any], start: Any) -> Any:
         """Take the range of rows `above` from a tile of `count` rows, which stays in registers."""
         places = list(itertools.product((first + n for n in range(count)), range(0, width, lanes)))
@@ -29,7 +26,7 @@ def cholesky_function(name: str, kernel: Cholesky, dtype: str) -> Any:
 
         def each(statement: Callable[[Any, Any, Any, Any], Any]) -> Any:
             def one(total: Any, place: tuple[Any, int]) -> Any:
-                return vector(lambda lane: statement(total, lane, place[0], start + place[1] + lane))
+                return tir.vector(lanes, lambda lane: statement(total, lane, place[0], start + place[1] + lane))
 
             return tir.sequence(list(map(one, totals, places)))
 
@@ -58,7 +55,9 @@ def cholesky_function(name: str, kernel: Cholesky, dtype: str) -> Any:
             )
 
         def scale_run(start: Any) -> Any:
-            return tir.loop(width // lanes, lambda n: vector(lambda lane: scale(lane, start + n * lanes + lane)))
+            return tir.loop(
+                width // lanes, lambda n: tir.vector(lanes, lambda lane: scale(lane, start + n * lanes + lane))
+            )
 
         return tir.sequence(
             [

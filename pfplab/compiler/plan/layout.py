@@ -95,10 +95,15 @@ def choose_kernels(sums: Sequence[WeightedSum], options: Options) -> list[Contra
     ]
 
 
+def product_tile(rows: int, vectors: int, options: Options) -> Shape:
+    """The register tile for a matrix product with so many `rows` and `vectors` of outputs."""
+    registers = options.cpu.registers if options.schedule.blocking else 1
+    return best_tile((rows, 1, 1, vectors), registers, most_positions=options.cpu.positions).tile
+
+
 def gram_kernel(rows: int, columns: int, length: int, options: Options) -> Gram:
     """The kernel that multiplies each of `rows` vectors of `length` with each of `columns`, lane by lane."""
-    registers = options.cpu.registers if options.schedule.blocking else 1
-    tile = best_tile((rows, 1, 1, columns), registers, most_positions=options.cpu.positions).tile
+    tile = product_tile(rows, columns, options)
     rows, vectors, depth = round_up(rows, tile[0]), round_up(columns, tile[3]), -(-length // options.lanes)
     return Gram(rows=rows, vectors=vectors, lanes=options.lanes, depth=depth, tile=tile, groups_in_lanes=True)
 
@@ -106,8 +111,7 @@ def gram_kernel(rows: int, columns: int, length: int, options: Options) -> Gram:
 def tiled(product: Any, options: Options) -> Loop:
     """The loop of a matrix product, with the tile that suits the registers."""
     rows, columns = product.extents[-2:]
-    registers = options.cpu.registers if options.schedule.blocking else 1
-    tile = best_tile((rows, 1, 1, -(-columns // product.lanes)), registers, most_positions=options.cpu.positions).tile
+    tile = product_tile(rows, -(-columns // product.lanes), options)
     return replace(product, tile=(tile[0], tile[3]))
 
 

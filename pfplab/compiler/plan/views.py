@@ -111,14 +111,11 @@ def parts_of(exprs: Iterable[Expr]) -> list[View | Apply]:
 
 def map_views(exprs: Sequence[Expr], change: Callable[[View], View]) -> list[Expr]:
     """`exprs` with every view changed."""
-    new: dict[Expr, Expr] = {}
-    for part in parts_of(exprs):
-        new[part] = change(part) if isinstance(part, View) else Apply(part.op, tuple(new.get(a, a) for a in part.args))
-    return [new.get(expr, expr) for expr in exprs]
+    return substitute(exprs, {part: change(part) for part in parts_of(exprs) if isinstance(part, View)})
 
 
 def substitute(exprs: Sequence[Expr], stored: Mapping[Expr, View]) -> list[Expr]:
-    """`exprs` with views in place of the operations that are `stored`."""
+    """`exprs` with views in place of the parts that are `stored`."""
     new: dict[Expr, Expr] = {**stored}
     for part in parts_of(exprs):
         if isinstance(part, Apply) and part not in new:

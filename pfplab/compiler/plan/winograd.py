@@ -16,7 +16,7 @@ from pfplab.checks import Shape
 from pfplab.compiler.options import Options
 from pfplab.compiler.plan.contractions import Contraction, Winograd
 from pfplab.compiler.plan.fusion import WeightedSum
-from pfplab.compiler.plan.layout import pack_biases, pack_weights
+from pfplab.compiler.plan.layout import pack_biases, pack_weights, product_tile
 from pfplab.compiler.plan.tiling import best_tile, round_up
 
 # The points that suit a kernel of each length. They give two to four outputs.
@@ -73,13 +73,12 @@ def _forms(weighted: WeightedSum, points: Shape, lanes: int, options: Options) -
     steps = [count - length + 1 for count, length in zip(points, window.kernel, strict=True)]
     height, width = map(round_up, window.positions(weighted.input_shape), steps)
     tiles, vectors = rows * height * width // math.prod(steps), -(-weighted.bias.shape[1] // lanes)
-    registers = options.cpu.registers if options.schedule.blocking else 1
 
     # Each block reads all weights, so it may be as large as they are.
     numbers = max(_BLOCK_BYTES // np.dtype(options.dtype).itemsize // math.prod(points), depth * vectors * lanes)
     fewest = -(-tiles * (depth + vectors * lanes) // numbers)
     for block in (-(-tiles // count) for count in range(fewest, fewest + 3)):
-        tile = best_tile((block, 1, 1, vectors), registers, most_positions=options.cpu.positions).tile
+        tile = product_tile(block, vectors, options)
         channels: dict[str, Any] = {"vectors": round_up(vectors, tile[3]), "lanes": lanes, "depth": depth}
         channels |= {"groups_in_lanes": False, "packed": options.schedule.packing}
         yield Winograd(
